@@ -1,0 +1,1 @@
+"""Tooling: throwaway PostgreSQL clusters and the test runner."""
