@@ -1,0 +1,106 @@
+# The front door. CMakeLists.txt describes the build, and docs/contributing.md these targets.
+
+PG_CONFIG ?= pg_config
+DEVICE ?= auto
+CMAKE_ARGS ?=
+JOBS ?= $(shell nproc)
+
+# Each PostgreSQL installation has its own build directory. These are expanded only inside recipes,
+# because set-up may have to install pg_config first.
+pg_config = $(or $(shell command -v '$(PG_CONFIG)'),$(error $(PG_CONFIG) was not found; \
+  set PG_CONFIG, or run "make setup" to install PostgreSQL))
+pg_major = $(shell '$(pg_config)' --version | sed 's/^PostgreSQL \([0-9]*\).*/\1/')
+BUILD_DIR ?= build/pg$(pg_major)-$(firstword $(shell '$(pg_config)' --bindir | cksum))
+
+# PREBUILT=DIR takes the binaries from DIR, and neither installs nor compiles anything.
+ifdef PREBUILT
+BUILD_DIR := $(PREBUILT)
+PYTHON ?= python3
+setup = @:
+build = @:
+else
+PYTHON ?= build/venv/bin/python
+setup = @PG_CONFIG='$(PG_CONFIG)' scripts/setup.sh build $(1)
+build = $(as_owner) cmake -S . -B '$(BUILD_DIR)' -DPG_CONFIG='$(abspath $(pg_config))' $(1) \
+  $(CMAKE_ARGS) && MAKEFLAGS=--no-print-directory $(as_owner) cmake --build '$(BUILD_DIR)' -j $(JOBS)
+endif
+
+# "sudo make install" builds as the checkout's owner, so that it leaves no file of root's there.
+ifeq ($(shell id -u):$(shell stat -c %U .),0:$(SUDO_USER))
+ifneq ($(filter install,$(MAKECMDGOALS)),)
+as_owner = runuser -u '$(SUDO_USER)' --
+endif
+endif
+
+ifeq ($(filter auto cpu gpu,$(DEVICE)),)
+$(error DEVICE must be auto, cpu or gpu, not "$(DEVICE)")
+endif
+
+server_options = --pg-config '$(pg_config)' --build-dir '$(BUILD_DIR)' --device $(DEVICE)
+bench_data = $(if $(findstring --dataset,$(BENCH_ARGS))$(filter --tiny,$(BENCH_ARGS)),\
+  $(filter text fashion-mnist,$(subst =, ,$(BENCH_ARGS))),fashion-mnist)
+
+.PHONY: all install uninstall installcheck clean setup demo demo-stop test lint bench \
+  bench-concurrency setup-demo setup-test setup-lint setup-bench print-build-dir
+.NOTPARALLEL:
+
+all:
+	$(call build)
+
+install: all
+	DESTDIR='$(DESTDIR)' cmake --install '$(BUILD_DIR)'
+	@rm -f '$(BUILD_DIR)/install_manifest.txt'
+
+uninstall:
+	rm -f $(foreach name,gpuivfpq.so gpuivfpq_cuda.so,\
+	  '$(DESTDIR)$(shell '$(pg_config)' --pkglibdir)/$(name)')
+	rm -f $(foreach name,$(notdir $(wildcard control/*)),\
+	  '$(DESTDIR)$(shell '$(pg_config)' --sharedir)/extension/$(name)')
+
+installcheck:
+	$(if $(filter-out auto,$(DEVICE)),PGOPTIONS="$$PGOPTIONS -c gpuivfpq.device=$(DEVICE)") \
+	  scripts/regress.sh '$(pg_config)' '$(BUILD_DIR)/installcheck' $(REGRESS)
+
+clean:
+	rm -rf build/pg[0-9]* build/cache
+
+setup:
+	$(call setup)
+
+setup-demo:
+	$(call setup,fashion-mnist)
+
+setup-test:
+	$(call setup,test)
+
+setup-lint:
+	$(call setup,test lint)
+
+setup-bench:
+	$(call setup,$(bench_data))
+
+demo: setup-demo
+	$(call build,-DGPUIVFPQ_BENCH=ON)
+	$(PYTHON) -m bench.demo $(server_options)
+
+demo-stop:
+	$(if $(wildcard build/demo.json),$(PYTHON) -m bench.demo_server,@echo The demo has no server.)
+
+test: setup-test
+	$(call build,-DGPUIVFPQ_TESTS=ON)
+	$(PYTHON) -m scripts.run_tests $(server_options) $(TEST_ARGS)
+
+lint: setup-lint
+	$(call build,-DGPUIVFPQ_TESTS=ON -DGPUIVFPQ_BENCH=ON -DGPUIVFPQ_WERROR=ON)
+	scripts/lint.sh '$(BUILD_DIR)'
+
+bench: setup-bench
+	$(call build,-DGPUIVFPQ_BENCH=ON)
+	$(PYTHON) -m bench.search $(server_options) $(BENCH_ARGS)
+
+bench-concurrency: setup-bench
+	$(call build,-DGPUIVFPQ_BENCH=ON)
+	$(PYTHON) -m bench.concurrency $(server_options) $(BENCH_ARGS)
+
+print-build-dir:
+	@echo '$(BUILD_DIR)'
