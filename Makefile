@@ -36,6 +36,7 @@ ifeq ($(filter auto cpu gpu,$(DEVICE)),)
 $(error DEVICE must be auto, cpu or gpu, not "$(DEVICE)")
 endif
 
+device_option = $(if $(filter-out auto,$(DEVICE)),PGOPTIONS="$$PGOPTIONS -c gpuivfpq.device=$(DEVICE)")
 server_options = --pg-config '$(pg_config)' --build-dir '$(BUILD_DIR)' --device $(DEVICE)
 bench_data = $(if $(findstring --dataset,$(BENCH_ARGS))$(filter --tiny,$(BENCH_ARGS)),\
   $(filter text fashion-mnist,$(subst =, ,$(BENCH_ARGS))),fashion-mnist)
@@ -58,8 +59,7 @@ uninstall:
 	  '$(DESTDIR)$(shell '$(pg_config)' --sharedir)/extension/$(name)')
 
 installcheck:
-	$(if $(filter-out auto,$(DEVICE)),PGOPTIONS="$$PGOPTIONS -c gpuivfpq.device=$(DEVICE)") \
-	  scripts/regress.sh '$(pg_config)' '$(BUILD_DIR)/installcheck' $(REGRESS)
+	$(device_option) scripts/regress.sh '$(pg_config)' '$(BUILD_DIR)/installcheck' $(REGRESS)
 
 clean:
 	rm -rf build/pg[0-9]* build/cache

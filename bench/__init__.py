@@ -1,0 +1,1 @@
+"""The benchmark and the demo. docs/benchmarks.md describes the method."""

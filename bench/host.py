@@ -1,0 +1,72 @@
+"""What the operating system and the GPU's driver say about the machine and its processes."""
+
+import os
+import re
+import subprocess
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+
+def _field(path: str, name: str) -> str | None:
+    try:
+        match = re.search(rf"^{name}\s*:\s*(.*)", Path(path).read_text(), re.MULTILINE)
+    except OSError:
+        return None
+    return match[1] if match else None
+
+
+def _nvidia_smi(query: str) -> list[str] | None:
+    try:
+        command = ["nvidia-smi", query, "--format=csv,noheader"]
+        return subprocess.check_output(command, text=True).splitlines()
+    except (OSError, subprocess.CalledProcessError):
+        return None
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def describe() -> dict[str, object]:
+    return {
+        "cpu": _field("/proc/cpuinfo", "model name"),
+        "cores": cores(),
+        "memory_bytes": memory_bytes(),
+        "gpus": _nvidia_smi("--query-gpu=name,driver_version"),
+    }
+
+
+def gpu_processes() -> int | None:
+    """How many processes, anyone's, have a CUDA context."""
+    lines = _nvidia_smi("--query-compute-apps=pid")
+    return None if lines is None else len(lines)
+
+
+def private_bytes(pid: int) -> int | None:
+    """A process's RssAnon, which leaves out shared buffers and mapped libraries."""
+    kilobytes = _field(f"/proc/{pid}/status", "RssAnon")
+    return int(kilobytes.split()[0]) * 1024 if kilobytes else None
+
+
+def peak_private_bytes(pid: int, action: Callable[[], object]) -> int | None:
+    """The largest RssAnon seen, at a sample every 5 ms, while `action` runs."""
+    samples = [private_bytes(pid)]
+    done = threading.Event()
+
+    def sample() -> None:
+        while not done.wait(0.005):
+            samples.append(private_bytes(pid))
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        action()
+    finally:
+        done.set()
+        thread.join()
+    return max(filter(None, samples), default=None)

@@ -1,0 +1,137 @@
+"""The benchmark's command line."""
+
+import argparse
+import math
+from pathlib import Path
+
+from bench.table import OPERATORS
+from scripts import command_line
+from scripts.cluster import REPOSITORY
+from scripts.command_line import positive
+
+DATASETS = ("fashion-mnist", "text", "synthetic")
+SCENARIOS = ("connect", "crowd", "terminate", "writes", "standby")
+
+_TINY = {
+    "dataset": "synthetic",
+    "rows": 20_000,
+    "queries": 200,
+    "dimensions": 64,
+    "clients": [1, 4],
+    "seconds": 0.5,
+    "warm_up": 0.1,
+    "load_clients": 2,
+    "crowd": 8,
+    "write_rate": 100,
+    "writers": 2,
+    "terminations": 2,
+}
+
+
+def _assignments(text: str) -> dict[str, str]:
+    return dict(map(command_line.assignment, text.split(","))) if text else {}
+
+
+def _counts(text: str) -> list[int]:
+    return [positive(word) for word in text.split(",")]
+
+
+def _number(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number that is not negative, not {text!r}")
+
+
+def _dataset(text: str) -> str:
+    if text not in DATASETS and not text.endswith(".npy"):
+        raise argparse.ArgumentTypeError(f"expected {', '.join(DATASETS)} or a .npy file")
+    return text
+
+
+def _scenarios(text: str) -> list[str]:
+    if unknown := set(text.split(",")) - set(SCENARIOS):
+        raise argparse.ArgumentTypeError(f"{min(unknown)!r} is not one of {', '.join(SCENARIOS)}")
+    return text.split(",")
+
+
+def add_share_directory(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--share-dir", type=Path, default="/usr/share", help="where packages keep their data"
+    )
+
+
+def _add_data_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("data")
+    add = group.add_argument
+    add("--dataset", type=_dataset, default=DATASETS[0], help=f"{', '.join(DATASETS)} or FILE.npy")
+    add("--rows", type=positive, help="by default 1,000,000 of text or synthetic, else all")
+    add("--queries", type=positive, default=10_000, help="held out; default %(default)s")
+    add("--dimensions", type=positive, default=768, help="of synthetic; default %(default)s")
+    add("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="hub name or folder")
+    add("--metric", choices=OPERATORS, help="by default cosine for text, else l2")
+    add("--type", choices=("vector", "real"), help="by default vector, where pgvector is there")
+    add("--plain-storage", action="store_true", help="keep vectors in the row, never in TOAST")
+    add("--cache-dir", type=Path, default=REPOSITORY / "build/data", help="for embeddings")
+    add_share_directory(group)
+
+
+def _add_search_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("search").add_argument
+    add("-k", type=positive, default=10, help="rows per answer; default %(default)s")
+    add("--clients", type=_counts, default=[1, 4, 16, 64], help="default 1,4,16,64")
+    add("--seconds", type=_number, default=4, help="per throughput figure; default %(default)s")
+    add("--warm-up", type=_number, default=1, help="seconds before each; default %(default)s")
+    add("--min-recall", type=_number, default=0, help="fail if a variant's recall is lower")
+    for name, meaning in (
+        ("--index", "index options, such as lists=1000; each use is one build"),
+        ("--variant", "settings, such as gpuivfpq.target_recall=0.99; each use is one measurement"),
+    ):
+        add(
+            name,
+            type=_assignments,
+            action="append",
+            metavar="NAME=VALUE[,...]",
+            help=f"{meaning}; '' means the defaults",
+        )
+
+
+def _add_concurrency_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("concurrency (last --index, first --variant)").add_argument
+    add("--concurrency", action="store_true", help="go on to these scenarios after the searches")
+    add("--scenarios", type=_scenarios, default=SCENARIOS, help=f"of {','.join(SCENARIOS)}")
+    add("--load-clients", type=positive, default=16, help="searching clients; default %(default)s")
+    add("--crowd", type=positive, default=200, help="clients of the crowd; default %(default)s")
+    add("--write-rate", type=positive, default=2000, help="rows a second; default %(default)s")
+    add("--writers", type=positive, default=16, help="their connections; default %(default)s")
+    add("--terminations", type=positive, default=10, help="of the worker; default %(default)s")
+
+
+def parse(program: str, description: str | None, concurrency: bool = False) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog=program, description=description, allow_abbrev=False)
+    parser.add_argument("--tiny", action="store_true", help="small defaults, for a smoke test")
+    parser.add_argument("--output", type=Path, help="the JSON file; by default in build/results")
+    _add_data_options(parser)
+    _add_search_options(parser)
+    _add_concurrency_options(parser)
+    command_line.add_server_options(parser)
+    parser.set_defaults(concurrency=concurrency)
+    if parser.parse_args().tiny:
+        parser.set_defaults(**_TINY)
+    options = parser.parse_args()
+    options.index = options.index or [{}]
+    options.variant = options.variant or [{}]
+    options.metric = options.metric or ("cosine" if options.dataset == "text" else "l2")
+    if options.seconds == 0:
+        parser.error("--seconds must be more than 0")
+    if (
+        options.concurrency
+        and options.metric == "ip"
+        and {"writes", "standby"} & {*options.scenarios}
+    ):
+        parser.error(
+            "by inner product a row is not its own neighbour; leave out writes and standby"
+        )
+    return options

@@ -1,0 +1,123 @@
+"""The true neighbours, by brute force outside the database, and answers judged against them."""
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.child import in_child_process
+from bench.client import Calls
+from bench.datasets import Dataset, Vectors
+from scripts.command_line import UserError
+
+# Candidates are chosen in single precision, with this many to spare, and ranked in double.
+_SPARE_CANDIDATES = 16
+
+# The server sums in single precision, so it may swap rows whose distances are this close, relative
+# to the size of the terms.
+_ROUNDING = 1e-5
+
+# Below this many multiplications, numpy is done before torch has loaded.
+_WORTH_A_GPU = 1e11
+
+
+def _score_terms(rows: Vectors, metric: str) -> tuple[Vectors, Vectors]:
+    """Per row: `(query . row) * scale + offset` orders rows as the distance does."""
+    squares = np.einsum("ij,ij->i", rows, rows)
+    ones = np.ones_like(squares)
+    if metric == "l2":
+        return -2 * ones, squares
+    return (-1 / np.sqrt(squares) if metric == "cosine" else -ones), 0 * ones
+
+
+def _candidates(dataset: Dataset, metric: str, count: int) -> NDArray[np.int64]:
+    """[query][count] ids of the nearest rows, in no order."""
+    terms = _score_terms(dataset.rows, metric)
+    step = max(1, 2**27 // len(dataset.rows))
+    batches = np.split(dataset.queries, range(step, len(dataset.queries), step))
+    torch = None
+    if dataset.rows.size * len(dataset.queries) > _WORTH_A_GPU:
+        with contextlib.suppress(ImportError):
+            import torch  # type: ignore[no-redef]
+
+    found = []
+    if torch is not None and torch.cuda.is_available():
+        rows, scale, offset = (torch.from_numpy(array).cuda() for array in (dataset.rows, *terms))
+        for batch in batches:
+            scores = torch.addcmul(offset, torch.from_numpy(batch).cuda() @ rows.T, scale)
+            found.append(scores.topk(count, largest=False).indices.cpu().numpy())
+    else:
+        for batch in batches:
+            scores = batch @ dataset.rows.T
+            scores *= terms[0]
+            scores += terms[1]
+            found.append(np.array([np.argpartition(s, count - 1)[:count].copy() for s in scores]))
+    return np.concatenate(found)
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Per call."""
+
+    recall: NDArray[np.float64]
+    malformed: NDArray[np.bool_]  # It did not fail, yet is not k different rows in distance order.
+
+
+class Oracle:
+    def __init__(self, dataset: Dataset, metric: str, k: int) -> None:
+        if k > len(dataset.rows):
+            raise UserError(f"k is {k}, and there are only {len(dataset.rows)} rows")
+        if metric == "cosine" and not all(
+            vectors.any(axis=1).all() for vectors in (dataset.rows, dataset.queries)
+        ):
+            raise UserError("a vector of zeros has no cosine distance; use --metric l2")
+        self._dataset = dataset
+        self._metric = metric
+        self._k = k
+        count = min(k + _SPARE_CANDIDATES, len(dataset.rows))
+        candidates = in_child_process(lambda: _candidates(dataset, metric, count))
+        distances, _ = self._distances(np.arange(len(dataset.queries)), candidates)
+        self._kth_distance = np.sort(distances)[:, k - 1]
+
+    def judge(self, calls: Calls) -> Verdicts:
+        """A row as near as the true k-th neighbour counts towards recall, so ties cost nothing."""
+        # A long run repeats its answers, and each needs judging once.
+        answers = np.column_stack([calls["query"], calls["ids"]])
+        keys = answers.view(f"V{answers.itemsize * answers.shape[1]}").ravel()
+        _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+        queries, ids = answers[first, 0], answers[first, 1:]
+
+        valid = (ids >= 0) & (ids < len(self._dataset.rows))
+        distances, tolerance = self._distances(queries, np.where(valid, ids, 0))
+        near = valid & (distances <= self._kth_distance[queries, None])
+        hits = np.sort(np.where(near, ids, -1))
+        recall = np.count_nonzero(np.diff(hits, prepend=-1), axis=1) / self._k
+        sound = np.asarray(
+            valid.all(axis=1)
+            & np.diff(np.sort(ids)).all(axis=1)
+            & (np.diff(distances) >= -tolerance[:, 1:]).all(axis=1)
+        )
+        malformed = (calls["rows"] >= 0) & ((calls["rows"] != self._k) | ~sound[which])
+        return Verdicts(recall[which], malformed)
+
+    def _distances(
+        self, queries: NDArray[np.integer], ids: NDArray[np.integer]
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Distances (squared, if Euclidean) from queries[i] to rows ids[i], and their tolerance."""
+        distances, magnitudes = np.empty(ids.shape), np.ones(ids.shape)
+        step = max(1, 2**19 // (ids.shape[1] * self._dataset.dimensions))
+        for start in range(0, len(ids), step):
+            part = slice(start, start + step)
+            query = self._dataset.queries[queries[part]].astype(np.float64)[:, None]
+            rows = self._dataset.rows[ids[part]].astype(np.float64)
+            if self._metric == "l2":
+                distances[part] = magnitudes[part] = np.square(rows - query).sum(axis=2)
+                continue
+            products = (rows * query).sum(axis=2)
+            lengths = np.linalg.norm(rows, axis=2) * np.linalg.norm(query, axis=2)
+            if self._metric == "cosine":
+                distances[part] = 1 - products / lengths
+            else:
+                distances[part], magnitudes[part] = -products, lengths
+        return distances, _ROUNDING * magnitudes

@@ -1,0 +1,58 @@
+"""Short English passages from two dictionaries, as Debian packages them.
+
+dict-gcide is the GNU Collaborative International Dictionary of English (GPL), which derives from
+Webster's 1913 dictionary. wordnet-base is Princeton University's WordNet 3.0.
+"""
+
+import gzip
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from scripts.command_line import UserError
+
+_MIN_WORDS = 2
+_MAX_WORDS = 7  # Longer passages would number fewer than a million.
+
+# Pronunciations between backslashes, notes in brackets, and attributions such as "--Shak."
+_GCIDE_MARKUP = re.compile(r"\\[^\\]*\\|\[[^\[\]]*\]|--[A-Z][\w. ]*|[{}*`\"]")
+_CLAUSE_END = re.compile(r"[.;:?!](?:\s|$)")
+_WORD = re.compile(r"[A-Za-z][A-Za-z'-]*,?")
+
+
+def _gcide_paragraphs(path: Path) -> Iterator[str]:
+    for paragraph in gzip.decompress(path.read_bytes()).decode("latin-1").split("\n\n"):
+        yield _GCIDE_MARKUP.sub(" ", paragraph)
+
+
+def _wordnet_glosses(directory: Path) -> Iterator[str]:
+    for part_of_speech in ("noun", "verb", "adj", "adv"):
+        for line in (directory / f"data.{part_of_speech}").read_text("latin-1").splitlines():
+            yield line.partition(" | ")[2]
+
+
+def _cut(clause: str) -> Iterator[str]:
+    """Cuts a clause into as few pieces as fit, of about equal length and with no overlap."""
+    words = _WORD.findall(clause.lower())
+    if len(words) >= _MIN_WORDS:
+        pieces = -(-len(words) // _MAX_WORDS)
+        for piece in range(pieces):
+            start, end = (len(words) * edge // pieces for edge in (piece, piece + 1))
+            yield " ".join(words[start:end]).rstrip(",")
+
+
+def read_passages(share_directory: Path) -> list[str]:
+    """Every distinct passage, in the dictionaries' order. Lower case, as the model reads it."""
+    gcide = share_directory / "dictd/gcide.dict.dz"
+    wordnet = share_directory / "wordnet"
+    for path, package in ((gcide, "dict-gcide"), (wordnet, "wordnet-base")):
+        if not path.exists():
+            raise UserError(f"{path} is missing; install the package {package}")
+    passages = (
+        passage
+        for source in (_gcide_paragraphs(gcide), _wordnet_glosses(wordnet))
+        for text in source
+        for clause in _CLAUSE_END.split(text)
+        for passage in _cut(clause)
+    )
+    return list(dict.fromkeys(passages))

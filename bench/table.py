@@ -1,0 +1,181 @@
+"""The table `items(id, embedding)` that is searched, and its index."""
+
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from psycopg import pq, sql
+from psycopg.pq.abc import PGresult
+from psycopg.rows import dict_row
+
+from bench import host
+from bench.datasets import Vectors
+from scripts.cluster import Cluster, Connection, scalar
+from scripts.command_line import UserError
+
+INDEX = "items_embedding"
+OPERATORS = {"l2": "<->", "ip": "<#>", "cosine": "<=>"}
+
+_FLOAT4_OID = 700
+_COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+_COPY_TRAILER = b"\xff\xff"
+
+
+def checked(result: PGresult) -> PGresult:
+    """For statements sent through libpq itself, which is how parameters go in binary."""
+    if result.status not in (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK):
+        raise UserError(result.error_message.decode(errors="replace").strip())
+    return result
+
+
+def connect(cluster: Cluster, settings: Mapping[str, str]) -> Connection:
+    """A session with the library loaded, so that a bad setting is an error."""
+    connection = cluster.connect()
+    connection.execute("LOAD 'gpuivfpq'")
+    for setting in settings.items():
+        connection.execute("SELECT set_config(%s, %s, false)", setting)
+    return connection
+
+
+def select_dictionaries(cluster: Cluster, query: str) -> list[dict[str, Any]]:
+    with cluster.connect() as connection:
+        return connection.cursor(row_factory=dict_row).execute(query).fetchall()
+
+
+def index_statistics(cluster: Cluster) -> dict[str, Any]:
+    query = f"SELECT * FROM gpuivfpq_stats WHERE indexrelid = '{INDEX}'::regclass"
+    rows = select_dictionaries(cluster, query)
+    return rows[0] if rows else {"gpu_scans": 0, "cpu_scans": 0, "rows_reranked": 0}
+
+
+def warm_buffers(cluster: Cluster) -> None:
+    """Reads the table, its TOAST data and all their indexes into shared buffers."""
+    with cluster.connect() as connection:
+        if scalar(connection, "SELECT count(*) FROM pg_extension WHERE extname = 'pg_prewarm'"):
+            connection.execute(
+                """
+                WITH heaps AS (SELECT unnest(ARRAY[oid, nullif(reltoastrelid, 0)]) AS oid
+                               FROM pg_class WHERE oid = 'items'::regclass)
+                SELECT pg_prewarm(oid) FROM heaps WHERE oid IS NOT NULL
+                UNION ALL
+                SELECT pg_prewarm(indexrelid) FROM pg_index JOIN heaps ON indrelid = heaps.oid
+                """
+            )
+
+
+@dataclass(frozen=True)
+class Table:
+    cluster: Cluster
+    element_type: str  # "vector" for pgvector's type, or "real" for real[].
+    dimensions: int
+    metric: str
+
+    @property
+    def column_type(self) -> str:
+        return f"vector({self.dimensions})" if self.element_type == "vector" else "real[]"
+
+    def search_statement(self, k: int) -> str:
+        return f"SELECT id FROM items ORDER BY embedding {OPERATORS[self.metric]} $1 LIMIT {k}"
+
+    def encode(self, vectors: Vectors) -> NDArray[np.void]:
+        """Each vector in the column type's binary format, as one element."""
+        count, dimensions = vectors.shape
+        if self.element_type == "vector":
+            words = np.empty((count, 1 + dimensions), ">u4")
+            words[:, 0] = dimensions << 16  # Two 16-bit fields, of which the second is unused.
+            words[:, 1:] = vectors.view(np.uint32)
+        else:
+            words = np.empty((count, 5 + 2 * dimensions), ">u4")
+            words[:, :5] = [1, 0, _FLOAT4_OID, dimensions, 1]  # Axes, NULLs, type, length, base.
+            words[:, 5::2] = 4  # Each element has its size before it.
+            words[:, 6::2] = vectors.view(np.uint32)
+        return words.view(f"V{4 * words.shape[1]}").ravel()
+
+    def load(self, vectors: Vectors, plain_storage: bool = False) -> None:
+        """Creates the extension and the table. Row i gets id i."""
+        with self.cluster.connect() as connection:
+            extension = "gpuivfpq_vector" if self.element_type == "vector" else "gpuivfpq"
+            connection.execute(f"CREATE EXTENSION {extension} CASCADE")
+            available = "SELECT count(*) FROM pg_available_extensions WHERE name = 'pg_prewarm'"
+            if scalar(connection, available):
+                connection.execute("CREATE EXTENSION pg_prewarm")
+            connection.execute(f"CREATE TABLE items (id integer, embedding {self.column_type})")
+            if plain_storage:
+                connection.execute("ALTER TABLE items ALTER embedding SET STORAGE PLAIN")
+
+            step = max(1, 2**19 // self.dimensions)
+            starts = range(0, len(vectors), step)
+            streams = min(host.cores(), 8)
+            with ThreadPoolExecutor(streams) as pool:
+                shares = [starts[stream::streams] for stream in range(streams)]
+                list(pool.map(lambda share: self._copy(vectors, share, step), shares))
+
+            connection.execute("ALTER TABLE items ADD PRIMARY KEY (id)")
+            warm_buffers(self.cluster)
+            connection.execute("VACUUM (ANALYZE) items")
+            connection.execute("CHECKPOINT")
+
+    def _copy(self, vectors: Vectors, starts: Sequence[int], step: int) -> None:
+        with (
+            self.cluster.connect() as connection,
+            connection.cursor().copy("COPY items FROM STDIN (FORMAT binary)") as copy,
+        ):
+            copy.write(_COPY_HEADER)
+            for start in starts:
+                values = self.encode(vectors[start : start + step])
+                layout = [("columns", ">i2"), ("id_size", ">i4"), ("id", ">i4"), ("size", ">i4")]
+                rows = np.empty(len(values), np.dtype([*layout, ("value", values.dtype)]))
+                rows["columns"], rows["id_size"], rows["size"] = 2, 4, values.itemsize
+                rows["id"], rows["value"] = np.arange(start, start + len(values)), values
+                copy.write(rows.tobytes())
+            copy.write(_COPY_TRAILER)
+
+    def build_index(self, options: Mapping[str, str]) -> dict[str, Any]:
+        """Builds the index anew in a fresh backend, and returns what that took."""
+        statement = sql.SQL("CREATE INDEX {} ON items USING gpuivfpq (embedding {})").format(
+            sql.Identifier(INDEX), sql.Identifier(f"{self.element_type}_{self.metric}_ops")
+        )
+        if options:
+            pairs = [sql.SQL("{} = {}").format(sql.Identifier(n), v) for n, v in options.items()]
+            statement += sql.SQL(" WITH ({})").format(sql.SQL(", ").join(pairs))
+        with self.cluster.connect() as connection:
+            connection.execute(f"DROP INDEX IF EXISTS {INDEX}")
+            start = time.perf_counter()
+            peak = host.peak_private_bytes(
+                connection.info.backend_pid, lambda: connection.execute(statement)
+            )
+            seconds = time.perf_counter() - start
+            size = scalar(connection, "SELECT pg_relation_size(%s)", INDEX)
+            limit = "SELECT pg_size_bytes(current_setting('maintenance_work_mem'))"
+            figures = {
+                "options": dict(options),
+                "seconds": seconds,
+                "index_bytes": size,
+                "peak_private_bytes": peak,
+                "maintenance_work_mem_bytes": scalar(connection, limit),
+                "info": scalar(connection, "SELECT to_json(i) FROM gpuivfpq_info(%s) i", INDEX),
+            }
+        warm_buffers(self.cluster)
+        return figures
+
+    def require_index_scan(self, k: int, query: bytes, settings: Mapping[str, str]) -> None:
+        """A prepared statement starts with custom plans and may turn generic, so checks both."""
+        statement = self.search_statement(k)
+        with connect(self.cluster, settings) as connection:
+            explain = f"EXPLAIN {statement}".encode()
+            result = checked(connection.pgconn.exec_params(explain, [query], param_formats=[1]))
+            plans = {
+                "custom": [(result.get_value(i, 0) or b"").decode() for i in range(result.ntuples)]
+            }
+            connection.execute("SET plan_cache_mode = force_generic_plan")
+            connection.execute(f"PREPARE search AS {statement}")
+            rows = connection.execute("EXPLAIN EXECUTE search(NULL)").fetchall()
+            plans["generic"] = [row[0] for row in rows]
+        for kind, plan in plans.items():
+            if not any(INDEX in line for line in plan):
+                shown = "\n".join(line[:120] for line in plan)
+                raise UserError(f"the {kind} plan does not use the index:\n{shown}")
