@@ -104,7 +104,6 @@ for purpose in "$@"; do
       need_program c++ g++
       need_program cmake cmake
       need_header hwy/base.h libhwy-dev
-      need_header eigen3/Eigen/src/Core/util/Macros.h libeigen3-dev
       need_postgresql
       need_python scripts/requirements.txt
       ;;

@@ -1,0 +1,163 @@
+// The interface that the CPU engine and the CUDA module both implement. It holds the arithmetic
+// only: what to train, and how widely to search, is decided above it.
+//
+// Any call may throw EngineError or std::bad_alloc. An engine serves one thread.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/quantizer.h"
+#include "engine/rows.h"
+#include "engine/scoring.h"
+
+namespace gpuivfpq {
+
+// Row `i` of group `g` is the `width` floats at data + i × stride + g × width.
+struct Points {
+  const float* data = nullptr;
+  size_t rows = 0;
+  size_t stride = 0;
+  uint32_t groups = 1;
+  uint32_t width = 0;
+};
+
+// Independent k-means problems, one for each group of some points, which must outlive it.
+class Clustering {
+ public:
+  virtual ~Clustering() = default;
+  // Assigns each point to its nearest centroid, and adds up each cluster.
+  // centroids, sums: [groups][clusters][width]; sizes: [groups][clusters]
+  virtual void step(const float* centroids, float* sums, uint32_t* sizes) = 0;
+  // The last step's assignment: [rows][groups]
+  virtual std::vector<uint32_t> labels() = 0;
+};
+
+struct Encoding {
+  uint32_t list;
+  float term;
+  float error;
+};
+
+class Encoder {
+ public:
+  virtual ~Encoder() = default;
+  // rows: [count][padded]; encodings: [count]; codes: [count][subvectors]
+  virtual void encode(const float* rows, size_t count, Encoding* encodings, uint8_t* codes) = 0;
+};
+
+struct Match {
+  uint32_t query;
+  uint32_t row;
+  float rank;
+};
+
+// Brute-force comparison of a fixed set of queries with rows that stream past.
+class Matcher {
+ public:
+  virtual ~Matcher() = default;
+  // Reports each pair whose Scoring::rank is below the query's limit. `visit` may lower limits.
+  // rows: [count][padded]; lengths: [count]; limits: [queries]
+  virtual void match(const float* rows, const float* lengths, size_t count, const float* limits,
+                     const std::function<void(const Match&)>& visit) = 0;
+};
+
+// A row's place in the total order of one search. Ties in the key go by where the row is stored.
+struct Position {
+  Key key = 0;
+  uint32_t list = 0;
+  uint32_t row = 0;
+
+  GPUIVFPQ_SHARED bool operator<(const Position& other) const {
+    if (key != other.key) return key < other.key;
+    return list != other.list ? list < other.list : row < other.row;
+  }
+};
+
+struct Candidate {
+  Position position;
+  RowId id = kNoRow;
+
+  bool operator<(const Candidate& other) const { return position < other.position; }
+};
+
+enum class Precision : uint32_t { kSingle, kHalf };
+
+// Asks for the first `count` rows, from position `from` on, of the `probes` nearest lists. An
+// engine gives a row the same key each time, so a caller can go on where it left off.
+struct Search {
+  Scoring scoring;
+  uint32_t probes = 1;  // 1 to lists
+  uint32_t count = 1;   // 1 or more
+  Position from;
+  Precision precision = Precision::kSingle;  // of the lookup table; the CPU always uses single
+  float table_scale = 1;                     // brings a half-precision table into range
+};
+
+struct Query {
+  Search search;
+  const float* vector;  // [padded]
+};
+
+// An index held in the engine's own memory. Its rows start out absent.
+class Resident : public Encoder {
+ public:
+  // Adds or replaces rows. Batches that have already started do not see the change.
+  virtual void put(uint32_t list, const RowRun& run) = 0;
+  virtual size_t bytes() const = 0;
+};
+
+// Runs one batch of searches at a time. Batches on different lanes overlap.
+class Lane {
+ public:
+  virtual ~Lane() = default;
+  // The queries, which share one precision, are copied. The index must outlive the batch.
+  virtual void start(Resident& index, std::span<const Query> queries) = 0;
+  virtual bool finished() = 0;
+  // In no order; valid from the end of the batch to the start of the next.
+  virtual std::span<const Candidate> result(size_t query) const = 0;
+};
+
+enum class Urgency { kForeground, kBackground };
+
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  virtual std::unique_ptr<Clustering> clustering(const Points& points, uint32_t clusters) = 0;
+  virtual std::unique_ptr<Encoder> encoder(std::shared_ptr<const Quantizer> quantizer) = 0;
+  virtual std::unique_ptr<Matcher> matcher(const Points& queries, const Scoring& scoring) = 0;
+  virtual std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer) = 0;
+  virtual std::unique_ptr<Lane> lane(Urgency urgency) = 0;
+
+  // About what Resident::bytes() will be for an index of this size.
+  virtual size_t resident_bytes(const Shape& shape, uint64_t rows) const = 0;
+  virtual size_t free_bytes() const = 0;
+  // For tests: breaks the engine as a faulty kernel would, and throws the resulting error.
+  virtual void poison() = 0;
+};
+
+struct Device {
+  int number = 0;
+  std::string name;
+  size_t memory_bytes = 0;
+  std::optional<std::string> problem;  // why it is not usable
+};
+
+// What the CUDA module exports, as `gpuivfpq_module`.
+struct Module {
+  // Raised with any change to this file or those it includes, to refuse a stale module.
+  static constexpr uint32_t kVersion = 1;
+
+  uint32_t version;
+  std::vector<Device> (*devices)();
+  std::unique_ptr<Engine> (*open)(int device);
+};
+
+}  // namespace gpuivfpq

@@ -1,0 +1,11 @@
+// Loads the CUDA module, which lies beside the library or program that holds this code.
+#pragma once
+
+#include "engine/engine.h"
+
+namespace gpuivfpq {
+
+// Throws EngineError, saying why, where the driver or the module is missing.
+const Module& cuda_module();
+
+}  // namespace gpuivfpq

@@ -1,0 +1,95 @@
+// A run of encoded rows as it lies in a data page. The same bytes travel to the worker and the
+// card.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "engine/quantizer.h"
+
+namespace gpuivfpq {
+
+// A table row's address in 48 bits.
+using RowId = uint64_t;
+// A slot that VACUUM has freed. It keeps its codes, so a search still reports it.
+inline constexpr RowId kNoRow = 0;
+
+// One row, by value but for its codes.
+struct Entry {
+  RowId id = kNoRow;
+  float term = 0;    // |r|² + 2 c·r, for centroid c and decoded residual r
+  float error = 0;   // at least the distance from the row to c + r
+  float length = 0;  // the row's norm; stored for inner product only
+  const uint8_t* codes = nullptr;
+};
+
+// Arrays of `capacity` items each: terms, errors, lengths, ids, codes. Rows that have no codes
+// have ids alone.
+class RowLayout {
+ public:
+  RowLayout() = default;
+  RowLayout(size_t bytes, uint32_t subvectors, bool lengths)
+      : subvectors_(subvectors), floats_(subvectors == 0 ? 0 : 2 + uint32_t{lengths}) {
+    capacity_ = static_cast<uint32_t>(bytes / row_bytes());
+  }
+
+  GPUIVFPQ_SHARED uint32_t capacity() const { return capacity_; }
+  GPUIVFPQ_SHARED uint32_t subvectors() const { return subvectors_; }
+  size_t row_bytes() const { return floats_ * sizeof(float) + kIdBytes + subvectors_; }
+  size_t bytes() const { return capacity_ * row_bytes(); }
+
+  GPUIVFPQ_SHARED RowId id(const std::byte* run, uint32_t slot) const {
+    RowId id = 0;
+    memcpy(&id, run + id_offset(slot), kIdBytes);
+    return id;
+  }
+
+  GPUIVFPQ_SHARED Entry read(const std::byte* run, uint32_t slot) const {
+    const auto* floats = reinterpret_cast<const float*>(run) + slot;
+    return {id(run, slot), floats_ > 0 ? floats[0] : 0, floats_ > 1 ? floats[capacity_] : 0,
+            floats_ > 2 ? floats[size_t{2} * capacity_] : 0,
+            reinterpret_cast<const uint8_t*>(run + code_offset(slot))};
+  }
+
+  void set_id(std::byte* run, uint32_t slot, RowId id) const {
+    memcpy(run + id_offset(slot), &id, kIdBytes);
+  }
+
+  void write(std::byte* run, uint32_t slot, const Entry& entry) const {
+    set_id(run, slot, entry.id);
+    if (subvectors_ == 0) return;
+    auto* floats = reinterpret_cast<float*>(run) + slot;
+    floats[0] = entry.term;
+    floats[capacity_] = entry.error;
+    if (floats_ > 2) floats[size_t{2} * capacity_] = entry.length;
+    memcpy(run + code_offset(slot), entry.codes, subvectors_);
+  }
+
+ private:
+  static constexpr size_t kIdBytes = 6;
+  static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ids are stored as their low bytes");
+
+  GPUIVFPQ_SHARED size_t id_offset(uint32_t slot) const {
+    return size_t{capacity_} * floats_ * sizeof(float) + slot * kIdBytes;
+  }
+  GPUIVFPQ_SHARED size_t code_offset(uint32_t slot) const {
+    return id_offset(capacity_) + size_t{slot} * subvectors_;
+  }
+
+  uint32_t capacity_ = 0;
+  uint32_t subvectors_ = 0;
+  uint32_t floats_ = 0;
+};
+
+// The first `count` slots of a run, which are rows `first` and up of their list.
+struct RowRun {
+  RowLayout layout;
+  const std::byte* bytes = nullptr;
+  uint32_t first = 0;
+  uint32_t count = 0;
+
+  GPUIVFPQ_SHARED Entry operator[](uint32_t slot) const { return layout.read(bytes, slot); }
+};
+
+}  // namespace gpuivfpq
