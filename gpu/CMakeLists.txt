@@ -1,0 +1,33 @@
+# The CUDA module, where there is a toolkit to build it with.
+find_package(CUDAToolkit 12.4 QUIET)
+if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+  set(reason "it needs nvcc 12.4 or later")
+  if(GPUIVFPQ_CUDA STREQUAL "ON")
+    message(FATAL_ERROR "Cannot build the CUDA module: ${reason}.")
+  endif()
+  message(NOTICE "Building without the CUDA module: ${reason}. Searches will run on the CPU.")
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+endif()
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # The driver compiles the PTX of the last for newer cards.
+  set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING "CUDA architectures")
+endif()
+enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_EXTENSIONS OFF)
+# CMake learned this flag in 3.25.2, which is later than Debian 12's.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+
+file(GLOB module_sources CONFIGURE_DEPENDS *.cu)
+add_library(gpuivfpq_cuda MODULE ${module_sources})
+target_include_directories(gpuivfpq_cuda PRIVATE ../src)
+target_compile_options(gpuivfpq_cuda PRIVATE -lineinfo)
+target_link_libraries(gpuivfpq_cuda PRIVATE gpuivfpq_warnings CUDA::cublas)
+set_target_properties(gpuivfpq_cuda PROPERTIES
+  CUDA_VISIBILITY_PRESET hidden
+  INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS gpuivfpq_cuda DESTINATION "${PG_PKGLIBDIR}")

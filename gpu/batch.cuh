@@ -1,0 +1,68 @@
+// The stages of a batch of searches, and the device arrays that pass between them.
+#pragma once
+
+#include "context.cuh"
+#include "layout.cuh"
+
+namespace gpuivfpq::gpu {
+
+// One query, and where its parts of the arrays in Batch begin.
+struct Task {
+  Search search;
+  size_t first_probe;
+  size_t first_group;
+  size_t first_result;
+};
+
+// A query's probed lists are laid end to end, in the order of their numbers, and their groups are
+// numbered from 0 across them all.
+struct Probe {
+  uint32_t list;
+  uint32_t end;  // the number of the first group after this list
+};
+
+struct Batch {
+  IndexView index;
+  uint32_t size;
+  Precision precision;
+  const Task* tasks;     // [size]
+  const float* vectors;  // [size][padded]
+  float* coarse;         // [size][lists]: squared distances to the centroids
+  uint32_t* tables;      // [size][plane][code][32]
+  Probe* probes;         // per query: [probes]
+  Key* keys;             // per query: [groups][32]
+  Key* minima;           // per query: [groups]
+  uint32_t* picks;       // per query: the best groups [count], then the best rows [count]
+  Candidate* results;    // per query: [count]; host memory
+  uint32_t* found;       // [size]; host memory
+};
+
+// The first probe that ends after `group`.
+__device__ inline uint32_t find_probe(const Probe* probes, uint32_t count, uint32_t group) {
+  uint32_t low = 0;
+  for (uint32_t high = count - 1; low < high;) {
+    const uint32_t middle = (low + high) / 2;
+    if (probes[middle].end > group) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return low;
+}
+
+__device__ inline uint32_t first_group(const Probe* probes, uint32_t probe) {
+  return probe == 0 ? 0 : probes[probe - 1].end;
+}
+
+// coarse → probes, and vectors → tables
+void plan_batch(cudaStream_t stream, const Batch& batch);
+// probes, tables → keys, minima. `groups` is about what the largest query will scan.
+void scan_batch(cudaStream_t stream, const Context& context, const Batch& batch, size_t groups);
+// keys, minima → results, found
+void select_batch(cudaStream_t stream, const Batch& batch);
+
+// Lets the scan use all of a block's shared memory. Once for each context.
+void configure_scan(const Context& context);
+
+}  // namespace gpuivfpq::gpu

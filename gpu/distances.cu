@@ -1,0 +1,161 @@
+#include "distances.cuh"
+
+#include <algorithm>
+#include <cfloat>
+
+namespace gpuivfpq::gpu {
+namespace {
+
+constexpr uint32_t kPointsPerWarp = 4;
+constexpr uint32_t kNarrowWidth = 8;
+// Up to here a matrix product gains nothing, and the worker is spared cuBLAS's start-up.
+constexpr size_t kFewPoints = 64;
+constexpr size_t kMaxScores = size_t{32} << 20;
+
+// A warp reads one vector once and compares it with four points. blockIdx.y picks the points and
+// blockIdx.z the group.
+__global__ void difference_kernel(Points points, const float* __restrict__ vectors, uint32_t count,
+                                  float* __restrict__ distances) {
+  const uint32_t v = blockIdx.x * kWarps + threadIdx.x / kWarp;
+  if (v >= count) return;
+  const size_t group = blockIdx.z;
+  const size_t first = size_t{blockIdx.y} * kPointsPerWarp;
+  const float* vector = vectors + (group * count + v) * points.width;
+  const float* base = points.data + first * points.stride + group * points.width;
+  float sums[kPointsPerWarp] = {};
+#pragma unroll 4
+  for (uint32_t i = threadIdx.x % kWarp; i < points.width; i += kWarp) {
+    const float component = vector[i];
+#pragma unroll
+    for (uint32_t p = 0; p < kPointsPerWarp; ++p) {
+      if (first + p >= points.rows) continue;
+      const float difference = base[p * points.stride + i] - component;
+      sums[p] = fmaf(difference, difference, sums[p]);
+    }
+  }
+#pragma unroll
+  for (uint32_t p = 0; p < kPointsPerWarp; ++p) {
+    const float sum = warp_sum(sums[p]);
+    if (threadIdx.x % kWarp == 0 && first + p < points.rows) {
+      distances[(group * points.rows + first + p) * count + v] = sum;
+    }
+  }
+}
+
+// A warp takes a vector.
+__global__ void norm_kernel(const float* __restrict__ vectors, size_t count, uint32_t width,
+                            float* __restrict__ norms) {
+  const size_t v = thread_number() / kWarp;
+  if (v >= count) return;
+  float sum = 0;
+  for (uint32_t i = threadIdx.x % kWarp; i < width; i += kWarp) {
+    sum = fmaf(vectors[v * width + i], vectors[v * width + i], sum);
+  }
+  sum = warp_sum(sum);
+  if (threadIdx.x % kWarp == 0) norms[v] = sum;
+}
+
+// A warp finds the first smallest of one row of scores[groups][rows][count], adding the vectors'
+// norms, if given, as it goes.
+__global__ void arg_min_kernel(const float* __restrict__ scores, const float* __restrict__ norms,
+                               size_t rows, uint32_t groups, uint32_t count,
+                               uint32_t* __restrict__ labels) {
+  const size_t line = thread_number() / kWarp;
+  if (line >= rows * groups) return;
+  const size_t group = line / rows;
+  unsigned long long best = ~0ULL;
+  for (uint32_t v = threadIdx.x % kWarp; v < count; v += kWarp) {
+    const float score =
+        scores[line * count + v] + (norms != nullptr ? norms[group * count + v] : 0);
+    best = min(best, static_cast<unsigned long long>(to_key(score)) << 32 | v);
+  }
+  best = warp_min(best);
+  if (threadIdx.x % kWarp == 0) labels[line % rows * groups + group] = static_cast<uint32_t>(best);
+}
+
+// For codebooks, whose scores would outweigh the points 64 times over: a block holds one group's
+// vectors in shared memory, padded to kWidth, and a thread holds one point in registers.
+template <uint32_t kWidth>
+__global__ void narrow_kernel(Points points, const float* __restrict__ vectors, uint32_t count,
+                              uint32_t* __restrict__ labels) {
+  __shared__ __align__(16) float held[kCodewords][kWidth];
+  const size_t group = blockIdx.y;
+  for (uint32_t at = threadIdx.x; at < count * kWidth; at += kThreads) {
+    const uint32_t v = at / kWidth;
+    const uint32_t i = at % kWidth;
+    held[v][i] = i < points.width ? vectors[(group * count + v) * points.width + i] : 0;
+  }
+  __syncthreads();
+
+  const size_t row = thread_number();
+  if (row >= points.rows) return;
+  float point[kWidth];
+#pragma unroll
+  for (uint32_t i = 0; i < kWidth; ++i) {
+    point[i] = i < points.width ? points.data[row * points.stride + group * points.width + i] : 0;
+  }
+  float least = FLT_MAX;
+  uint32_t label = 0;
+#pragma unroll 8
+  for (uint32_t v = 0; v < count; ++v) {
+    float sum = 0;
+#pragma unroll
+    for (uint32_t i = 0; i < kWidth; ++i) {
+      sum = fmaf(point[i] - held[v][i], point[i] - held[v][i], sum);
+    }
+    if (sum < least) {
+      least = sum;
+      label = v;
+    }
+  }
+  labels[row * points.groups + group] = label;
+}
+
+}  // namespace
+
+void squared_distances(cudaStream_t stream, const Points& points, const float* vectors,
+                       uint32_t count, float* distances) {
+  const dim3 grid(divide_up(count, kWarps), divide_up(points.rows, kPointsPerWarp), points.groups);
+  difference_kernel<<<grid, kThreads, 0, stream>>>(points, vectors, count, distances);
+  check_launch();
+}
+
+void squared_norms(cudaStream_t stream, const float* vectors, size_t count, uint32_t width,
+                   float* norms) {
+  norm_kernel<<<divide_up(count, kWarps), kThreads, 0, stream>>>(vectors, count, width, norms);
+  check_launch();
+}
+
+void Assigner::assign(const Points& points, const float* vectors, uint32_t count,
+                      uint32_t* labels) {
+  const cudaStream_t stream = context_.stream();
+  if (points.width <= kNarrowWidth && count <= kCodewords) {
+    const auto kernel = points.width <= 4 ? narrow_kernel<4> : narrow_kernel<kNarrowWidth>;
+    const dim3 grid(divide_up(points.rows, kThreads), points.groups);
+    kernel<<<grid, kThreads, 0, stream>>>(points, vectors, count, labels);
+    check_launch();
+    return;
+  }
+
+  const size_t per_row = size_t{points.groups} * count;
+  const bool few = points.rows <= kFewPoints;
+  if (!few) squared_norms(stream, vectors, per_row, points.width, norms_.reserve(per_row));
+  const size_t step = std::clamp<size_t>(kMaxScores / per_row, 1, points.rows);
+  float* scores = scores_.reserve(step * per_row);
+  for (size_t first = 0; first < points.rows; first += step) {
+    Points part = points;
+    part.data += first * points.stride;
+    part.rows = std::min(step, points.rows - first);
+    if (few) {
+      squared_distances(stream, part, vectors, count, scores);
+    } else {
+      context_.multiply(part, vectors, count, scores);
+    }
+    arg_min_kernel<<<divide_up(part.rows * points.groups, kWarps), kThreads, 0, stream>>>(
+        scores, few ? nullptr : norms_.data(), part.rows, points.groups, count,
+        labels + first * points.groups);
+    check_launch();
+  }
+}
+
+}  // namespace gpuivfpq::gpu

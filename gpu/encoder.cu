@@ -1,0 +1,77 @@
+#include "encoder.cuh"
+
+namespace gpuivfpq::gpu {
+namespace {
+
+// A thread takes its centroid from one component of rows[count][padded].
+__global__ void residual_kernel(float* rows, size_t count, size_t padded,
+                                const float* __restrict__ centroids,
+                                const uint32_t* __restrict__ lists) {
+  const size_t at = thread_number();
+  if (at < count * padded) rows[at] -= centroids[lists[at / padded] * padded + at % padded];
+}
+
+// A warp decodes one row, a lane to a component, to find its term and its error.
+// labels, codes: [count][subvectors]
+__global__ void describe_kernel(Shape shape, size_t count, const float* __restrict__ residuals,
+                                const float* __restrict__ centroids,
+                                const float* __restrict__ codebooks,
+                                const uint32_t* __restrict__ lists,
+                                const uint32_t* __restrict__ labels,
+                                Encoding* __restrict__ encodings, uint8_t* __restrict__ codes) {
+  const size_t row = thread_number() / kWarp;
+  if (row >= count) return;
+  const size_t padded = shape.padded();
+  float term = 0, error = 0, residual_norm = 0, centroid_norm = 0;
+  for (uint32_t i = threadIdx.x % kWarp; i < padded; i += kWarp) {
+    const size_t s = i / shape.width;
+    const uint32_t code = labels[row * shape.subvectors + s];
+    const float decoded = codebooks[(s * kCodewords + code) * shape.width + i % shape.width];
+    const float centroid = centroids[lists[row] * padded + i];
+    const float residual = residuals[row * padded + i];
+    term += decoded * (decoded + 2 * centroid);
+    error += (residual - decoded) * (residual - decoded);
+    residual_norm += residual * residual;
+    centroid_norm += centroid * centroid;
+    if (i % shape.width == 0) codes[row * shape.subvectors + s] = code;
+  }
+  const Encoding encoding{
+      lists[row], warp_sum(term),
+      error_bound(shape, warp_sum(error), warp_sum(residual_norm), warp_sum(centroid_norm))};
+  if (threadIdx.x % kWarp == 0) encodings[row] = encoding;
+}
+
+}  // namespace
+
+GpuEncoder::GpuEncoder(std::shared_ptr<Context> context, const Quantizer& quantizer)
+    : context_(std::move(context)), shape_(quantizer.shape()) {
+  quantizer_.upload(quantizer.centroids(), shape_.floats());
+  context_->stream().wait();
+}
+
+void GpuEncoder::encode(const float* rows, size_t count, Encoding* encodings, uint8_t* codes) {
+  const cudaStream_t stream = context_->stream();
+  const size_t padded = shape_.padded();
+  const size_t code_count = count * shape_.subvectors;
+  float* values = rows_.upload(rows, count * padded);
+  uint32_t* lists = lists_.reserve(count);
+  uint32_t* labels = labels_.reserve(code_count);
+  encodings_.reserve(count);
+  codes_.reserve(code_count);
+
+  assigner_.assign({values, count, padded, 1, static_cast<uint32_t>(padded)}, centroids(),
+                   shape_.lists, lists);
+  residual_kernel<<<divide_up(count * padded, kThreads), kThreads, 0, stream>>>(
+      values, count, padded, centroids(), lists);
+  check_launch();
+  assigner_.assign({values, count, padded, shape_.subvectors, shape_.width}, codebooks(),
+                   kCodewords, labels);
+  describe_kernel<<<divide_up(count, kWarps), kThreads, 0, stream>>>(
+      shape_, count, values, centroids(), codebooks(), lists, labels, encodings_.data(),
+      codes_.data());
+  check_launch();
+  encodings_.download(encodings, count);
+  codes_.download(codes, code_count);
+}
+
+}  // namespace gpuivfpq::gpu

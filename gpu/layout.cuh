@@ -1,0 +1,60 @@
+// How lists and lookup tables lie in device memory.
+//
+// A list is one contiguous run of groups. A group holds 32 rows, one for each lane of a warp: a
+// GroupHead, then the codes in tiles of 32 subvectors, as [tile][2][lane][16 bytes], so that a warp
+// loads a tile with two coalesced 16-byte reads. Byte j of a lane's tile is the code of subvector
+// j ^ lane. A table is [tile][code][32] words, so at each step the 32 lanes read 32 different
+// banks, whatever their codes. In half precision two neighbouring tiles share each word.
+#pragma once
+
+#include "engine/engine.h"
+#include "runtime.cuh"
+
+namespace gpuivfpq::gpu {
+
+inline constexpr uint32_t kTileCodeBytes = kWarp * kWarp;
+inline constexpr uint32_t kPlaneWords = kCodewords * kWarp;  // one [code][32] plane of a table
+
+struct alignas(16) GroupHead {
+  float terms[kWarp];
+  float errors[kWarp];
+  float lengths[kWarp];
+  RowId ids[kWarp];
+};
+
+__host__ __device__ inline uint32_t tile_count(uint32_t subvectors) {
+  return divide_up(subvectors, kWarp);
+}
+
+__host__ __device__ inline size_t group_bytes(uint32_t subvectors) {
+  return sizeof(GroupHead) + size_t{tile_count(subvectors)} * kTileCodeBytes;
+}
+
+__host__ __device__ constexpr uint32_t tiles_per_plane(Precision precision) {
+  return precision == Precision::kHalf ? 2 : 1;
+}
+
+__host__ __device__ inline uint32_t plane_count(uint32_t subvectors, Precision precision) {
+  return divide_up(tile_count(subvectors), tiles_per_plane(precision));
+}
+
+// Where a row's code lies, from the end of its GroupHead.
+__device__ inline uint32_t code_offset(uint32_t lane, uint32_t subvector) {
+  const uint32_t step = (subvector % kWarp) ^ lane;
+  return subvector / kWarp * kTileCodeBytes + (step / 16 * kWarp + lane) * 16 + step % 16;
+}
+
+struct DeviceList {
+  std::byte* groups;
+  uint32_t rows;
+};
+
+// What the search kernels know of an index.
+struct IndexView {
+  Shape shape;
+  const float* centroids;  // [lists][padded]
+  const float* codewords;  // [tile][code][width][32], zero past the last subvector
+  const DeviceList* lists;
+};
+
+}  // namespace gpuivfpq::gpu

@@ -1,0 +1,95 @@
+// The module's one export: finding cards, and opening the engine on one.
+#include "batch.cuh"
+#include "encoder.cuh"
+#include "engine/blocked_signals.h"
+#include "lane.cuh"
+#include "resident.cuh"
+#include "training.cuh"
+
+namespace gpuivfpq::gpu {
+namespace {
+
+__global__ void trap_kernel() { __trap(); }
+
+class GpuEngine final : public Engine {
+ public:
+  explicit GpuEngine(int device) : context_(Context::open(device)) { configure_scan(*context_); }
+
+  std::unique_ptr<Clustering> clustering(const Points& points, uint32_t clusters) override {
+    return make_clustering(context_, points, clusters);
+  }
+  std::unique_ptr<Encoder> encoder(std::shared_ptr<const Quantizer> quantizer) override {
+    return std::make_unique<GpuEncoder>(context_, *quantizer);
+  }
+  std::unique_ptr<Matcher> matcher(const Points& queries, const Scoring& scoring) override {
+    return make_matcher(context_, queries, scoring);
+  }
+  std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer) override {
+    return std::make_unique<GpuResident>(context_, *quantizer);
+  }
+  std::unique_ptr<Lane> lane(Urgency urgency) override { return make_lane(context_, urgency); }
+
+  size_t resident_bytes(const Shape& shape, uint64_t rows) const override {
+    return GpuResident::estimate_bytes(shape, rows);
+  }
+
+  size_t free_bytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total));
+    return free;
+  }
+
+  void poison() override {
+    trap_kernel<<<1, 1, 0, context_->stream()>>>();
+    context_->stream().wait();
+  }
+
+ private:
+  std::shared_ptr<Context> context_;
+};
+
+Device describe(int number) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, number));
+  Device device{number, properties.name, properties.totalGlobalMem, std::nullopt};
+  if (properties.major * 10 + properties.minor < 75) {
+    device.problem = format("its compute capability is %d.%d, and 7.5 or later is needed",
+                            properties.major, properties.minor);
+  } else if (properties.memoryPoolsSupported == 0) {
+    device.problem = "its driver has no stream-ordered memory allocator";
+  }
+  return device;
+}
+
+std::vector<Device> list_devices() {
+  const BlockedSignals blocked;
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    cudaGetLastError();
+    throw EngineError(EngineError::Kind::kUnavailable,
+                      format("CUDA did not start: %s", cudaGetErrorString(status)));
+  }
+  std::vector<Device> devices;
+  for (int number = 0; number < count; ++number) devices.push_back(describe(number));
+  return devices;
+}
+
+std::unique_ptr<Engine> open_engine(int number) {
+  const std::vector<Device> devices = list_devices();
+  if (static_cast<size_t>(number) >= devices.size()) {
+    throw EngineError(EngineError::Kind::kUnavailable,
+                      format("there is no GPU %d: this host has %zu", number, devices.size()));
+  }
+  if (const auto& problem = devices[number].problem) {
+    throw EngineError(EngineError::Kind::kUnavailable,
+                      format("GPU %d is not usable: %s", number, problem->c_str()));
+  }
+  return std::make_unique<GpuEngine>(number);
+}
+
+}  // namespace
+}  // namespace gpuivfpq::gpu
+
+extern "C" __attribute__((visibility("default"))) const gpuivfpq::Module gpuivfpq_module = {
+    gpuivfpq::Module::kVersion, gpuivfpq::gpu::list_devices, gpuivfpq::gpu::open_engine};

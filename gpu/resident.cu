@@ -1,0 +1,78 @@
+#include "resident.cuh"
+
+#include <algorithm>
+
+namespace gpuivfpq::gpu {
+namespace {
+
+size_t codeword_floats(const Shape& shape) {
+  return size_t{tile_count(shape.subvectors)} * kPlaneWords * shape.width;
+}
+
+// Room to grow, so that a list which takes inserts moves only now and then.
+size_t with_headroom(size_t groups) { return groups + groups / 8; }
+
+// A thread moves one component from [subvector][code][width] to [tile][code][width][32].
+__global__ void transpose_codebooks(Shape shape, const float* __restrict__ codebooks, size_t count,
+                                    float* __restrict__ codewords) {
+  const size_t at = thread_number();
+  if (at >= count) return;
+  const size_t per_subvector = size_t{kCodewords} * shape.width;
+  const size_t subvector = at / kWarp / per_subvector * kWarp + at % kWarp;
+  codewords[at] = subvector < shape.subvectors
+                      ? codebooks[subvector * per_subvector + at / kWarp % per_subvector]
+                      : 0;
+}
+
+}  // namespace
+
+size_t GpuResident::estimate_bytes(const Shape& shape, uint64_t rows) {
+  return (shape.floats() + codeword_floats(shape)) * sizeof(float) +
+         with_headroom(rows / kWarp + shape.lists) * group_bytes(shape.subvectors);
+}
+
+GpuResident::GpuResident(std::shared_ptr<Context> context, const Quantizer& quantizer)
+    : owner_{context},
+      uploader_(context->uploader()),
+      shape_(quantizer.shape()),
+      encoder_(context, quantizer) {
+  lists_.reserve(shape_.lists);
+  for (uint32_t list = 0; list < shape_.lists; ++list) {
+    lists_.push_back({DeviceArray<std::byte>(uploader_.stream())});
+  }
+  table_.zeros(shape_.lists);
+  const size_t count = codeword_floats(shape_);
+  codewords_.reserve(count);
+  transpose_codebooks<<<divide_up(count, kThreads), kThreads, 0, uploader_.stream()>>>(
+      shape_, encoder_.codebooks(), count, codewords_.data());
+  check_launch();
+  uploader_.stream().wait();
+}
+
+GpuResident::~GpuResident() { uploader_.discard(table_.data(), shape_.lists); }
+
+void GpuResident::grow(List& list, size_t groups) {
+  const size_t size = group_bytes(shape_.subvectors);
+  if (groups * size > list.memory.size()) {
+    // Rows that have not arrived yet read as freed slots.
+    DeviceArray<std::byte> larger(uploader_.stream());
+    larger.zeros(with_headroom(groups) * size);
+    if (list.groups > 0) {
+      uploader_.settle();
+      larger.upload(list.memory.data(), list.groups * size);
+    }
+    list_bytes_ += larger.size() - list.memory.size();
+    list.memory.swap(larger);
+  }
+  groups_ += groups - list.groups;
+  longest_ = std::max(longest_, groups);
+  list.groups = groups;
+}
+
+void GpuResident::put(uint32_t list, const RowRun& run) {
+  const size_t groups = divide_up(size_t{run.first} + run.count, kWarp);
+  if (groups > lists_[list].groups) grow(lists_[list], groups);
+  uploader_.stage(table_.data() + list, lists_[list].memory.data(), run);
+}
+
+}  // namespace gpuivfpq::gpu

@@ -1,0 +1,172 @@
+// Owners of the CUDA runtime's resources, and the one place where its errors become exceptions.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "engine/error.h"
+
+namespace gpuivfpq::gpu {
+
+inline constexpr uint32_t kWarp = 32;
+inline constexpr uint32_t kAllLanes = 0xFFFFFFFF;
+// Threads in a block, for the kernels that have no reason to differ.
+inline constexpr uint32_t kThreads = 256;
+inline constexpr uint32_t kWarps = kThreads / kWarp;
+
+inline void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  throw EngineError(status == cudaErrorMemoryAllocation ? EngineError::Kind::kOutOfMemory
+                                                        : EngineError::Kind::kLost,
+                    format("CUDA error: %s", cudaGetErrorString(status)));
+}
+
+inline void check_launch() { check(cudaGetLastError()); }
+
+__device__ inline float warp_sum(float value) {
+  for (uint32_t step = kWarp / 2; step > 0; step /= 2) {
+    value += __shfl_xor_sync(kAllLanes, value, step);
+  }
+  return value;
+}
+
+template <class Value>
+__device__ Value warp_min(Value value) {
+  for (uint32_t step = kWarp / 2; step > 0; step /= 2) {
+    value = min(value, __shfl_xor_sync(kAllLanes, value, step));
+  }
+  return value;
+}
+
+__device__ inline size_t thread_number() { return size_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+
+class Immovable {
+ public:
+  Immovable() = default;
+  Immovable(const Immovable&) = delete;
+  Immovable& operator=(const Immovable&) = delete;
+};
+
+class Stream : Immovable {
+ public:
+  // Lower priorities go first; the runtime clamps them to its range.
+  explicit Stream(int priority = 0) {
+    check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, priority));
+  }
+  ~Stream() { cudaStreamDestroy(stream_); }
+
+  operator cudaStream_t() const { return stream_; }
+  void wait() const { check(cudaStreamSynchronize(stream_)); }
+
+ private:
+  cudaStream_t stream_ = nullptr;
+};
+
+class Event : Immovable {
+ public:
+  Event() { check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming)); }
+  ~Event() { cudaEventDestroy(event_); }
+
+  void record(cudaStream_t stream) { check(cudaEventRecord(event_, stream)); }
+  // Holds back whatever is queued on the stream from now on.
+  void precede(cudaStream_t stream) const { check(cudaStreamWaitEvent(stream, event_)); }
+  void wait() const { check(cudaEventSynchronize(event_)); }
+  bool passed() const {
+    const cudaError_t status = cudaEventQuery(event_);
+    if (status == cudaErrorNotReady) return false;
+    check(status);
+    return true;
+  }
+
+ private:
+  cudaEvent_t event_ = nullptr;
+};
+
+// Device memory, allocated and freed in the order of one stream, which must outlive it.
+template <class Item>
+class DeviceArray {
+ public:
+  explicit DeviceArray(cudaStream_t stream, size_t size = 0) : stream_(stream) { reserve(size); }
+  DeviceArray(DeviceArray&& other) noexcept : stream_(other.stream_) { swap(other); }
+  ~DeviceArray() { release(); }
+
+  Item* data() const { return data_; }
+  size_t size() const { return size_; }
+  size_t bytes() const { return size_ * sizeof(Item); }
+
+  // Growing loses the contents.
+  Item* reserve(size_t size) {
+    if (size > size_) {
+      release();
+      Item* data = nullptr;
+      check(cudaMallocAsync(&data, size * sizeof(Item), stream_));
+      data_ = data;
+      size_ = size;
+    }
+    return data_;
+  }
+
+  Item* zeros(size_t size) {
+    check(cudaMemsetAsync(reserve(size), 0, size * sizeof(Item), stream_));
+    return data_;
+  }
+
+  Item* upload(const Item* items, size_t size) {
+    check(cudaMemcpyAsync(reserve(size), items, size * sizeof(Item), cudaMemcpyDefault, stream_));
+    return data_;
+  }
+
+  // Waits for the stream.
+  void download(Item* items, size_t size, size_t first = 0) const {
+    check(cudaMemcpyAsync(items, data_ + first, size * sizeof(Item), cudaMemcpyDefault, stream_));
+    check(cudaStreamSynchronize(stream_));
+  }
+
+  void swap(DeviceArray& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+  }
+
+ private:
+  void release() {
+    if (data_ != nullptr) cudaFreeAsync(data_, stream_);
+    data_ = nullptr;
+    size_ = 0;
+  }
+
+  cudaStream_t stream_;
+  Item* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+// Host memory that the card reads and writes directly.
+template <class Item>
+class PinnedArray : Immovable {
+ public:
+  ~PinnedArray() { cudaFreeHost(data_); }
+
+  Item* data() const { return data_; }
+
+  // Growing loses the contents. It stalls the card, hence the headroom.
+  Item* reserve(size_t size) {
+    if (size > size_) {
+      cudaFreeHost(std::exchange(data_, nullptr));
+      size_ = 0;
+      Item* data = nullptr;
+      check(cudaMallocHost(&data, 2 * size * sizeof(Item)));
+      data_ = data;
+      size_ = 2 * size;
+    }
+    return data_;
+  }
+
+ private:
+  Item* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+}  // namespace gpuivfpq::gpu

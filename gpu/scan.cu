@@ -1,0 +1,155 @@
+// The list scan: a key for every row of the probed lists. layout.cuh describes its arrays.
+#include <cuda_fp16.h>
+
+#include <algorithm>
+
+#include "batch.cuh"
+
+namespace gpuivfpq::gpu {
+namespace {
+
+constexpr uint32_t kScanThreads = 1024;
+constexpr uint32_t kScanWarps = kScanThreads / kWarp;
+constexpr uint32_t kPlaneBytes = kPlaneWords * sizeof(uint32_t);
+// Keeps blocks short, so that an urgent batch soon finds room beside a large one.
+constexpr uint32_t kMaxGroupsPerBlock = 64 * kScanWarps;
+
+struct TileCodes {
+  uint4 halves[2];
+};
+
+__device__ TileCodes load_tile(const GroupHead* head, uint32_t tile, uint32_t lane) {
+  const auto* codes = reinterpret_cast<const uint4*>(head + 1) + tile * 2 * kWarp + lane;
+  return {{__ldg(codes), __ldg(codes + kWarp)}};
+}
+
+// `plane` points at the tile's first entry.
+template <Precision kPrecision>
+__device__ float sum_tile(const std::byte* plane, const TileCodes& codes, uint32_t lane) {
+  const uint4& low = codes.halves[0];
+  const uint4& high = codes.halves[1];
+  const uint32_t words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+  float sums[2] = {};
+#pragma unroll
+  for (uint32_t step = 0; step < kWarp; ++step) {
+    const uint32_t code = __byte_perm(words[step / 4], 0, 0x4440 + step % 4);
+    const std::byte* entry = plane + (code * kWarp + (step ^ lane)) * sizeof(uint32_t);
+    if constexpr (kPrecision == Precision::kHalf) {
+      sums[step % 2] += __half2float(*reinterpret_cast<const __half*>(entry));
+    } else {
+      sums[step % 2] += *reinterpret_cast<const float*>(entry);
+    }
+  }
+  return sums[0] + sums[1];
+}
+
+// Sums a row's lookups over the tiles whose planes are in `table`, loading one tile ahead.
+template <Precision kPrecision>
+__device__ float sum_tiles(const std::byte* table, const GroupHead* head, uint32_t first,
+                           uint32_t end, uint32_t lane) {
+  constexpr uint32_t kPerPlane = tiles_per_plane(kPrecision);
+  float sum = 0;
+  TileCodes next = load_tile(head, first, lane);
+  for (uint32_t tile = first; tile < end; ++tile) {
+    const TileCodes codes = next;
+    if (tile + 1 < end) next = load_tile(head, tile + 1, lane);
+    const uint32_t offset =
+        (tile - first) / kPerPlane * kPlaneBytes + tile % kPerPlane * sizeof(__half);
+    sum += sum_tile<kPrecision>(table + offset, codes, lane);
+  }
+  return sum;
+}
+
+// blockIdx.y is the query. Its groups are cut into equal runs, one for each warp of the grid's row,
+// however uneven the lists, and a lane takes a row. The block holds `held` planes of the table in
+// shared memory; a longer table takes several passes, with the partial sums waiting in `keys`.
+template <Precision kPrecision>
+__global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_t held) {
+  extern __shared__ uint4 table[];
+  const Task& task = batch.tasks[blockIdx.y];
+  const Search search = task.search;
+  const Shape& shape = batch.index.shape;
+  const Probe* probes = batch.probes + task.first_probe;
+  const float* coarse = batch.coarse + size_t{blockIdx.y} * shape.lists;
+  Key* keys = batch.keys + task.first_group * kWarp;
+  Key* minima = batch.minima + task.first_group;
+
+  const uint32_t groups = probes[search.probes - 1].end;
+  const uint32_t share = divide_up(groups, gridDim.x * kScanWarps);
+  if (blockIdx.x * kScanWarps * share >= groups) return;
+  const uint32_t begin = min(groups, (blockIdx.x * kScanWarps + threadIdx.x / kWarp) * share);
+  const uint32_t end = min(groups, begin + share);
+  const uint32_t first_probe = find_probe(probes, search.probes, begin);
+  const uint32_t lane = threadIdx.x % kWarp;
+  const uint32_t tiles = tile_count(shape.subvectors);
+  const uint32_t planes = plane_count(shape.subvectors, kPrecision);
+  const float unscale = kPrecision == Precision::kHalf ? 1 / search.table_scale : 1;
+
+  for (uint32_t plane = 0; plane < planes; plane += held) {
+    const auto* source = reinterpret_cast<const uint4*>(
+        batch.tables + (size_t{blockIdx.y} * planes + plane) * kPlaneWords);
+    const uint32_t loads = min(held, planes - plane) * (kPlaneBytes / sizeof(uint4));
+    __syncthreads();
+#pragma unroll 4
+    for (uint32_t i = threadIdx.x; i < loads; i += kScanThreads) table[i] = source[i];
+    __syncthreads();
+
+    const uint32_t first_tile = plane * tiles_per_plane(kPrecision);
+    const uint32_t end_tile = min(tiles, first_tile + held * tiles_per_plane(kPrecision));
+    uint32_t probe = first_probe;
+    for (uint32_t group = begin; group < end; ++group) {
+      while (probes[probe].end <= group) ++probe;
+      const uint32_t number = probes[probe].list;
+      const DeviceList list = batch.index.lists[number];
+      const uint32_t within = group - first_group(probes, probe);
+      const auto* head =
+          reinterpret_cast<const GroupHead*>(list.groups + within * group_bytes(shape.subvectors));
+      const float term = __ldg(&head->terms[lane]);
+      const float error = __ldg(&head->errors[lane]);
+      const float length = search.scoring.slope != 0 ? __ldg(&head->lengths[lane]) : 0;
+
+      Key& slot = keys[size_t{group} * kWarp + lane];
+      float sum = sum_tiles<kPrecision>(reinterpret_cast<const std::byte*>(table), head, first_tile,
+                                        end_tile, lane);
+      if (plane > 0) sum += __uint_as_float(slot);
+      if (end_tile < tiles) {
+        slot = __float_as_uint(sum);
+        continue;
+      }
+
+      const Position position{
+          search.scoring.key(coarse[number], sum * unscale, term, error, length), number,
+          within * kWarp + lane};
+      const Key key =
+          position.row >= list.rows || position < search.from ? kExcluded : position.key;
+      slot = key;
+      const Key least = warp_min(key);
+      if (lane == 0) minima[group] = least;
+    }
+  }
+}
+
+}  // namespace
+
+void configure_scan(const Context& context) {
+  for (const auto kernel : {scan_kernel<Precision::kSingle>, scan_kernel<Precision::kHalf>}) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               context.shared_bytes_per_block()));
+  }
+}
+
+void scan_batch(cudaStream_t stream, const Context& context, const Batch& batch, size_t groups) {
+  const uint32_t held =
+      std::min<uint32_t>(plane_count(batch.index.shape.subvectors, batch.precision),
+                         context.shared_bytes_per_block() / kPlaneBytes);
+  // Each block pays for loading the table, so there are just enough to fill the card.
+  const size_t to_fill =
+      std::min<size_t>(context.multiprocessors() / batch.size, divide_up(groups, kScanWarps));
+  const size_t blocks = std::max<size_t>({1, to_fill, groups / kMaxGroupsPerBlock});
+  const auto kernel = batch.precision == Precision::kHalf ? scan_kernel<Precision::kHalf>
+                                                          : scan_kernel<Precision::kSingle>;
+  kernel<<<dim3(blocks, batch.size), kScanThreads, held * kPlaneBytes, stream>>>(batch, held);
+  check_launch();
+}
+
+}  // namespace gpuivfpq::gpu

@@ -1,0 +1,96 @@
+#include "uploader.cuh"
+
+#include <algorithm>
+#include <cstring>
+
+namespace gpuivfpq::gpu {
+namespace {
+
+// A block scatters one run into its list's groups: a warp takes a row, and a lane a code.
+__global__ void place_runs(const Placement* placements) {
+  const Placement placement = placements[blockIdx.x];
+  const RowRun& run = placement.run;
+  const uint32_t subvectors = run.layout.subvectors();
+  for (uint32_t slot = threadIdx.x / kWarp; slot < run.count; slot += kWarps) {
+    const Entry entry = run[slot];
+    const uint32_t row = run.first + slot;
+    const uint32_t lane = row % kWarp;
+    auto* head =
+        reinterpret_cast<GroupHead*>(placement.groups + row / kWarp * group_bytes(subvectors));
+    auto* codes = reinterpret_cast<uint8_t*>(head + 1);
+    for (uint32_t s = threadIdx.x % kWarp; s < subvectors; s += kWarp) {
+      codes[code_offset(lane, s)] = entry.codes[s];
+    }
+    if (threadIdx.x % kWarp == 0) {
+      head->terms[lane] = entry.term;
+      head->errors[lane] = entry.error;
+      head->lengths[lane] = entry.length;
+      head->ids[lane] = entry.id;
+    }
+  }
+  if (threadIdx.x == 0) {
+    // Runs of one list agree on its address, since a list that moves settles first.
+    placement.list->groups = placement.groups;
+    atomicMax(&placement.list->rows, run.first + run.count);
+  }
+}
+
+}  // namespace
+
+void Uploader::stage(DeviceList* list, std::byte* groups, const RowRun& run) {
+  const size_t size = divide_up(run.layout.bytes(), 16) * 16;
+  // Blocks run in no order, so two versions of one run cannot share a launch.
+  if (used_runs_ == kRuns || used_bytes_ + size > kRunBytes ||
+      staged_.contains({list, run.first})) {
+    settle();
+  }
+  if (used_runs_ == 0) {
+    copied_.wait();
+    host_bytes_.reserve(kRunBytes);
+    host_placements_.reserve(kRuns);
+    bytes_.reserve(kRunBytes);
+    placements_.reserve(kRuns);
+  }
+  staged_.emplace(list, run.first);
+  std::memcpy(host_bytes_.data() + used_bytes_, run.bytes, run.layout.bytes());
+  Placement& placement = host_placements_.data()[used_runs_++];
+  placement = {run, list, groups};
+  placement.run.bytes = bytes_.data() + used_bytes_;
+  used_bytes_ += size;
+}
+
+void Uploader::discard(const DeviceList* first, size_t count) noexcept {
+  Placement* begin = host_placements_.data();
+  used_runs_ = std::remove_if(begin, begin + used_runs_,
+                              [&](const Placement& placement) {
+                                return placement.list >= first && placement.list < first + count;
+                              }) -
+               begin;
+}
+
+void Uploader::settle() {
+  if (used_runs_ > 0) {
+    bytes_.upload(host_bytes_.data(), used_bytes_);
+    placements_.upload(host_placements_.data(), used_runs_);
+    copied_.record(stream_);
+  }
+  for (const Event* reader : readers_) reader->precede(stream_);
+  if (used_runs_ > 0) {
+    place_runs<<<used_runs_, kThreads, 0, stream_>>>(placements_.data());
+    check_launch();
+  }
+  used_runs_ = used_bytes_ = 0;
+  staged_.clear();
+  changed_ = true;
+}
+
+void Uploader::begin_reading(cudaStream_t reader, const Event& done) {
+  if (used_runs_ > 0) settle();
+  if (std::exchange(changed_, false)) placed_.record(stream_);
+  placed_.precede(reader);
+  readers_.push_back(&done);
+}
+
+void Uploader::end_reading(const Event& done) noexcept { std::erase(readers_, &done); }
+
+}  // namespace gpuivfpq::gpu
