@@ -1,0 +1,175 @@
+#include "model/calibrator.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "engine/cpu_quantizer.h"
+#include "engine/simd.h"
+
+namespace gpuivfpq {
+namespace {
+
+// The value that only the share `above` of the values exceed.
+float quantile(std::vector<float>& values, double above, float if_none) {
+  if (values.empty()) return if_none;
+  const auto at = values.end() - 1 - static_cast<ptrdiff_t>(above * std::ssize(values));
+  std::nth_element(values.begin(), at, values.end());
+  return *at;
+}
+
+Calibration::Levels levels(std::vector<float>& values, float if_none) {
+  Calibration::Levels result{};
+  std::transform(Calibration::kLosses.begin(), Calibration::kLosses.end(), result.begin(),
+                 [&](double loss) { return quantile(values, loss, if_none); });
+  return result;
+}
+
+float norm(const float* vector, size_t size) { return std::sqrt(simd().dot(vector, vector, size)); }
+
+}  // namespace
+
+Calibrator::Calibrator(const Space& space, std::shared_ptr<const Quantizer> quantizer,
+                       std::vector<float> queries, std::vector<RowId> ids)
+    : quantizer_(std::move(quantizer)),
+      queries_(std::move(queries)),
+      ids_(std::move(ids)),
+      neighbours_(ids_.size()),
+      limits_(ids_.size(), INFINITY) {
+  if (space.metric() == Metric::kInnerProduct) {
+    scoring_.slope = static_cast<float>(space.cosine_per_squared());
+  }
+  for (auto& neighbours : neighbours_) neighbours.reserve(kNeighbours + 1);
+}
+
+const float* Calibrator::query(size_t number) const {
+  return &queries_[number * quantizer_->shape().padded()];
+}
+
+std::unique_ptr<Matcher> Calibrator::matcher(Engine& engine) const {
+  const size_t size = quantizer_->shape().padded();
+  return engine.matcher({queries_.data(), ids_.size(), size, 1, static_cast<uint32_t>(size)},
+                        scoring_);
+}
+
+void Calibrator::compare(Matcher& matcher, const float* rows, const float* lengths,
+                         const RowId* ids, size_t count) {
+  matcher.match(rows, lengths, count, limits_.data(), [&](const Match& match) {
+    if (ids[match.row] == ids_[match.query]) return;
+    auto& heap = neighbours_[match.query];
+    heap.push_back({ids[match.row], match.rank});
+    std::push_heap(heap.begin(), heap.end());
+    if (heap.size() <= kNeighbours) return;
+    std::pop_heap(heap.begin(), heap.end());
+    heap.pop_back();
+    limits_[match.query] = heap.front().rank;
+  });
+}
+
+void Calibrator::index_neighbours() {
+  sightings_.reserve(ids_.size() * kNeighbours);
+  for (uint32_t number = 0; number < ids_.size(); ++number) {
+    auto& neighbours = neighbours_[number];
+    std::sort(neighbours.begin(), neighbours.end());
+    for (uint32_t place = 0; place + 1 < neighbours.size(); ++place) {
+      sightings_.push_back({neighbours[place].id, number, place});
+    }
+  }
+  std::sort(sightings_.begin(), sightings_.end(),
+            [](const Sighting& a, const Sighting& b) { return a.id < b.id; });
+  indexed_ = true;
+}
+
+void Calibrator::observe(uint32_t list, const RowRun& run) {
+  if (!indexed_) index_neighbours();
+  for (uint32_t slot = 0; slot < run.count; ++slot) {
+    const Entry entry = run[slot];
+    auto at =
+        std::partition_point(sightings_.begin(), sightings_.end(),
+                             [&](const Sighting& sighting) { return sighting.id < entry.id; });
+    for (; at != sightings_.end() && at->id == entry.id; ++at) measure(*at, list, entry);
+  }
+}
+
+// A neighbour is lost if its key lies beyond the true distance of the next one.
+void Calibrator::measure(const Sighting& sighting, uint32_t list, const Entry& entry) {
+  const Shape& shape = quantizer_->shape();
+  const float* vector = query(sighting.query);
+  const float* centroid = quantizer_->centroid(list);
+  float squared = 0;
+  float residual = 0;
+  for (uint32_t s = 0, i = 0; s < shape.subvectors; ++s) {
+    const float* codeword = quantizer_->codeword(s, entry.codes[s]);
+    for (uint32_t j = 0; j < shape.width; ++j, ++i) {
+      const float difference = vector[i] - centroid[i] - codeword[j];
+      squared += difference * difference;
+      residual += codeword[j] * codeword[j];
+    }
+  }
+  if (sighting.place + 1 == Calibration::kDepths.front()) {
+    squared_distances_.push_back(squared);
+    residuals_.push_back(std::sqrt(residual));
+  }
+
+  auto& neighbours = neighbours_[sighting.query];
+  Neighbour& neighbour = neighbours[sighting.place];
+  neighbour.list = list;
+  neighbour.margin = -1;
+  const float estimate = std::sqrt(squared);
+  const float error = entry.error;
+  if (estimate <= error || error == 0 || (scoring_.slope != 0 && entry.length == 0)) return;
+  // Scoring::rank and Scoring::key, solved for the squared distance and the margin.
+  float next = neighbours[sighting.place + 1].rank;
+  if (scoring_.slope != 0) next = (next / entry.length + 1) / scoring_.slope;
+  neighbour.margin =
+      std::clamp((estimate + error - next / (estimate - error)) / (2 * error), -1.0F, 1.0F);
+}
+
+void Calibrator::measure_norms(Calibration& calibration) const {
+  const Shape& shape = quantizer_->shape();
+  for (uint32_t list = 0; list < shape.lists; ++list) {
+    calibration.largest_centroid =
+        std::max(calibration.largest_centroid, norm(quantizer_->centroid(list), shape.padded()));
+  }
+  for (uint32_t s = 0; s < shape.subvectors; ++s) {
+    float largest = 0;
+    for (uint32_t code = 0; code < kCodewords; ++code) {
+      largest = std::max(largest, norm(quantizer_->codeword(s, code), shape.width));
+    }
+    calibration.largest_codeword = std::max(calibration.largest_codeword, largest);
+    calibration.largest_residual = std::hypot(calibration.largest_residual, largest);
+  }
+}
+
+Calibration Calibrator::finish(const std::function<void()>& poll) {
+  constexpr size_t kCurves = Calibration::kDepths.size();
+  std::array<std::vector<float>, kCurves> probes;
+  std::array<std::vector<float>, kCurves> margins;
+  sightings_ = {};
+  for (size_t number = 0; number < ids_.size(); ++number) {
+    poll();
+    const std::vector<float> distances = centroid_distances(*quantizer_, query(number));
+    std::vector<float> sorted = distances;
+    std::sort(sorted.begin(), sorted.end());
+    const auto& neighbours = neighbours_[number];
+    for (size_t place = 0, curve = 0; place + 1 < neighbours.size(); ++place) {
+      if (place == Calibration::kDepths[curve]) ++curve;
+      const auto after =
+          std::upper_bound(sorted.begin(), sorted.end(), distances[neighbours[place].list]);
+      probes[curve].push_back(static_cast<float>(after - sorted.begin()));
+      margins[curve].push_back(neighbours[place].margin);
+    }
+  }
+
+  Calibration calibration{};
+  const auto lists = static_cast<float>(quantizer_->shape().lists);
+  for (size_t curve = 0; curve < kCurves; ++curve) {
+    calibration.curves[curve] = {levels(probes[curve], lists), levels(margins[curve], 1)};
+  }
+  calibration.typical_neighbour = quantile(squared_distances_, 0.9, 0);
+  calibration.typical_residual = quantile(residuals_, 0.5, 0);
+  measure_norms(calibration);
+  return calibration;
+}
+
+}  // namespace gpuivfpq

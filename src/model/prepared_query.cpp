@@ -1,0 +1,87 @@
+#include "model/prepared_query.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "engine/simd.h"
+
+namespace gpuivfpq {
+namespace {
+
+constexpr float kLargestHalf = 60000;
+
+}  // namespace
+
+PreparedQuery::PreparedQuery(const Profile& profile, std::span<const float> vector)
+    : profile_(profile), vector_(profile.space.shape().padded()) {
+  const Prepared prepared = profile.space.prepare(vector, vector_.data());
+  length_ = prepared.length;
+  if (prepared.kind == RowKind::kUndefined) {
+    constant_bound_ = NAN;
+  } else if (prepared.kind == RowKind::kUncoded) {
+    constant_bound_ = -INFINITY;
+  } else if (profile.space.metric() == Metric::kInnerProduct && length_ == 0) {
+    constant_bound_ = 0;
+  } else {
+    norm_ = std::sqrt(simd().dot(vector_.data(), vector_.data(), vector_.size()));
+  }
+}
+
+// The worst case for a true bound, and otherwise what rounding usually comes to.
+float PreparedQuery::rounding(float margin) const {
+  return 4 * (margin >= 1 ? sum_rounding(profile_.space.shape()) : 0x1p-23F);
+}
+
+Search PreparedQuery::search(float margin, std::optional<Precision> precision) const {
+  const Calibration& known = profile_.calibration;
+  const float relative = rounding(margin);
+  Search search;
+  Scoring& scoring = search.scoring;
+  scoring.margin = margin;
+  scoring.shrink = 1 - relative;
+  if (profile_.space.metric() == Metric::kInnerProduct) {
+    scoring.slope = static_cast<float>(profile_.space.cosine_per_squared());
+    scoring.ceiling = 1 + 2 * relative;
+  }
+
+  if (margin >= 1) {
+    // The sizes of the term and the lookups, then the rounding of the query itself.
+    const float residual = known.largest_residual;
+    scoring.slack = relative * residual * (residual + known.largest_centroid + norm_) +
+                    0x1p-24F * norm_ * norm_;
+    return search;
+  }
+
+  const float products = norm_ * known.typical_residual;
+  const float half_slack =
+      0x1p-10F * products / std::sqrt(static_cast<float>(profile_.space.shape().subvectors));
+  scoring.slack = relative * products;
+  search.precision = precision.value_or(
+      half_slack < 1e-3F * known.typical_neighbour ? Precision::kHalf : Precision::kSingle);
+  if (search.precision == Precision::kHalf) {
+    scoring.slack += half_slack;
+    search.table_scale = kLargestHalf / std::max(2 * norm_ * known.largest_codeword, 1e-20F);
+  }
+  return search;
+}
+
+double PreparedQuery::bound(const Scoring& scoring, Key key) const {
+  const Space& space = profile_.space;
+  const double value = from_key(key);
+  const double relative = rounding(scoring.margin);
+  switch (space.metric()) {
+    case Metric::kInnerProduct:
+      return value * length_;
+    case Metric::kCosine:
+      return std::max(0.0, value * space.cosine_per_squared() - 2 * relative);
+    case Metric::kEuclidean:
+      break;
+  }
+  // An operator that sums in single precision loses squares that underflow.
+  const double underflow = static_cast<double>(vector_.size()) * FLT_MIN;
+  const double scale = space.scale();
+  return std::sqrt(std::max(0.0, value / (scale * scale) * (1 - relative) - underflow));
+}
+
+}  // namespace gpuivfpq

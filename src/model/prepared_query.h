@@ -1,0 +1,41 @@
+// A query in the prepared space: how engines are to score rows for it, and what their keys mean in
+// the operator's own units. All allowances for rounding are made here.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/engine.h"
+#include "model/calibration.h"
+
+namespace gpuivfpq {
+
+class PreparedQuery {
+ public:
+  // The profile must outlive it.
+  PreparedQuery(const Profile& profile, std::span<const float> vector);
+
+  // Set where codes say nothing about the query: a lower bound on every coded row's distance.
+  std::optional<double> constant_bound() const { return constant_bound_; }
+
+  const float* vector() const { return vector_.data(); }
+
+  // A search with its scoring and table filled in. A margin of 1 overrides `precision`; without
+  // one, half precision is used where its rounding is small beside the distances that matter.
+  Search search(float margin, std::optional<Precision> precision) const;
+
+  // The least that the operator returns for a row with this key, as surely as the margin says.
+  double bound(const Scoring& scoring, Key key) const;
+
+ private:
+  float rounding(float margin) const;
+
+  const Profile& profile_;
+  std::vector<float> vector_;
+  std::optional<double> constant_bound_;
+  float length_ = 0;  // of the original
+  float norm_ = 0;    // of the prepared vector
+};
+
+}  // namespace gpuivfpq

@@ -1,0 +1,77 @@
+#include "model/schedule.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace gpuivfpq {
+namespace {
+
+// Of the loss that the target allows, this much is spent; the rest covers sampling error.
+constexpr double kSpentLoss = 0.7;
+// Lists are cheaper to scan than table rows are to read, so probing gets the smaller share.
+constexpr double kProbeShare = 0.35;
+// Curves are extended to every list and the true bound at this loss.
+constexpr double kNoLoss = 1e-6;
+constexpr uint32_t kDeepCandidates = 8192;
+
+struct Step {
+  uint64_t until;
+  size_t curve;
+  double widening;  // past the calibrated ranks
+  uint32_t candidates;
+};
+constexpr std::array<Step, 4> kSteps = {{
+    {Calibration::kDepths[0], 0, 1, 128},
+    {Calibration::kDepths[1], 1, 1, 768},
+    {400, 1, 2, 2048},
+    {1600, 1, 4, kDeepCandidates},
+}};
+
+// Linear in the logarithm of the loss.
+double interpolate(const Calibration::Levels& levels, double loss, double at_no_loss) {
+  const auto& losses = Calibration::kLosses;
+  size_t i = 0;
+  while (i + 1 < losses.size() && losses[i + 1] > loss) ++i;
+  const bool beyond = i + 1 == losses.size();
+  const double along =
+      std::log(loss / losses[i]) / std::log((beyond ? kNoLoss : losses[i + 1]) / losses[i]);
+  return std::lerp(double{levels[i]}, beyond ? at_no_loss : levels[i + 1],
+                   std::clamp(along, 0.0, 1.0));
+}
+
+// Twice as far from the median as the rarest need that was measured: about six standard deviations.
+float wide_margin(const Calibration& calibration) {
+  float margin = 0;
+  for (const auto& curve : calibration.curves) {
+    margin = std::max(margin, 2 * curve.margins.back() - curve.margins.front());
+  }
+  return std::min(margin, 1.0F);
+}
+
+}  // namespace
+
+Stage stage_at(const Profile& profile, const Goal& goal, uint64_t rows, uint64_t depth) {
+  const uint32_t lists = profile.space.shape().lists;
+  const uint64_t exact_from = std::max(kSteps[0].until, rows / 8);
+  const uint64_t deep_from = std::clamp(rows / 16, kSteps[0].until, kSteps.back().until);
+  if (goal.recall >= 1 || depth >= exact_from) return {lists, 1, kDeepCandidates, UINT64_MAX};
+  if (depth >= deep_from) {
+    return {lists, wide_margin(profile.calibration), kDeepCandidates, exact_from};
+  }
+
+  const Step& step = *std::find_if(kSteps.begin(), kSteps.end(),
+                                   [depth](const Step& each) { return depth < each.until; });
+  const auto& curve = profile.calibration.curves[step.curve];
+  const double loss = (1 - goal.recall) * kSpentLoss / std::sqrt(step.widening);
+  // The probed lists should hold well over the candidates, or the scan would widen at once.
+  const double filling = 2.0 * step.candidates * lists / static_cast<double>(rows + 1);
+  double probes = std::max({interpolate(curve.probes, loss * kProbeShare, lists) * step.widening,
+                            filling, static_cast<double>(goal.probes)});
+  if (goal.probes != 0 && &step == kSteps.data()) probes = goal.probes;
+  return {static_cast<uint32_t>(std::clamp<double>(std::ceil(probes), 1, lists)),
+          static_cast<float>(interpolate(curve.margins, loss * (1 - kProbeShare), 1)),
+          step.candidates, std::min(step.until, deep_from)};
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,109 @@
+#include "model/sizing.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/panels.h"
+#include "model/calibrator.h"
+
+namespace gpuivfpq {
+namespace {
+
+constexpr double kUsableShare = 0.9;  // the rest covers the table scan and small allocations
+
+// Sample rows for each list: with fewer than kFairRowsPerList the default number of lists is cut.
+constexpr double kLeastRowsPerList = 4;
+constexpr double kFairRowsPerList = 16;
+constexpr double kAmpleRowsPerList = 64;
+constexpr double kLeastCodebookRows = 1.25 * kCodewords;
+constexpr double kAmpleCodebookRows = 128.0 * kCodewords;
+
+constexpr double kLeastQueries = 32;
+constexpr double kAmpleQueries = 512;
+constexpr double kLeastBatchRows = Panels::kBlockRows;
+constexpr double kAmpleBatchRows = 8192;
+constexpr double kAmpleBufferBytes = 256 << 20;
+
+// Two bits a dimension, and more for short vectors, where codes are cheap and errors tell more.
+Shape choose_codes(uint32_t dimensions, uint32_t subvectors) {
+  if (subvectors == 0) subvectors = divide_up(dimensions, std::min(4U, divide_up(dimensions, 32)));
+  return {1, subvectors, divide_up(dimensions, subvectors)};
+}
+
+// Bytes in use at the peak of each phase, as linear functions of what the plan may vary.
+struct Costs {
+  explicit Costs(const Shape& shape)
+      : vector(static_cast<double>(shape.padded() * sizeof(float))),
+        sample_row(vector + 16 + sizeof(uint32_t) * codebooks_per_round(shape)),
+        list(3 * vector + 256),
+        query(2 * vector + Calibrator::kBytesPerQuery),
+        batch_row(vector + 2.0 * shape.subvectors + 64),
+        codebook_round(2.0 * kCodewords * sizeof(float) * codebooks_per_round(shape) *
+                       shape.width) {}
+
+  double training(double lists, double queries, double sample) const {
+    return kCodewords * vector + codebook_round + lists * list + queries * vector +
+           sample * sample_row;
+  }
+  double encoding(double lists, double queries, double batch) const {
+    return (2 * kCodewords + Panels::kBlockRows) * vector + lists * list + queries * query +
+           batch * batch_row;
+  }
+
+  double vector;
+  double sample_row;
+  double list;
+  double query;
+  double batch_row;
+  double codebook_round;
+};
+
+}  // namespace
+
+uint32_t codebooks_per_round(const Shape& shape) {
+  return std::min(shape.subvectors, std::clamp(128 / shape.width, 1U, 32U));
+}
+
+BuildPlan plan_build(const SizingInput& input) {
+  Shape shape = choose_codes(input.dimensions, input.subvectors);
+  const Costs costs(shape);
+  const double memory = kUsableShare * static_cast<double>(input.memory_bytes);
+  const double queries = std::floor(
+      std::clamp(std::min(input.rows / 8, memory / 8 / costs.query), kLeastQueries, kAmpleQueries));
+
+  double lists = input.lists;
+  if (input.lists == 0) {
+    const double affordable = (memory - costs.training(0, queries, queries)) /
+                              (costs.list + kFairRowsPerList * costs.sample_row);
+    // Each list's last page is half empty, so short lists waste space.
+    const double filling = input.rows / std::max(64.0, 16384.0 / (shape.subvectors + 14));
+    lists = std::min({2 * std::sqrt(input.rows), affordable, filling, double{kMaxLists}});
+  }
+  lists = std::max(1.0, std::floor(std::min(lists, input.rows / kLeastRowsPerList)));
+  shape.lists = static_cast<uint32_t>(lists);
+
+  const double least_sample = std::max(kLeastCodebookRows, kLeastRowsPerList * lists);
+  const auto needed = [&](double held_out) {
+    return std::max(costs.training(lists, held_out, least_sample + held_out),
+                    costs.encoding(lists, held_out, 2 * kLeastBatchRows));
+  };
+  BuildPlan plan{shape, 0, 0, 0, 0, 0};
+  if (needed(queries) > memory) {
+    // More memory would also be spent on more queries.
+    plan.needed_bytes = static_cast<size_t>(needed(kAmpleQueries) / kUsableShare) + 1;
+    return plan;
+  }
+
+  const double ample_sample = std::max(kAmpleCodebookRows, kAmpleRowsPerList * lists) + queries;
+  const double spare = memory - costs.encoding(lists, queries, 0);
+  const double batch = std::min(kAmpleBatchRows, spare / 2 / costs.batch_row);
+  plan.sample_rows = static_cast<size_t>(
+      std::min(ample_sample, (memory - costs.training(lists, queries, 0)) / costs.sample_row));
+  plan.queries = static_cast<size_t>(queries);
+  plan.batch_rows = static_cast<size_t>(batch);
+  plan.buffer_bytes =
+      static_cast<size_t>(std::min(kAmpleBufferBytes, spare - batch * costs.batch_row));
+  return plan;
+}
+
+}  // namespace gpuivfpq

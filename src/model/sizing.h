@@ -1,0 +1,36 @@
+// The defaults of the index options, and how a build divides its memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/quantizer.h"
+
+namespace gpuivfpq {
+
+// With fewer rows than this an index is left untrained.
+inline constexpr size_t kMinTrainingRows = 1024;
+
+struct SizingInput {
+  uint32_t dimensions;
+  double rows;          // an estimate
+  uint32_t lists;       // 0 for the default
+  uint32_t subvectors;  // 0 for the default
+  size_t memory_bytes;
+};
+
+struct BuildPlan {
+  Shape shape;
+  size_t sample_rows;   // the queries included
+  size_t queries;       // held out of training, for calibration
+  size_t batch_rows;    // encoded at once
+  size_t buffer_bytes;  // for encoded rows on their way to pages
+  size_t needed_bytes;  // if not 0, the memory was too little, and this much would do
+};
+
+BuildPlan plan_build(const SizingInput& input);
+
+// How many codebooks are trained at once.
+uint32_t codebooks_per_round(const Shape& shape);
+
+}  // namespace gpuivfpq

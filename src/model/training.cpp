@@ -1,0 +1,132 @@
+#include "model/training.h"
+
+#include <algorithm>
+#include <memory>
+#include <random>
+
+#include "model/sizing.h"
+
+namespace gpuivfpq {
+namespace {
+
+constexpr int kSteps = 12;
+// The last steps move no centroid by force, so that the others can settle.
+constexpr int kSettlingSteps = 2;
+
+// Lloyd's algorithm on each group of the points, from their first rows.
+class KMeans {
+ public:
+  // A cluster of fewer than `least_size` points gives up its centroid to split another.
+  KMeans(Engine& engine, const Points& points, uint32_t clusters, uint32_t least_size,
+         float* centroids)
+      : points_(points),
+        clusters_(clusters),
+        least_size_(least_size),
+        centroids_(centroids),
+        sums_(points.groups * clusters_ * points.width),
+        sizes_(points.groups * clusters_),
+        random_(points.rows),
+        clustering_(engine.clustering(points, clusters)) {}
+
+  void run(const std::function<void()>& poll) {
+    for (size_t group = 0; group < points_.groups; ++group) {
+      for (size_t cluster = 0; cluster < clusters_; ++cluster) {
+        std::copy_n(point(group, cluster), points_.width, centroid(group, cluster));
+      }
+    }
+    for (int step = 0; step < kSteps; ++step) {
+      poll();
+      clustering_->step(centroids_, sums_.data(), sizes_.data());
+      move_to_means();
+      if (step >= kSteps - kSettlingSteps) continue;
+      for (size_t group = 0; group < points_.groups; ++group) rebalance(group);
+    }
+  }
+
+  std::vector<uint32_t> labels() {
+    clustering_->step(centroids_, sums_.data(), sizes_.data());
+    return clustering_->labels();
+  }
+
+ private:
+  const float* point(size_t group, size_t row) const {
+    return points_.data + row * points_.stride + group * points_.width;
+  }
+  float* centroid(size_t group, size_t cluster) const {
+    return centroids_ + (group * clusters_ + cluster) * points_.width;
+  }
+
+  void move_to_means() {
+    for (size_t cluster = 0; cluster < sizes_.size(); ++cluster) {
+      if (sizes_[cluster] == 0) continue;
+      const float share = 1.0F / static_cast<float>(sizes_[cluster]);
+      const float* sum = &sums_[cluster * points_.width];
+      std::transform(sum, sum + points_.width, centroid(0, cluster),
+                     [share](float value) { return value * share; });
+    }
+  }
+
+  // A centroid put just beside another takes about half of its points. Large clusters are the
+  // likelier to be split, but not certain to be, since one may be all copies of a single point.
+  void rebalance(size_t group) {
+    const std::span sizes(&sizes_[group * clusters_], clusters_);
+    std::vector<double> weights(clusters_);
+    std::transform(sizes.begin(), sizes.end(), weights.begin(),
+                   [this](uint32_t size) { return size < least_size_ ? 0.0 : size; });
+    std::discrete_distribution<size_t> donors(weights.begin(), weights.end());
+    for (size_t cluster = 0; cluster < clusters_; ++cluster) {
+      if (sizes[cluster] >= least_size_) continue;
+      const float* donor = centroid(group, donors(random_));
+      std::transform(donor, donor + points_.width, point(group, random_() % points_.rows),
+                     centroid(group, cluster),
+                     [](float from, float toward) { return from + (toward - from) / 64; });
+    }
+  }
+
+  Points points_;
+  size_t clusters_;
+  uint32_t least_size_;
+  float* centroids_;  // [groups][clusters][width]
+  std::vector<float> sums_;
+  std::vector<uint32_t> sizes_;
+  std::mt19937_64 random_;
+  std::unique_ptr<Clustering> clustering_;
+};
+
+}  // namespace
+
+std::vector<uint32_t> train_lists(Engine& engine, std::span<const float> sample,
+                                  Quantizer& quantizer, const std::function<void()>& poll) {
+  const Shape& shape = quantizer.shape();
+  const size_t size = shape.padded();
+  const Points points{sample.data(), sample.size() / size, size, 1, static_cast<uint32_t>(size)};
+  const auto least_size = static_cast<uint32_t>(std::max<size_t>(1, points.rows / shape.lists / 4));
+  KMeans means(engine, points, shape.lists, least_size, quantizer.centroids());
+  means.run(poll);
+  return means.labels();
+}
+
+void subtract_centroids(const Quantizer& quantizer, std::span<const uint32_t> lists,
+                        std::span<float> sample) {
+  const size_t size = quantizer.shape().padded();
+  for (size_t r = 0; r < lists.size(); ++r) {
+    float* row = &sample[r * size];
+    std::transform(row, row + size, quantizer.centroid(lists[r]), row, std::minus<>());
+  }
+}
+
+void train_codebooks(Engine& engine, std::span<const float> residuals, Quantizer& quantizer,
+                     const std::function<void()>& poll) {
+  constexpr size_t kEnoughRows = size_t{256} * kCodewords;
+  const Shape& shape = quantizer.shape();
+  const size_t rows = std::min(kEnoughRows, residuals.size() / shape.padded());
+  const uint32_t round = codebooks_per_round(shape);
+  for (uint32_t first = 0; first < shape.subvectors; first += round) {
+    const size_t offset = size_t{first} * shape.width;
+    const Points points{residuals.data() + offset, rows, shape.padded(),
+                        std::min(round, shape.subvectors - first), shape.width};
+    KMeans(engine, points, kCodewords, 1, quantizer.codebooks() + offset * kCodewords).run(poll);
+  }
+}
+
+}  // namespace gpuivfpq
