@@ -1,0 +1,177 @@
+// The messages between a scan and whoever holds resident copies of indexes: the shared worker, or
+// the backend itself. docs/design.md, "The cache", argues why the exchange is coherent.
+//
+// A request is a Request, the stripe clocks that the caller needs, a vector, then any Changes.
+// The reply overwrites it: a Reply, then clocks (kStale), candidates (kSearch) or codes (kEncode).
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string_view>
+
+#include "engine/engine.h"
+
+namespace gpuivfpq {
+
+// Counts the changes to one stripe of an index's lists. A build leaves it at 1.
+using Clock = uint64_t;
+
+// Text of bounded length that can live in shared memory.
+template <size_t kSize>
+struct FixedText {
+  std::array<char, kSize> characters{};
+
+  void set(std::string_view text) { characters[text.copy(characters.data(), kSize - 1)] = '\0'; }
+  const char* c_str() const { return characters.data(); }
+};
+using Reason = FixedText<200>;
+
+// Names the contents of an index, which its OID and file do not.
+struct IndexKey {
+  uint64_t nonce = 0;
+  uint32_t generation = 0;
+  uint32_t database = 0;
+  uint32_t database_version = 0;  // tells a recreated database from its namesake
+  uint32_t tablespace = 0;
+  uint32_t file = 0;
+
+  bool operator==(const IndexKey&) const = default;
+  std::strong_ordering operator<=>(const IndexKey&) const = default;
+};
+
+struct IndexFacts {
+  Shape shape;
+  RowLayout layout;
+  uint32_t stripes = 0;
+  uint64_t slots = 0;  // rows, freed ones included
+  FixedText<128> path;
+};
+
+enum class Operation : uint32_t {
+  kUpdate,  // apply the changes, and say whether the copy is current
+  kSearch,  // the same, then search
+  kEncode,  // only if the index is resident
+  kStatus,  // needs only the Request, and of its key only the database, tablespace and file
+};
+
+struct Request {
+  Operation operation = Operation::kStatus;
+  IndexKey key;
+  IndexFacts facts;
+  uint32_t clocks = 0;      // that follow
+  uint32_t components = 0;  // of the vector that follows
+  int32_t client = 0;
+  bool insist = false;       // evict even copies that are in use
+  uint64_t copy = 0;         // that the changes were chosen for
+  uint64_t cursor_copy = 0;  // that `search.from` came from
+  Search search;             // for at most Message::kMaxCandidates
+};
+
+struct Change {
+  enum class Kind : uint32_t {
+    kQuantizer,  // `size` bytes of it, from offset `value`
+    kRun,        // of list `target`, at version `value`
+    kClock,      // everything in stripe `target` up to clock `value` has been sent
+  };
+
+  Kind kind = Kind::kClock;
+  uint32_t target = 0;
+  uint32_t first = 0;
+  uint32_t count = 0;
+  uint64_t value = 0;
+  uint64_t size = 0;  // of the bytes that follow
+};
+
+enum class Outcome : uint32_t {
+  kDone,
+  kStale,    // send what the copy lacks, and ask again
+  kLoading,  // another client is doing so
+  kRefused,
+};
+
+struct Reply {
+  Outcome outcome = Outcome::kDone;
+  uint32_t count = 0;  // of candidates
+  uint64_t copy = 0;   // never repeats
+  uint64_t quantizer_bytes = 0;
+  float progress = 0;
+  uint64_t bytes = 0;        // of the copy
+  uint64_t total_bytes = 0;  // of all copies; kStatus only
+  uint64_t free_bytes = 0;   // on the card; kStatus only
+  Encoding encoding{};
+  Reason reason;
+};
+
+// Plain bytes, so that it can be copied to and from shared memory.
+class Message {
+ public:
+  static constexpr size_t kCapacity = size_t{256} << 10;
+  static constexpr uint32_t kMaxCandidates = 8192;
+
+  // Takes items off a message in the order in which they were appended.
+  class Reader {
+   public:
+    explicit Reader(const Message& message) : message_(message) {}
+
+    bool done() const { return offset_ >= message_.size_; }
+
+    template <class Item>
+    std::span<const Item> array(size_t count) {
+      const auto* items = reinterpret_cast<const Item*>(message_.bytes_.data() + offset_);
+      offset_ += aligned(count * sizeof(Item));
+      return {items, count};
+    }
+
+    template <class Item>
+    const Item& item() {
+      return array<Item>(1).front();
+    }
+
+   private:
+    const Message& message_;
+    size_t offset_ = 0;
+  };
+
+  template <class Head>
+  void reset(const Head& head) {
+    size_ = 0;
+    append(std::span(&head, 1));
+  }
+
+  template <class Head>
+  Head& head() {
+    return *reinterpret_cast<Head*>(bytes_.data());
+  }
+
+  size_t room() const { return kCapacity - size_; }
+
+  template <class Item>
+  void append(std::span<Item> items) {
+    if (!items.empty()) std::memcpy(bytes_.data() + size_, items.data(), items.size_bytes());
+    size_ += aligned(items.size_bytes());
+  }
+
+  void copy_from(const Message& other) {
+    size_ = other.size_;
+    std::memcpy(bytes_.data(), other.bytes_.data(), size_);
+  }
+
+ private:
+  static constexpr size_t aligned(size_t bytes) { return divide_up(bytes, 16) * 16; }
+
+  size_t size_;
+  alignas(16) std::array<std::byte, kCapacity> bytes_;
+};
+
+static_assert(sizeof(Change) % 16 == 0);
+static_assert(sizeof(Reply) + 16 + Message::kMaxCandidates * sizeof(Candidate) <=
+              Message::kCapacity);
+static_assert((kMaxDimensions + kMaxSubvectors) * sizeof(float) <= Message::kCapacity / 2,
+              "a request must have room for a page after its vector");
+
+}  // namespace gpuivfpq

@@ -1,0 +1,208 @@
+#include "cache/service.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/error.h"
+
+namespace gpuivfpq {
+namespace {
+
+// A search is large past either of these.
+constexpr double kSmallLookups = 256e6;
+constexpr uint32_t kSmallCandidates = 1024;
+// A batch is closed at this many rows, which bounds its scratch memory.
+constexpr double kBatchRows = 16e6;
+
+}  // namespace
+
+Service::Service(std::unique_ptr<Engine> engine, Answered answered, Cache::Log log)
+    : engine_(std::move(engine)),
+      answered_(std::move(answered)),
+      cache_(*engine_, std::move(log)) {}
+
+void Service::configure(size_t budget_bytes, Fault fault) {
+  cache_.set_budget(budget_bytes);
+  fault_ = fault;
+}
+
+void Service::answer(Message& message, const Reply& reply) {
+  message.reset(reply);
+  answered_(message);
+}
+
+void Service::refuse(Message& message, const std::string& reason) {
+  Reply reply;
+  reply.outcome = Outcome::kRefused;
+  reply.reason.set(reason);
+  answer(message, reply);
+}
+
+bool Service::attempt(const Copy& copy, const std::function<void()>& call) {
+  try {
+    inject(fault_, *engine_);
+    call();
+    return true;
+  } catch (const EngineError& error) {
+    if (error.kind() != EngineError::Kind::kOutOfMemory) throw;
+    cache_.relieve(copy, format("the GPU is out of memory (%s)", error.what()));
+    return false;
+  }
+}
+
+void Service::report_status(Message& message) {
+  Reply reply;
+  reply.bytes = cache_.file_bytes(message.head<Request>().key);
+  reply.total_bytes = cache_.used();
+  reply.free_bytes = engine_->free_bytes();
+  answer(message, reply);
+}
+
+bool Service::update(Copy& copy, Message::Reader& changes) {
+  const size_t before = copy.bytes();
+  const bool applied = attempt(copy, [&] {
+    while (!changes.done()) {
+      const auto& change = changes.item<Change>();
+      copy.apply(change, changes.array<std::byte>(change.size));
+    }
+  });
+  return applied && (copy.bytes() <= before || cache_.keep_within_budget(copy));
+}
+
+void Service::accept(Message& message) {
+  Message::Reader reader(message);
+  const auto& request = reader.item<Request>();
+  if (request.operation == Operation::kStatus) return report_status(message);
+
+  std::shared_ptr<Copy> copy = cache_.find(request.key);
+  const auto needed = reader.array<Clock>(request.clocks);
+  const float* vector = reader.array<float>(request.components).data();
+  if (request.operation == Operation::kEncode) {
+    if (!copy || copy->resident() == nullptr) return refuse(message, "the index is not resident");
+    copy->touch();
+    encodes_.push_back({&message, std::move(copy), {{}, vector}, 0});
+    return;
+  }
+
+  if (!copy) copy = cache_.admit(request);
+  if (!copy) return refuse(message, cache_.refusal());
+  copy->touch();
+  if (request.copy == copy->id() && !reader.done() && !update(*copy, reader)) {
+    return refuse(message, cache_.refusal());
+  }
+
+  if (copy->covers(needed)) {
+    if (request.operation == Operation::kSearch) return enqueue(message, std::move(copy), vector);
+    return answer(message, copy->describe(Outcome::kDone));
+  }
+  if (copy->loading() && !copy->claim(request.client)) {
+    return answer(message, copy->describe(Outcome::kLoading));
+  }
+  message.reset(copy->describe(Outcome::kStale));
+  message.append(copy->clocks());
+  answered_(message);
+}
+
+void Service::enqueue(Message& message, std::shared_ptr<Copy> copy, const float* vector) {
+  const auto& request = message.head<Request>();
+  const Shape& shape = request.facts.shape;
+  Search search = request.search;
+  if (request.cursor_copy != copy->id()) search.from = {};
+  const double rows = static_cast<double>(request.facts.slots) * search.probes / shape.lists;
+  const bool large = rows * shape.subvectors > kSmallLookups || search.count > kSmallCandidates;
+  (large ? large_ : small_).push_back({&message, std::move(copy), {search, vector}, rows});
+}
+
+void Service::encode_waiting() {
+  const std::shared_ptr<Copy> copy = encodes_.front().copy;
+  const Shape& shape = copy->facts().shape;
+  std::vector<Message*> messages;
+  std::vector<float> rows;
+  std::erase_if(encodes_, [&](const Job& job) {
+    if (job.copy != copy) return false;
+    messages.push_back(job.message);
+    rows.insert(rows.end(), job.query.vector, job.query.vector + shape.padded());
+    return true;
+  });
+
+  std::vector<Encoding> encodings(messages.size());
+  std::vector<uint8_t> codes(messages.size() * shape.subvectors);
+  const bool encoded = attempt(*copy, [&] {
+    copy->resident()->encode(rows.data(), messages.size(), encodings.data(), codes.data());
+  });
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (!encoded) {
+      refuse(*messages[i], cache_.refusal());
+      continue;
+    }
+    Reply reply = copy->describe(Outcome::kDone);
+    reply.encoding = encodings[i];
+    messages[i]->reset(reply);
+    messages[i]->append(std::span(codes).subspan(i * shape.subvectors, shape.subvectors));
+    answered_(*messages[i]);
+  }
+}
+
+// Takes the oldest waiting search, with all others that can share its launches.
+void Service::start(Track& track) {
+  const bool alone = track.urgency == Urgency::kBackground;
+  std::deque<Job>& waiting = alone ? large_ : small_;
+  if (waiting.empty()) return;
+  const std::shared_ptr<Copy> copy = waiting.front().copy;
+  const Precision precision = waiting.front().query.search.precision;
+  std::vector<Query> queries;
+  double rows = 0;
+  std::erase_if(waiting, [&](const Job& job) {
+    const bool full = !queries.empty() && (alone || rows + job.rows > kBatchRows);
+    if (full || job.copy != copy || job.query.search.precision != precision) return false;
+    track.jobs.push_back(job);
+    queries.push_back(job.query);
+    rows += job.rows;
+    return true;
+  });
+
+  const bool started = attempt(*copy, [&] {
+    if (!track.lane) track.lane = engine_->lane(track.urgency);
+    track.lane->start(*copy->resident(), queries);
+  });
+  if (started) return;
+  track.lane.reset();
+  for (const Job& job : std::exchange(track.jobs, {})) refuse(*job.message, cache_.refusal());
+}
+
+void Service::finish(Track& track) {
+  for (size_t i = 0; i < track.jobs.size(); ++i) {
+    Message& message = *track.jobs[i].message;
+    const std::span<const Candidate> candidates = track.lane->result(i);
+    Reply reply = track.jobs[i].copy->describe(Outcome::kDone);
+    reply.count = candidates.size();
+    message.reset(reply);
+    message.append(candidates);
+    answered_(message);
+  }
+  track.jobs.clear();
+}
+
+void Service::advance() {
+  for (Track& track : tracks_) {
+    if (!track.jobs.empty() && track.lane->finished()) finish(track);
+  }
+  for (Track& track : tracks_) {
+    if (track.jobs.empty()) start(track);
+  }
+  if (!encodes_.empty()) encode_waiting();
+}
+
+bool Service::busy() const {
+  return !encodes_.empty() || !small_.empty() || !large_.empty() ||
+         std::any_of(tracks_.begin(), tracks_.end(),
+                     [](const Track& track) { return !track.jobs.empty(); });
+}
+
+void Service::sweep() {
+  cache_.sweep();
+  if (!cache_.empty() || busy()) return;
+  for (Track& track : tracks_) track.lane.reset();
+}
+
+}  // namespace gpuivfpq
