@@ -1,0 +1,137 @@
+// PostgreSQL's headers for C++, and every difference between the supported versions.
+#pragma once
+
+extern "C" {
+#include <postgres.h>
+
+#include <access/amapi.h>
+#include <access/amvalidate.h>
+#include <access/generic_xlog.h>
+#include <access/htup_details.h>
+#include <access/reloptions.h>
+#include <access/relscan.h>
+#include <access/table.h>
+#include <access/tableam.h>
+#include <access/xact.h>
+#include <access/xloginsert.h>
+#include <catalog/index.h>
+#include <catalog/pg_amop.h>
+#include <catalog/pg_amproc.h>
+#include <catalog/pg_opclass.h>
+#include <catalog/pg_type.h>
+#include <commands/progress.h>
+#include <commands/vacuum.h>
+#include <executor/executor.h>
+#include <fmgr.h>
+#include <funcapi.h>
+#include <miscadmin.h>
+#include <nodes/nodeFuncs.h>
+#include <nodes/supportnodes.h>
+#include <optimizer/cost.h>
+#include <optimizer/optimizer.h>
+#include <pgstat.h>
+#include <postmaster/bgworker.h>
+#include <postmaster/interrupt.h>
+#include <storage/bufmgr.h>
+#include <storage/condition_variable.h>
+#include <storage/dsm.h>
+#include <storage/ipc.h>
+#include <storage/latch.h>
+#include <storage/lmgr.h>
+#include <storage/shmem.h>
+#include <storage/spin.h>
+#include <tcop/tcopprot.h>
+#include <utils/acl.h>
+#include <utils/array.h>
+#include <utils/builtins.h>
+#include <utils/guc.h>
+#include <utils/lsyscache.h>
+#include <utils/memutils.h>
+#include <utils/regproc.h>
+#include <utils/rel.h>
+#include <utils/selfuncs.h>
+#include <utils/syscache.h>
+#include <utils/timestamp.h>
+}
+
+// These macros would rename parts of the C++ library.
+#undef dgettext
+#undef dngettext
+#undef fprintf
+#undef gettext
+#undef ngettext
+#undef printf
+#undef snprintf
+#undef sprintf
+#undef vfprintf
+#undef vprintf
+#undef vsnprintf
+#undef vsprintf
+
+// Before 16 this is empty, and everything else here is hidden.
+#undef PGDLLEXPORT
+#define PGDLLEXPORT __attribute__((visibility("default")))
+
+// Opens the definition of a function that SQL calls.
+#define GPUIVFPQ_FUNCTION(name) \
+  extern "C" {                  \
+  PG_FUNCTION_INFO_V1(name);    \
+  }                             \
+  extern "C" Datum name([[maybe_unused]] FunctionCallInfo fcinfo)
+
+#include <cstddef>
+
+namespace gpuivfpq::pg {
+
+struct FileName {
+  Oid tablespace;
+  Oid number;
+};
+
+#if PG_VERSION_NUM >= 160000
+inline const RelFileLocator& locator(Relation relation) { return relation->rd_locator; }
+inline FileName file_name(Relation relation) {
+  return {relation->rd_locator.spcOid, relation->rd_locator.relNumber};
+}
+#else
+inline const RelFileNode& locator(Relation relation) { return relation->rd_node; }
+inline FileName file_name(Relation relation) {
+  return {relation->rd_node.spcNode, relation->rd_node.relNode};
+}
+#endif
+
+// From the data directory.
+inline void copy_file_path(Relation relation, char* path, size_t size) {
+#if PG_VERSION_NUM >= 180000
+  strlcpy(path, relpathbackend(locator(relation), relation->rd_backend, MAIN_FORKNUM).str, size);
+#else
+  char* allocated = relpathbackend(locator(relation), relation->rd_backend, MAIN_FORKNUM);
+  strlcpy(path, allocated, size);
+  pfree(allocated);
+#endif
+}
+
+inline void pause_vacuum() {
+#if PG_VERSION_NUM >= 180000
+  vacuum_delay_point(false);
+#else
+  vacuum_delay_point();
+#endif
+}
+
+inline void count_search(IndexScanDesc scan) {
+  pgstat_count_index_scan(scan->indexRelation);
+#if PG_VERSION_NUM >= 180000
+  if (scan->instrument != nullptr) ++scan->instrument->nsearches;
+#endif
+}
+
+// Makes a path lose to one that the user's enable_ settings have disabled. Returns its cost.
+inline Cost disable_path([[maybe_unused]] Path* path) {
+#if PG_VERSION_NUM >= 180000
+  path->disabled_nodes += 8;
+#endif
+  return 1e20;
+}
+
+}  // namespace gpuivfpq::pg

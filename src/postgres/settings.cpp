@@ -1,0 +1,82 @@
+#include "postgres/settings.h"
+
+#include <climits>
+
+#include "postgres/server.h"
+
+namespace gpuivfpq {
+namespace {
+
+Settings current;
+
+template <class Value>
+constexpr config_enum_entry choice(const char* name, Value value) {
+  return {name, static_cast<int>(value), false};
+}
+
+constexpr config_enum_entry kDevices[] = {choice("auto", DeviceChoice::kAuto),
+                                          choice("gpu", DeviceChoice::kGpu),
+                                          choice("cpu", DeviceChoice::kCpu),
+                                          {}};
+constexpr config_enum_entry kTables[] = {
+    choice("auto", -1), choice("half", Precision::kHalf), choice("single", Precision::kSingle), {}};
+constexpr config_enum_entry kFaults[] = {choice("none", Fault::kNone),
+                                         choice("out_of_memory", Fault::kOutOfMemory),
+                                         choice("poison", Fault::kPoison),
+                                         {}};
+
+void define_bool(const char* name, const char* text, bool* value, bool initial, GucContext context,
+                 int flags) {
+  *value = initial;
+  DefineCustomBoolVariable(name, text, nullptr, value, initial, context, flags, nullptr, nullptr,
+                           nullptr);
+}
+
+// All of these start at 0.
+void define_count(const char* name, const char* text, int* value, GucContext context, int flags) {
+  DefineCustomIntVariable(name, text, nullptr, value, 0, 0, INT_MAX, context, flags, nullptr,
+                          nullptr, nullptr);
+}
+
+// The first choice is the default.
+void define_choice(const char* name, const char* text, int* value, const config_enum_entry* choices,
+                   GucContext context, int flags) {
+  *value = choices->val;
+  DefineCustomEnumVariable(name, text, nullptr, value, choices->val, choices, context, flags,
+                           nullptr, nullptr, nullptr);
+}
+
+}  // namespace
+
+const Settings& settings() { return current; }
+
+void define_settings() {
+  DefineCustomRealVariable("gpuivfpq.target_recall",
+                           "Share of the true neighbours that a scan aims for; 1 is exact.",
+                           nullptr, &current.target_recall, 0.95, 0, 1, PGC_USERSET, GUC_EXPLAIN,
+                           nullptr, nullptr, nullptr);
+  define_count("gpuivfpq.probes", "Lists that a scan searches first; 0 follows target_recall.",
+               &current.probes, PGC_USERSET, GUC_EXPLAIN);
+  define_count("gpuivfpq.max_scan_rows", "Table rows after which a scan ends; 0 is no limit.",
+               &current.max_scan_rows, PGC_USERSET, GUC_EXPLAIN);
+  define_bool("gpuivfpq.enable_scan", "Lets the planner use gpuivfpq indexes.",
+              &current.enable_scan, true, PGC_USERSET, GUC_EXPLAIN);
+  define_choice("gpuivfpq.device", "Where indexes are built and searched.", &current.device_value,
+                kDevices, PGC_USERSET, GUC_EXPLAIN);
+  define_bool("gpuivfpq.shared_worker", "Searches through one GPU worker for all connections.",
+              &current.shared_worker, true, PGC_USERSET, GUC_EXPLAIN);
+  define_choice("gpuivfpq.lookup_table", "Precision of the GPU's lookup tables.",
+                &current.lookup_table_value, kTables, PGC_USERSET, GUC_EXPLAIN);
+  define_count("gpuivfpq.gpu", "Number of the GPU to use.", &current.gpu, PGC_SIGHUP, 0);
+  define_count("gpuivfpq.gpu_memory",
+               "GPU memory for resident indexes; 0 is three quarters of what is free.",
+               &current.gpu_memory_kilobytes, PGC_SIGHUP, GUC_UNIT_KB);
+
+  define_bool("gpuivfpq.debug_simulate_gpu", "For tests: the CPU engine stands in for the GPU.",
+              &current.simulate_gpu, false, PGC_SIGHUP, GUC_NOT_IN_SAMPLE);
+  define_choice("gpuivfpq.debug_fault", "For tests: makes work on the GPU fail.",
+                &current.fault_value, kFaults, PGC_SIGHUP, GUC_NOT_IN_SAMPLE);
+  MarkGUCPrefixReserved("gpuivfpq");
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,43 @@
+// The gpuivfpq.* settings. docs/reference.md describes them.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "engine/engine.h"
+#include "engine/fault.h"
+
+namespace gpuivfpq {
+
+enum class DeviceChoice { kAuto, kGpu, kCpu };
+
+struct Settings {
+  double target_recall;
+  int probes;
+  int max_scan_rows;
+  bool enable_scan;
+  bool shared_worker;
+  int gpu;
+  bool simulate_gpu;
+
+  // PostgreSQL stores these as integers.
+  int device_value;
+  int lookup_table_value;
+  int gpu_memory_kilobytes;
+  int fault_value;
+
+  DeviceChoice device() const { return static_cast<DeviceChoice>(device_value); }
+  std::optional<Precision> lookup_table() const {
+    if (lookup_table_value < 0) return std::nullopt;
+    return static_cast<Precision>(lookup_table_value);
+  }
+  size_t gpu_memory_bytes() const { return static_cast<size_t>(gpu_memory_kilobytes) << 10; }
+  Fault fault() const { return static_cast<Fault>(fault_value); }
+};
+
+const Settings& settings();
+
+// Raises PostgreSQL errors directly.
+void define_settings();
+
+}  // namespace gpuivfpq

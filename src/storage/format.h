@@ -1,0 +1,172 @@
+// The layout of index pages, format version 1. Each struct fills a page's contents, after the
+// standard header. docs/design.md, "Pages", gives the invariants.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "cache/protocol.h"
+#include "engine/rows.h"
+#include "model/calibration.h"
+#include "postgres/server.h"
+
+namespace gpuivfpq {
+
+inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr BlockNumber kMetaBlock = 0;
+inline constexpr size_t kPageBytes = BLCKSZ - MAXALIGN(SizeOfPageHeaderData);
+inline constexpr uint32_t kMaxStripes = 512;
+inline constexpr Clock kBuildClock = 1;
+
+static_assert(BLCKSZ >= 8192, "a page must hold the longest codes");
+
+enum class PageKind : uint32_t {
+  kMeta = 0x4D515047,  // "GPQM"
+  kDirectory = 0x44515047,
+  kData = 0x52515047,
+  kBlob = 0x42515047,
+};
+
+// Opens every page but the metapage. A generation is one training, with all of its pages.
+struct PageTag {
+  PageKind kind;
+  uint32_t generation;
+};
+
+struct Meta {
+  PageKind kind;
+  uint32_t format_version;
+  uint64_t nonce;  // drawn by each build
+  uint32_t generation;
+  Metric metric;
+  uint32_t dimensions;  // 0 until the first row, if the column's type does not say
+  Shape shape;          // all 0 while untrained
+  uint32_t stripes;
+  BlockNumber profile;    // a blob: ProfileHead, then the centre
+  BlockNumber quantizer;  // a blob: Quantizer::bytes()
+  // Zero. For shorter codes, a rotation, and the widths of further arrays in data pages.
+  std::array<uint32_t, 19> reserved;
+
+  bool trained() const { return shape.lists > 0; }
+  // The coded lists are followed by one for each other RowKind.
+  uint32_t all_lists() const { return shape.lists + kPlainLists; }
+  uint32_t plain_list(RowKind row_kind) const {
+    return shape.lists + static_cast<uint32_t>(row_kind);
+  }
+  RowLayout layout(uint32_t list) const;
+};
+static_assert(sizeof(Meta) == 128);
+
+struct MetaPage {
+  Meta meta;
+  std::array<BlockNumber, kMaxStripes> directory;  // of each stripe
+};
+
+struct ListEntry {
+  Clock version = kBuildClock;        // of the last change
+  Clock other_version = kBuildClock;  // of the last change to any page but `changed`
+  uint64_t rows = 0;
+  BlockNumber last = InvalidBlockNumber;  // pages link backwards from here
+  BlockNumber free = InvalidBlockNumber;  // first of the pages that have a free slot
+  BlockNumber changed = InvalidBlockNumber;
+  uint32_t pages = 0;
+};
+static_assert(sizeof(ListEntry) == 40);
+
+// List l is entry l / stripes of stripe l % stripes.
+struct DirectoryPage {
+  static constexpr PageKind kKind = PageKind::kDirectory;
+  static constexpr uint32_t kCapacity = (kPageBytes - 40) / sizeof(ListEntry);
+
+  PageTag tag;
+  uint32_t stripe;
+  uint32_t reserved;
+  Clock clock;
+  uint64_t coded_rows;
+  uint64_t coded_pages;
+  std::array<ListEntry, kCapacity> entries;
+};
+static_assert(offsetof(DirectoryPage, entries) == 40);
+static_assert(DirectoryPage::kCapacity * kMaxStripes >= kMaxLists + kPlainLists);
+
+struct DataPage {
+  static constexpr PageKind kKind = PageKind::kData;
+  static constexpr size_t kBytes = kPageBytes - 40;
+
+  PageTag tag;
+  uint32_t list;
+  uint32_t ordinal;  // within the list
+  Clock version;
+  BlockNumber previous;
+  BlockNumber next_free;
+  uint32_t used;                       // slots that have ever been filled
+  uint32_t live;                       // slots that hold a row now
+  std::array<std::byte, kBytes> rows;  // a RowLayout
+
+  RowRun run(const RowLayout& layout) const {
+    return {layout, rows.data(), ordinal * layout.capacity(), used};
+  }
+};
+static_assert(sizeof(DataPage) == kPageBytes);
+
+struct BlobPage {
+  static constexpr PageKind kKind = PageKind::kBlob;
+  static constexpr size_t kBytes = kPageBytes - 16;
+
+  PageTag tag;
+  BlockNumber next;
+  uint32_t size;
+  std::array<std::byte, kBytes> bytes;
+};
+static_assert(sizeof(BlobPage) == kPageBytes);
+
+struct ProfileHead {
+  Calibration calibration;
+  float scale;
+};
+static_assert(sizeof(ProfileHead) == 168);
+
+inline RowLayout Meta::layout(uint32_t list) const {
+  return {DataPage::kBytes, list < shape.lists ? shape.subvectors : 0,
+          metric == Metric::kInnerProduct};
+}
+
+template <class Contents>
+Contents& contents_of(Page page) {
+  return *reinterpret_cast<Contents*>(PageGetContents(page));
+}
+
+// Zeroes the page. Its contents end at pd_lower, as generic WAL requires.
+template <class Contents>
+Contents& initialize(Page page) {
+  static_assert(sizeof(Contents) <= kPageBytes);
+  PageInit(page, BLCKSZ, 0);
+  reinterpret_cast<PageHeader>(page)->pd_lower = BLCKSZ - kPageBytes + sizeof(Contents);
+  return contents_of<Contents>(page);
+}
+
+// Makes `page` the new last page of a list, with room.
+inline DataPage& start_data_page(Page page, BlockNumber block, uint32_t generation, uint32_t list,
+                                 ListEntry& entry) {
+  auto& data = initialize<DataPage>(page);
+  data.tag = {PageKind::kData, generation};
+  data.list = list;
+  data.ordinal = entry.pages++;
+  data.version = kBuildClock;
+  data.previous = entry.last;
+  data.next_free = InvalidBlockNumber;
+  entry.last = entry.free = block;
+  return data;
+}
+
+// Puts a row in the first page of a list's free chain, and unlinks the page if that fills it.
+inline void add_row(DataPage& data, ListEntry& entry, const RowLayout& layout, const Entry& row) {
+  uint32_t slot = data.live == data.used ? data.used++ : 0;
+  while (slot + 1 < data.used && layout.id(data.rows.data(), slot) != kNoRow) ++slot;
+  layout.write(data.rows.data(), slot, row);
+  ++entry.rows;
+  if (++data.live == layout.capacity()) entry.free = data.next_free;
+}
+
+}  // namespace gpuivfpq

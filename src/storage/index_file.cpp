@@ -1,0 +1,176 @@
+#include "storage/index_file.h"
+
+#include <cstring>
+
+namespace gpuivfpq {
+namespace {
+
+constexpr const char* kReindexHint = "Rebuild it with REINDEX.";
+
+// The transaction that wrote this database's catalog row.
+uint32_t database_version() {
+  return pg::call([] {
+    HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
+    if (tuple == nullptr) elog(ERROR, "cache lookup failed for database %u", MyDatabaseId);
+    const TransactionId version = HeapTupleHeaderGetRawXmin(tuple->t_data);
+    ReleaseSysCache(tuple);
+    return version;
+  });
+}
+
+}  // namespace
+
+IndexFile::IndexFile(Relation index) : index_(index) {
+  const LockedPage page(index, kMetaBlock, BUFFER_LOCK_SHARE);
+  const auto& stored = contents_of<MetaPage>(page.page());
+  meta_ = stored.meta;
+  check_meta();
+  directory_.assign(stored.directory.begin(), stored.directory.begin() + meta_.stripes);
+}
+
+void IndexFile::corrupt(BlockNumber block, const char* problem) const {
+  pg::fail(ERRCODE_INDEX_CORRUPTED,
+           format("index \"%s\" is damaged at block %u: %s", name(), block, problem), kReindexHint);
+}
+
+void IndexFile::check_meta() const {
+  if (meta_.kind != PageKind::kMeta) corrupt(kMetaBlock, "it is not a gpuivfpq metapage");
+  if (meta_.format_version != kFormatVersion) {
+    pg::fail(ERRCODE_INDEX_CORRUPTED,
+             format("index \"%s\" has format version %u, and this gpuivfpq reads version %u",
+                    name(), meta_.format_version, kFormatVersion),
+             kReindexHint);
+  }
+  const Shape& shape = meta_.shape;
+  const bool codes_fit = shape.subvectors >= 1 && shape.subvectors <= kMaxSubvectors &&
+                         shape.subvectors <= meta_.dimensions &&
+                         shape.width == divide_up(meta_.dimensions, shape.subvectors);
+  const bool valid = meta_.metric >= Metric::kEuclidean && meta_.metric <= Metric::kCosine &&
+                     meta_.dimensions <= kMaxDimensions && shape.lists <= kMaxLists &&
+                     (codes_fit || !meta_.trained()) && meta_.stripes <= kMaxStripes &&
+                     meta_.stripes * DirectoryPage::kCapacity >= meta_.all_lists();
+  if (!valid) corrupt(kMetaBlock, "its sizes are out of range");
+}
+
+IndexKey IndexFile::key() const {
+  const pg::FileName file = pg::file_name(index_);
+  return {meta_.nonce,        meta_.generation, MyDatabaseId,
+          database_version(), file.tablespace,  file.number};
+}
+
+LockedPage IndexFile::lock(BlockNumber block, int mode) const {
+  // Reading this block number would extend the file.
+  if (block == InvalidBlockNumber) corrupt(block, "a link is missing");
+  return {index_, block, mode};
+}
+
+template <class Contents>
+const Contents& IndexFile::check_tag(const LockedPage& page) const {
+  const auto& contents = contents_of<Contents>(page.page());
+  if (contents.tag.kind != Contents::kKind || contents.tag.generation != meta_.generation) {
+    corrupt(page.block(), "the page is not of the expected kind and generation");
+  }
+  return contents;
+}
+
+LockedPage IndexFile::lock_stripe(uint32_t stripe, int mode) const {
+  LockedPage page = lock(directory_[stripe], mode);
+  const auto& directory = check_tag<DirectoryPage>(page);
+  if (directory.stripe != stripe || directory.clock < kBuildClock) {
+    corrupt(page.block(), "the directory page is not the expected one");
+  }
+  return page;
+}
+
+const DataPage& IndexFile::check_data(const LockedPage& page) const {
+  const auto& data = check_tag<DataPage>(page);
+  if (data.list >= meta_.all_lists() || data.live > data.used ||
+      data.used > meta_.layout(data.list).capacity()) {
+    corrupt(page.block(), "its counts are out of range");
+  }
+  return data;
+}
+
+LockedPage IndexFile::lock_data(uint32_t list, BlockNumber block, int mode) const {
+  if (block == directory_[list % meta_.stripes]) corrupt(block, "a list links to its directory");
+  LockedPage page = lock(block, mode);
+  if (check_data(page).list != list) corrupt(block, "the page belongs to another list");
+  return page;
+}
+
+Summary IndexFile::summarize() const {
+  Summary summary;
+  summary.clocks.reserve(meta_.stripes);
+  for (uint32_t stripe = 0; stripe < meta_.stripes; ++stripe) {
+    const LockedPage page = lock_stripe(stripe, BUFFER_LOCK_SHARE);
+    const auto& directory = contents_of<DirectoryPage>(page.page());
+    summary.clocks.push_back(directory.clock);
+    summary.coded_rows += directory.coded_rows;
+    summary.coded_pages += directory.coded_pages;
+    for (uint32_t plain = 0; plain < kPlainLists; ++plain) {
+      const uint32_t list = meta_.shape.lists + plain;
+      if (list % meta_.stripes != stripe) continue;
+      summary.plain[plain] = directory.entries[list / meta_.stripes];
+    }
+  }
+  return summary;
+}
+
+DirectoryPage IndexFile::read_stripe(uint32_t stripe) const {
+  return contents_of<DirectoryPage>(lock_stripe(stripe, BUFFER_LOCK_SHARE).page());
+}
+
+ListEntry IndexFile::read_entry(uint32_t list) const {
+  const LockedPage page = lock_stripe(list % meta_.stripes, BUFFER_LOCK_SHARE);
+  return contents_of<DirectoryPage>(page.page()).entries[list / meta_.stripes];
+}
+
+void IndexFile::read_page(uint32_t list, BlockNumber block, const PageVisitor& visit) const {
+  pg::poll();
+  visit(contents_of<DataPage>(lock_data(list, block, BUFFER_LOCK_SHARE).page()));
+}
+
+void IndexFile::read_list(uint32_t list, const PageVisitor& visit) const {
+  for (ListCursor cursor(list, read_entry(list)); !cursor.done();) cursor.step(*this, visit);
+}
+
+void IndexFile::read_blob(BlockNumber block, size_t size,
+                          const std::function<bool(std::span<const std::byte>)>& visit) const {
+  while (size > 0) {
+    pg::poll();
+    const BlobPage blob = check_tag<BlobPage>(lock(block, BUFFER_LOCK_SHARE));
+    if (blob.size != std::min(size, BlobPage::kBytes)) corrupt(block, "its size is wrong");
+    if (!visit(std::span(blob.bytes).first(blob.size))) return;
+    size -= blob.size;
+    block = blob.next;
+  }
+}
+
+void IndexFile::read_quantizer(const std::function<bool(std::span<const std::byte>)>& visit) const {
+  read_blob(meta_.quantizer, meta_.shape.floats() * sizeof(float), visit);
+}
+
+Profile IndexFile::read_profile() const {
+  std::vector<float> center(meta_.shape.padded());
+  std::vector<std::byte> bytes;
+  read_blob(meta_.profile, sizeof(ProfileHead) + center.size() * sizeof(float), [&](auto piece) {
+    bytes.insert(bytes.end(), piece.begin(), piece.end());
+    return true;
+  });
+  ProfileHead head{};
+  std::memcpy(&head, bytes.data(), sizeof head);
+  std::memcpy(center.data(), bytes.data() + sizeof head, center.size() * sizeof(float));
+  return {Space(meta_.metric, meta_.dimensions, meta_.shape, std::move(center), head.scale),
+          head.calibration};
+}
+
+void ListCursor::step(const IndexFile& file, const PageVisitor& visit) {
+  file.read_page(list_, block_, [&](const DataPage& data) {
+    // Falling ordinals also rule out a cycle.
+    if (data.ordinal != --remaining_) file.corrupt(block_, "the page is out of order in its list");
+    block_ = data.previous;
+    visit(data);
+  });
+}
+
+}  // namespace gpuivfpq

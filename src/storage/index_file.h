@@ -1,0 +1,83 @@
+// Reads an index's pages, and checks each one that it reads.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "model/calibration.h"
+#include "storage/format.h"
+#include "storage/locked_page.h"
+
+namespace gpuivfpq {
+
+// The directory at one pass over its stripes.
+struct Summary {
+  std::vector<Clock> clocks;
+  uint64_t coded_rows = 0;
+  uint64_t coded_pages = 0;
+  std::array<ListEntry, kPlainLists> plain;
+
+  uint64_t rows() const { return coded_rows + plain[0].rows + plain[1].rows + plain[2].rows; }
+};
+
+using PageVisitor = std::function<void(const DataPage&)>;
+
+class IndexFile {
+ public:
+  // Reads the metapage.
+  explicit IndexFile(Relation index);
+
+  Relation relation() const { return index_; }
+  const char* name() const { return RelationGetRelationName(index_); }
+  const Meta& meta() const { return meta_; }
+  IndexKey key() const;
+
+  Summary summarize() const;
+  DirectoryPage read_stripe(uint32_t stripe) const;
+  ListEntry read_entry(uint32_t list) const;
+  // The visitor runs under the page's lock.
+  void read_page(uint32_t list, BlockNumber block, const PageVisitor& visit) const;
+  void read_list(uint32_t list, const PageVisitor& visit) const;
+
+  Profile read_profile() const;
+  // Shows the quantizer's bytes piece by piece, with no lock held, until `visit` returns false.
+  void read_quantizer(const std::function<bool(std::span<const std::byte>)>& visit) const;
+
+  // For writers. The lock order is a directory page, then a data page.
+  LockedPage lock_stripe(uint32_t stripe, int mode) const;
+  LockedPage lock_data(uint32_t list, BlockNumber block, int mode) const;
+  const DataPage& check_data(const LockedPage& page) const;
+
+  [[noreturn]] void corrupt(BlockNumber block, const char* problem) const;
+
+ private:
+  void check_meta() const;
+  template <class Contents>
+  const Contents& check_tag(const LockedPage& page) const;
+  LockedPage lock(BlockNumber block, int mode) const;
+  void read_blob(BlockNumber block, size_t size,
+                 const std::function<bool(std::span<const std::byte>)>& visit) const;
+
+  Relation index_;
+  Meta meta_;
+  std::vector<BlockNumber> directory_;
+};
+
+// Steps through the pages that a list had when its entry was read, holding nothing in between.
+class ListCursor {
+ public:
+  ListCursor(uint32_t list, const ListEntry& entry)
+      : list_(list), block_(entry.last), remaining_(entry.pages) {}
+
+  bool done() const { return remaining_ == 0; }
+  void step(const IndexFile& file, const PageVisitor& visit);
+
+ private:
+  uint32_t list_;
+  BlockNumber block_;
+  uint32_t remaining_;
+};
+
+}  // namespace gpuivfpq

@@ -1,0 +1,152 @@
+#include "storage/index_writer.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace gpuivfpq {
+namespace {
+
+// Inserts into different stripes do not wait for each other, but each scan reads them all.
+uint32_t choose_stripes(uint32_t lists) {
+  return std::max(divide_up(lists, DirectoryPage::kCapacity), std::min(8U, divide_up(lists, 16)));
+}
+
+LockedPage dirty(LockedPage page) {
+  pg::call([&] { MarkBufferDirty(page.buffer()); });
+  return page;
+}
+
+}  // namespace
+
+IndexWriter::IndexWriter(Relation index, ForkNumber fork, Metric metric, const Shape& shape,
+                         size_t buffer_bytes)
+    : index_(index), fork_(fork) {
+  Meta& meta = page_.meta;
+  meta.kind = PageKind::kMeta;
+  meta.format_version = kFormatVersion;
+  if (!pg_strong_random(&meta.nonce, sizeof meta.nonce)) {
+    pg::fail(ERRCODE_INTERNAL_ERROR, "could not generate a random number");
+  }
+  meta.generation = 1;
+  meta.metric = metric;
+  meta.shape = shape;
+  meta.stripes = choose_stripes(meta.all_lists());
+  meta.profile = meta.quantizer = InvalidBlockNumber;
+  entries_.resize(meta.all_lists());
+  waiting_.reserve(1 + buffer_bytes / (sizeof(Waiting) + shape.subvectors));
+  codes_.reserve(waiting_.capacity() * shape.subvectors);
+
+  const LockedPage page = extend();
+  if (page.block() != kMetaBlock) {
+    pg::fail(ERRCODE_INTERNAL_ERROR,
+             format("index \"%s\" already contains data", RelationGetRelationName(index)));
+  }
+  initialize<MetaPage>(page.page());
+}
+
+LockedPage IndexWriter::extend() { return dirty(LockedPage::extend(index_, fork_)); }
+
+LockedPage IndexWriter::reopen(BlockNumber block) {
+  return dirty(LockedPage(index_, block, BUFFER_LOCK_EXCLUSIVE, fork_));
+}
+
+void IndexWriter::add(uint32_t list, const Entry& row) {
+  if (waiting_.size() == waiting_.capacity()) flush();
+  waiting_.push_back({list, row});
+  if (row.codes == nullptr) return;
+  waiting_.back().row.codes = codes_.data() + codes_.size();
+  codes_.insert(codes_.end(), row.codes, row.codes + meta().shape.subvectors);
+}
+
+void IndexWriter::flush() {
+  std::sort(waiting_.begin(), waiting_.end(), [](const Waiting& a, const Waiting& b) {
+    return std::pair(a.list, a.row.id) < std::pair(b.list, b.row.id);
+  });
+  for (auto first = waiting_.begin(); first != waiting_.end();) {
+    const auto last = std::find_if(first, waiting_.end(),
+                                   [&](const Waiting& row) { return row.list != first->list; });
+    write_list({first, last});
+    first = last;
+  }
+  waiting_.clear();
+  codes_.clear();
+}
+
+void IndexWriter::write_list(std::span<const Waiting> rows) {
+  const uint32_t list = rows.front().list;
+  const RowLayout layout = meta().layout(list);
+  ListEntry& entry = entries_[list];
+  for (auto next = rows.begin(); next != rows.end();) {
+    pg::poll();
+    const bool grows = entry.free == InvalidBlockNumber;
+    const LockedPage page = grows ? extend() : reopen(entry.free);
+    DataPage& data =
+        grows ? start_data_page(page.page(), page.block(), meta().generation, list, entry)
+              : contents_of<DataPage>(page.page());
+    while (next != rows.end() && data.live < layout.capacity()) {
+      add_row(data, entry, layout, (next++)->row);
+    }
+  }
+}
+
+void IndexWriter::finish_lists(uint32_t dimensions) {
+  flush();
+  waiting_ = std::vector<Waiting>();
+  codes_ = std::vector<uint8_t>();
+  const uint32_t stripes = meta().stripes;
+  for (uint32_t stripe = 0; stripe < stripes; ++stripe) {
+    const LockedPage page = extend();
+    auto& directory = initialize<DirectoryPage>(page.page());
+    directory.tag = {PageKind::kDirectory, meta().generation};
+    directory.stripe = stripe;
+    directory.clock = kBuildClock;
+    for (uint32_t list = stripe; list < entries_.size(); list += stripes) {
+      directory.entries[list / stripes] = entries_[list];
+      if (list >= meta().shape.lists) continue;
+      directory.coded_rows += entries_[list].rows;
+      directory.coded_pages += entries_[list].pages;
+    }
+    page_.directory[stripe] = page.block();
+  }
+  page_.meta.dimensions = dimensions;
+  write_meta();
+}
+
+BlockNumber IndexWriter::write_blob(std::span<const std::byte> bytes) {
+  BlockNumber first = InvalidBlockNumber;
+  for (size_t at = 0; at < bytes.size(); at += BlobPage::kBytes) {
+    pg::poll();
+    const LockedPage page = extend();
+    auto& blob = initialize<BlobPage>(page.page());
+    blob.tag = {PageKind::kBlob, meta().generation};
+    blob.size = std::min(BlobPage::kBytes, bytes.size() - at);
+    // Nothing else extends the file during a build.
+    blob.next = at + blob.size < bytes.size() ? page.block() + 1 : InvalidBlockNumber;
+    std::memcpy(blob.bytes.data(), &bytes[at], blob.size);
+    if (at == 0) first = page.block();
+  }
+  return first;
+}
+
+void IndexWriter::add_model(const Profile& profile, Quantizer& quantizer) {
+  const ProfileHead head{profile.calibration, profile.space.scale()};
+  const auto center = std::as_bytes(std::span(profile.space.center()));
+  std::vector<std::byte> bytes(sizeof head + center.size());
+  std::memcpy(bytes.data(), &head, sizeof head);
+  std::memcpy(bytes.data() + sizeof head, center.data(), center.size());
+  page_.meta.profile = write_blob(bytes);
+  page_.meta.quantizer = write_blob(quantizer.bytes());
+  write_meta();
+}
+
+void IndexWriter::write_meta() { contents_of<MetaPage>(reopen(kMetaBlock).page()) = page_; }
+
+void IndexWriter::log() {
+  if (!RelationNeedsWAL(index_) && fork_ != INIT_FORKNUM) return;
+  pg::call([&] {
+    log_newpage_range(index_, fork_, 0, RelationGetNumberOfBlocksInFork(index_, fork_), true);
+  });
+}
+
+}  // namespace gpuivfpq

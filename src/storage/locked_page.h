@@ -1,0 +1,49 @@
+// A pinned and locked buffer.
+#pragma once
+
+#include "postgres/guard.h"
+
+namespace gpuivfpq {
+
+class LockedPage {
+ public:
+  // `mode` is BUFFER_LOCK_SHARE or BUFFER_LOCK_EXCLUSIVE.
+  LockedPage(Relation index, BlockNumber block, int mode, ForkNumber fork = MAIN_FORKNUM,
+             BufferAccessStrategy strategy = nullptr)
+      : buffer_(pg::call([&] {
+          const Buffer buffer = ReadBufferExtended(index, fork, block, RBM_NORMAL, strategy);
+          LockBuffer(buffer, mode);
+          return buffer;
+        })) {}
+
+  // A new page of zeros at the end of the file, locked exclusively.
+  static LockedPage extend(Relation index, ForkNumber fork = MAIN_FORKNUM) {
+    return LockedPage(pg::call([&] {
+      LockRelationForExtension(index, ExclusiveLock);
+      const Buffer buffer = ReadBufferExtended(index, fork, P_NEW, RBM_ZERO_AND_LOCK, nullptr);
+      UnlockRelationForExtension(index, ExclusiveLock);
+      return buffer;
+    }));
+  }
+
+  LockedPage(LockedPage&& other) noexcept : buffer_(other.buffer_) {
+    other.buffer_ = InvalidBuffer;
+  }
+  LockedPage(const LockedPage&) = delete;
+  LockedPage& operator=(const LockedPage&) = delete;
+  LockedPage& operator=(LockedPage&&) = delete;
+  ~LockedPage() {
+    if (buffer_ != InvalidBuffer && !pg::aborting()) UnlockReleaseBuffer(buffer_);
+  }
+
+  Buffer buffer() const { return buffer_; }
+  Page page() const { return BufferGetPage(buffer_); }
+  BlockNumber block() const { return BufferGetBlockNumber(buffer_); }
+
+ private:
+  explicit LockedPage(Buffer buffer) : buffer_(buffer) {}
+
+  Buffer buffer_;
+};
+
+}  // namespace gpuivfpq
