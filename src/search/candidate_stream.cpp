@@ -1,0 +1,89 @@
+#include "search/candidate_stream.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace gpuivfpq {
+namespace {
+
+// A scan looks at several candidates for each row that it returns, so this many that are gone
+// stand for one rank.
+constexpr uint64_t kGonePerRank = 4;
+
+}  // namespace
+
+CandidateStream::CandidateStream(IndexFile file, std::span<const float> query)
+    : file_(std::move(file)), summary_(file_.summarize()), null_query_(query.empty()) {
+  if (!null_query_ && file_.meta().trained()) {
+    model_ = Model::of(file_);
+    query_.emplace(model_->profile(), query);
+  }
+  enter(Part::kUncoded);
+}
+
+void CandidateStream::enter(Part part) {
+  part_ = part;
+  coded_.reset();
+  list_ = end_list_ = 0;
+  const auto walk_plain = [this](RowKind kind, Distance bound) {
+    list_ = file_.meta().plain_list(kind);
+    end_list_ = list_ + 1;
+    cursor_ = {list_, summary_.plain[static_cast<size_t>(kind)]};
+    walk_bound_ = bound;
+  };
+  if (part == Part::kUncoded) {
+    walk_plain(RowKind::kUncoded, Distance::lowest());
+  } else if (part == Part::kUndefined) {
+    walk_plain(RowKind::kUndefined, Distance(NAN));
+  } else if (part == Part::kNull) {
+    walk_plain(RowKind::kNull, Distance::null());
+  } else if (part == Part::kCoded && file_.meta().trained()) {
+    if (query_ && !query_->constant_bound()) {
+      coded_.emplace(OpenIndex{file_, summary_, *model_}, *query_, effort_);
+      return;
+    }
+    end_list_ = file_.meta().shape.lists;
+    cursor_ = {0, file_.read_entry(0)};
+    if (query_) walk_bound_ = Distance(query_->constant_bound().value_or(NAN));
+  }
+}
+
+void CandidateStream::provide_for(uint64_t returned, uint64_t invisible) {
+  if (!coded_) return;
+  coded_->provide_for(std::max(returned, (invisible + coded_->freed_slots()) / kGonePerRank));
+}
+
+Distance CandidateStream::bound() const {
+  if (null_query_ || done()) return Distance::null();
+  return coded_ ? Distance(coded_->bound()) : walk_bound_;
+}
+
+void CandidateStream::read_page() {
+  const RowLayout layout = file_.meta().layout(list_);
+  cursor_.step(file_, [&](const DataPage& data) {
+    // They are taken from the back, and the table is best read forwards.
+    for (uint32_t slot = data.used; slot-- > 0;) {
+      const RowId id = layout.id(data.rows.data(), slot);
+      if (id != kNoRow) page_rows_.push_back(id);
+    }
+  });
+}
+
+std::optional<RowId> CandidateStream::step() {
+  if (coded_ && !coded_->done()) return coded_->step();
+  if (!page_rows_.empty()) {
+    const RowId id = page_rows_.back();
+    page_rows_.pop_back();
+    return id;
+  }
+  if (!cursor_.done()) {
+    read_page();
+  } else if (++list_ < end_list_) {
+    cursor_ = {list_, file_.read_entry(list_)};
+  } else {
+    enter(static_cast<Part>(static_cast<int>(part_) + 1));
+  }
+  return std::nullopt;
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,57 @@
+// Every row of an index, each once, with a bound on the distance of those still to come: first the
+// uncoded rows, then the coded ones, then those whose distance is NaN, then the NULLs.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "search/coded_rows.h"
+#include "search/distance.h"
+
+namespace gpuivfpq {
+
+class CandidateStream {
+ public:
+  // Reads the directory, so the caller must hold its snapshot. An empty query is NULL.
+  CandidateStream(IndexFile file, std::span<const float> query);
+  CandidateStream(const CandidateStream&) = delete;
+  CandidateStream& operator=(const CandidateStream&) = delete;
+
+  // How deep the scan is: the rows that it has returned, and those that it found to be invisible.
+  void provide_for(uint64_t returned, uint64_t invisible);
+
+  Distance bound() const;
+  bool done() const { return part_ == Part::kEnd; }
+  // Whether rows are now coming roughly nearest first.
+  bool in_key_order() const { return coded_.has_value(); }
+  // Moves on by a little, which may raise the bound, and returns the row if that gave one.
+  std::optional<RowId> step();
+
+  const Effort& effort() const { return effort_; }
+
+ private:
+  enum class Part { kUncoded, kCoded, kUndefined, kNull, kEnd };
+
+  void enter(Part part);
+  void read_page();
+
+  IndexFile file_;
+  Summary summary_;
+  bool null_query_;
+  std::shared_ptr<Model> model_;
+  std::optional<PreparedQuery> query_;
+  Effort effort_;
+
+  Part part_ = Part::kUncoded;
+  std::optional<CodedRows> coded_;
+  // Without coded_, the part's lists are walked in storage order, under one bound.
+  Distance walk_bound_ = Distance::lowest();
+  uint32_t list_ = 0;
+  uint32_t end_list_ = 0;
+  ListCursor cursor_{0, {}};
+  std::vector<RowId> page_rows_;
+};
+
+}  // namespace gpuivfpq

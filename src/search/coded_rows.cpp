@@ -1,0 +1,87 @@
+#include "search/coded_rows.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "postgres/settings.h"
+
+namespace gpuivfpq {
+namespace {
+
+constexpr uint32_t kGrowth = 4;
+
+}  // namespace
+
+CodedRows::CodedRows(const OpenIndex& index, const PreparedQuery& query, Effort& effort)
+    : index_(index),
+      query_(query),
+      effort_(effort),
+      goal_{settings().target_recall, static_cast<uint32_t>(settings().probes)},
+      stage_(stage_at(index.model.profile(), goal_, index.summary.coded_rows, 0)) {
+  restart();
+}
+
+void CodedRows::restart() {
+  search_ = query_.search(stage_.margin, settings().lookup_table());
+  search_.probes = stage_.probes;
+  search_.count = stage_.candidates;
+  answer_ = {};
+  next_ = 0;
+  freed_ = 0;
+}
+
+void CodedRows::provide_for(uint64_t depth) {
+  if (depth < stage_.until) return;
+  const Stage before = std::exchange(
+      stage_, stage_at(index_.model.profile(), goal_, index_.summary.coded_rows, depth));
+  stage_.probes = std::max(stage_.probes, before.probes);
+  if (stage_.probes != before.probes || stage_.margin != before.margin) restart();
+}
+
+double CodedRows::bound() const {
+  const auto& candidates = answer_.candidates;
+  if (candidates.empty()) return -INFINITY;
+  const size_t at = std::min(next_, candidates.size() - 1);
+  return query_.bound(search_.scoring, candidates[at].position.key);
+}
+
+void CodedRows::fetch() {
+  if (!answer_.candidates.empty()) {
+    search_.from = answer_.candidates.back().position;
+    ++search_.from.row;
+    search_.count = std::min(search_.count, UINT32_MAX / kGrowth) * kGrowth;
+  }
+  const uint64_t source = answer_.source;
+  answer_ = search_index(index_, {search_, query_.vector()}, source);
+  next_ = 0;
+  if (answer_.source != source) freed_ = 0;
+  ++(answer_.source == kCpuSource ? effort_.cpu_rounds : effort_.gpu_rounds);
+  effort_.probes = search_.probes;
+  if (!answer_.fallback.empty()) effort_.fallback = answer_.fallback;
+
+  // The far end of the probed lists is farther than much that has not been probed.
+  const uint32_t lists = index_.file.meta().shape.lists;
+  if (answer_.exhausted && stage_.probes < lists) {
+    stage_.probes = std::min(lists, stage_.probes * kGrowth);
+    restart();
+  }
+}
+
+bool CodedRows::first_sight(RowId id) {
+  const uint64_t bit = uint64_t{1} << id % 64;
+  uint64_t& bits = seen_[id / 64];
+  return (std::exchange(bits, bits | bit) & bit) == 0;
+}
+
+std::optional<RowId> CodedRows::step() {
+  if (next_ == answer_.candidates.size()) {
+    fetch();
+    return std::nullopt;
+  }
+  const RowId id = answer_.candidates[next_++].id;
+  if (id == kNoRow) most_freed_ = std::max(most_freed_, ++freed_);
+  return id != kNoRow && first_sight(id) ? std::optional(id) : std::nullopt;
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,56 @@
+// The coded rows of an index for one query, in the order of their keys, fetched round by round.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "model/prepared_query.h"
+#include "model/schedule.h"
+#include "search/dispatch.h"
+
+namespace gpuivfpq {
+
+// What a scan has done so far.
+struct Effort {
+  uint32_t gpu_rounds = 0;
+  uint32_t cpu_rounds = 0;
+  uint32_t probes = 0;  // in the last round
+  std::string fallback;
+};
+
+class CodedRows {
+ public:
+  CodedRows(const OpenIndex& index, const PreparedQuery& query, Effort& effort);
+
+  // Widens the search, if `depth` has outrun it. Rows that were taken do not come again.
+  void provide_for(uint64_t depth);
+
+  // No row that is still to come is nearer than this, as surely as the stage's margin says.
+  double bound() const;
+  bool done() const { return next_ == answer_.candidates.size() && answer_.exhausted; }
+  // Moves on by one candidate or one round, and returns the row if that gave a new one.
+  std::optional<RowId> step();
+
+  // How many freed slots have been passed. They show that the index was denser when calibrated.
+  uint64_t freed_slots() const { return most_freed_; }
+
+ private:
+  void restart();
+  void fetch();
+  bool first_sight(RowId id);
+
+  OpenIndex index_;
+  const PreparedQuery& query_;
+  Effort& effort_;
+  Goal goal_;
+  Stage stage_;
+  Search search_;
+  Answer answer_;
+  size_t next_ = 0;
+  std::unordered_map<RowId, uint64_t> seen_;  // one bit for each id
+  uint64_t freed_ = 0;
+  uint64_t most_freed_ = 0;
+};
+
+}  // namespace gpuivfpq

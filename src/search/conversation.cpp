@@ -1,0 +1,125 @@
+#include "search/conversation.h"
+
+namespace gpuivfpq {
+
+Message& message_buffer() {
+  static Message message;
+  return message;
+}
+
+Conversation::Conversation(Host& host, const IndexFile& file, const Request& request,
+                           std::span<const Clock> clocks, std::span<const float> vector)
+    : host_(host), file_(file), request_(request), clocks_(clocks), vector_(vector) {
+  IndexFacts& facts = request_.facts;
+  facts.shape = file.meta().shape;
+  facts.layout = file.meta().layout(0);
+  facts.stripes = file.meta().stripes;
+  pg::call([&] {
+    pg::copy_file_path(file.relation(), facts.path.characters.data(), facts.path.characters.size());
+  });
+  request_.client = MyProcPid;
+  request_.clocks = clocks.size();
+  request_.components = vector.size();
+}
+
+void Conversation::begin() {
+  message_.reset(request_);
+  message_.append(clocks_);
+  message_.append(vector_);
+}
+
+std::optional<Reply> Conversation::exchange() {
+  last_.reset();
+  if (!host_.exchange(message_)) return last_;
+  last_ = message_.head<Reply>();
+  if (last_->outcome == Outcome::kStale) {
+    const auto held = payload<Clock>(file_.meta().stripes);
+    held_.assign(held.begin(), held.end());
+  }
+  return last_;
+}
+
+std::optional<Reply> Conversation::ask() {
+  if (!last_ || last_->outcome != Outcome::kStale) {
+    begin();
+    return exchange();
+  }
+  request_.copy = last_->copy;
+  begin();
+  bool wanted = send_quantizer(last_->quantizer_bytes);
+  for (uint32_t stripe = 0; wanted && stripe < clocks_.size(); ++stripe) {
+    if (held_[stripe] < clocks_[stripe]) wanted = send_stripe(stripe, held_[stripe]);
+  }
+  // The last changes travel with the request itself.
+  if (wanted) return exchange();
+  if (!last_ || last_->outcome != Outcome::kDone) return last_;
+  // Another client has finished the copy meanwhile.
+  begin();
+  return exchange();
+}
+
+bool Conversation::make_room(size_t bytes) {
+  if (message_.room() >= sizeof(Change) + bytes + 16) return true;
+  message_.head<Request>().operation = Operation::kUpdate;
+  const std::optional<Reply> reply = exchange();
+  begin();
+  return reply && reply->outcome == Outcome::kStale && reply->copy == request_.copy;
+}
+
+void Conversation::add(const Change& change, std::span<const std::byte> bytes) {
+  Change sized = change;
+  sized.size = bytes.size();
+  message_.append(std::span(&sized, 1));
+  message_.append(bytes);
+}
+
+bool Conversation::send_quantizer(uint64_t from) {
+  if (from == file_.meta().shape.floats() * sizeof(float)) return true;
+  bool wanted = true;
+  uint64_t offset = 0;
+  file_.read_quantizer([&](std::span<const std::byte> piece) {
+    if (offset >= from) {
+      wanted = make_room(piece.size());
+      if (wanted) add({.kind = Change::Kind::kQuantizer, .value = offset}, piece);
+    }
+    offset += piece.size();
+    return wanted;
+  });
+  return wanted;
+}
+
+// Pages are read after the directory, so they are at least as new as the clock that is claimed.
+bool Conversation::send_stripe(uint32_t stripe, Clock held) {
+  const Meta& meta = file_.meta();
+  const DirectoryPage directory = file_.read_stripe(stripe);
+  for (uint32_t list = stripe; list < meta.shape.lists; list += meta.stripes) {
+    const ListEntry& entry = directory.entries[list / meta.stripes];
+    if (entry.version > held && !send_list(list, entry, held)) return false;
+  }
+  if (!make_room(0)) return false;
+  add({.kind = Change::Kind::kClock, .target = stripe, .value = directory.clock}, {});
+  return true;
+}
+
+bool Conversation::send_list(uint32_t list, const ListEntry& entry, Clock held) {
+  const RowLayout& layout = request_.facts.layout;
+  const PageVisitor send_page = [&](const DataPage& data) {
+    if (data.version <= held) return;
+    if (data.ordinal >= entry.pages) file_.corrupt(entry.changed, "the page is beyond its list");
+    const RowRun run = data.run(layout);
+    add({Change::Kind::kRun, list, run.first, run.count, data.version},
+        {run.bytes, layout.bytes()});
+  };
+  // Room is made first, since nothing may wait for the host while it holds a page.
+  if (entry.other_version <= held) {
+    if (!make_room(layout.bytes())) return false;
+    file_.read_page(list, entry.changed, send_page);
+    return true;
+  }
+  for (ListCursor cursor(list, entry); !cursor.done(); cursor.step(file_, send_page)) {
+    if (!make_room(layout.bytes())) return false;
+  }
+  return true;
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,56 @@
+// A backend's side of the cache protocol, for one request: it asks, and sends whatever the host's
+// copy turns out to lack.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "storage/index_file.h"
+#include "worker/host.h"
+
+namespace gpuivfpq {
+
+// The one buffer for this backend's messages.
+Message& message_buffer();
+
+class Conversation {
+ public:
+  // `request` needs only what is particular to its operation. `clocks` are what the copy must have
+  // reached, and `vector` is prepared; either is empty where the operation has no use for it.
+  Conversation(Host& host, const IndexFile& file, const Request& request,
+               std::span<const Clock> clocks, std::span<const float> vector);
+
+  // One attempt. After kStale, the next brings the copy up to date on its way. Returns nothing if
+  // the host stopped.
+  std::optional<Reply> ask();
+
+  // What follows the last reply.
+  template <class Item>
+  std::span<const Item> payload(size_t count) const {
+    Message::Reader reader(message_);
+    reader.item<Reply>();
+    return reader.array<Item>(count);
+  }
+
+ private:
+  void begin();
+  // These return false if the rest is pointless: the host stopped, or gave up the copy.
+  bool make_room(size_t bytes);
+  bool send_quantizer(uint64_t from);
+  bool send_stripe(uint32_t stripe, Clock held);
+  bool send_list(uint32_t list, const ListEntry& entry, Clock held);
+  void add(const Change& change, std::span<const std::byte> bytes);
+  std::optional<Reply> exchange();
+
+  Host& host_;
+  const IndexFile& file_;
+  Request request_;
+  std::span<const Clock> clocks_;
+  std::span<const float> vector_;
+  Message& message_ = message_buffer();
+  std::optional<Reply> last_;
+  std::vector<Clock> held_;  // by the copy, as of the last kStale
+};
+
+}  // namespace gpuivfpq

@@ -1,0 +1,224 @@
+#include "search/dispatch.h"
+
+#include <algorithm>
+
+#include "postgres/settings.h"
+#include "search/conversation.h"
+#include "worker/statistics.h"
+
+namespace gpuivfpq {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+// Rough rates, which only decide whether a scan waits for the GPU or uses the CPU meanwhile.
+constexpr double kCpuLookupsPerSecond = 1e9;
+constexpr double kLoadedBytesPerSecond = 1e9;
+constexpr Seconds kWorkerStart(1);
+constexpr Seconds kLongestWait(5);
+// For a caller that cannot use the CPU, how long a start may take.
+constexpr Seconds kLongestStart(60);
+constexpr long kPollMilliseconds = 5;
+// A copy that is lost this often during one request will not stay.
+constexpr int kMostSetbacks = 8;
+constexpr uint32_t kMostCpuCandidates = 1 << 17;
+
+Host& host_for(const IndexFile& file) {
+  const bool temporary = RelationUsesLocalBuffers(file.relation());
+  return settings().shared_worker && !temporary ? shared_host() : local_host();
+}
+
+// Sees one request through to the GPU, or to the reason why it cannot have it.
+class Errand {
+ public:
+  // `cpu_time` is what the alternative would take; without one, the errand insists.
+  Errand(const OpenIndex& index, Request request, std::span<const float> vector,
+         std::optional<Seconds> cpu_time)
+      : host_(host_for(index.file)),
+        conversation_(host_, index.file, complete(index, request, !cpu_time), index.summary.clocks,
+                      vector),
+        cpu_time_(cpu_time),
+        load_time_(static_cast<double>(index.summary.coded_pages) * BLCKSZ /
+                   kLoadedBytesPerSecond) {}
+
+  std::optional<Reply> run() {
+    for (int setbacks = 0; setbacks < kMostSetbacks && await_host();) {
+      const std::optional<Reply> reply = conversation_.ask();
+      if (!reply) {
+        reason_ = "the GPU worker stopped";
+        ++setbacks;
+      } else if (reply->outcome == Outcome::kDone) {
+        return reply;
+      } else if (reply->outcome == Outcome::kStale) {
+        reason_ = "the index does not stay on the GPU";
+        ++setbacks;
+      } else if (reply->outcome == Outcome::kRefused) {
+        reason_ = reply->reason.c_str();
+        break;
+      } else {
+        reason_ = "the index is loading";
+        if (!wait(load_time_ * (1 - reply->progress))) break;
+      }
+    }
+    return std::nullopt;
+  }
+
+  const Conversation& conversation() const { return conversation_; }
+  const std::string& reason() const { return reason_; }
+
+ private:
+  static Request complete(const OpenIndex& index, Request request, bool insist) {
+    request.key = index.model.key();
+    request.facts.slots = index.summary.coded_pages * index.file.meta().layout(0).capacity();
+    request.insist = insist;
+    return request;
+  }
+
+  bool await_host() {
+    using State = Readiness::State;
+    for (const Time began = now();;) {
+      Readiness readiness = host_.start();
+      if (readiness.state == State::kReady) return true;
+      reason_ = std::move(readiness.reason);
+      if (readiness.state == State::kDown || (readiness.state == State::kRetrying && cpu_time_) ||
+          now() - began > kLongestStart || !wait(kWorkerStart + load_time_)) {
+        return false;
+      }
+    }
+  }
+
+  // Every search that is already on the CPU makes another look dearer, which ends a stampede.
+  bool wait(Seconds expected) {
+    if (cpu_time_ && !waiting_since_) {
+      if (*cpu_time_ * (1 + FallbackSearch::running()) < expected) return false;
+      waiting_since_ = now();
+    }
+    if (waiting_since_ && now() - *waiting_since_ > kLongestWait) return false;
+    pg::sleep(kPollMilliseconds);
+    return true;
+  }
+
+  Host& host_;
+  Conversation conversation_;
+  std::optional<Seconds> cpu_time_;
+  Seconds load_time_;
+  std::optional<Time> waiting_since_;
+  std::string reason_;
+};
+
+Seconds estimate_cpu_time(const OpenIndex& index, const Search& search) {
+  const Shape& shape = index.file.meta().shape;
+  const double rows = static_cast<double>(index.summary.coded_rows) * search.probes / shape.lists;
+  return Seconds((rows * shape.subvectors + static_cast<double>(shape.floats())) /
+                 kCpuLookupsPerSecond);
+}
+
+// Returns false, with the reason in `answer`, if the CPU is to answer instead.
+bool search_gpu(const OpenIndex& index, const Query& query, uint64_t cursor_source,
+                Answer& answer) {
+  const bool required = settings().device() == DeviceChoice::kGpu;
+  Request request;
+  request.operation = Operation::kSearch;
+  request.search = query.search;
+  request.search.count = std::min(query.search.count, Message::kMaxCandidates);
+  request.cursor_copy = cursor_source;
+  Errand errand(index, request, {query.vector, index.file.meta().shape.padded()},
+                required ? std::nullopt : std::optional(estimate_cpu_time(index, query.search)));
+  const std::optional<Reply> reply = errand.run();
+  if (!reply) {
+    if (required) fail_without_gpu(errand.reason());
+    answer.fallback = errand.reason();
+    return false;
+  }
+  const auto candidates = errand.conversation().payload<Candidate>(reply->count);
+  answer.candidates.assign(candidates.begin(), candidates.end());
+  answer.exhausted = reply->count < request.search.count;
+  answer.source = reply->copy;
+  index.model.release_cpu();
+  return true;
+}
+
+void search_cpu(const OpenIndex& index, Query query, uint64_t cursor_source, Answer& answer) {
+  std::optional<FallbackSearch> mark;
+  if (!answer.fallback.empty()) mark.emplace();
+  if (cursor_source != kCpuSource) query.search.from = {};
+  query.search.count = std::min(query.search.count, kMostCpuCandidates);
+  const RowLayout layout = index.file.meta().layout(0);
+  answer.candidates =
+      index.model.cpu(index.file).search(query, [&](uint32_t list, const RunVisitor& visit) {
+        index.file.read_list(list, [&](const DataPage& data) { visit(data.run(layout)); });
+      });
+  answer.exhausted = answer.candidates.size() < query.search.count;
+}
+
+}  // namespace
+
+void fail_without_gpu(const std::string& reason) {
+  pg::fail(ERRCODE_INSUFFICIENT_RESOURCES, "gpuivfpq cannot use the GPU: " + reason,
+           "With gpuivfpq.device = auto, builds and searches fall back to the CPU.");
+}
+
+Answer search_index(const OpenIndex& index, const Query& query, uint64_t cursor_source) {
+  Answer answer;
+  if (settings().device() == DeviceChoice::kCpu ||
+      !search_gpu(index, query, cursor_source, answer)) {
+    search_cpu(index, query, cursor_source, answer);
+  }
+  std::sort(answer.candidates.begin(), answer.candidates.end());
+  return answer;
+}
+
+uint64_t prewarm(const OpenIndex& index) {
+  std::string reason = "gpuivfpq.device is cpu";
+  if (settings().device() != DeviceChoice::kCpu) {
+    Request request;
+    request.operation = Operation::kUpdate;
+    Errand errand(index, request, {}, std::nullopt);
+    if (const std::optional<Reply> reply = errand.run()) return reply->bytes;
+    reason = errand.reason();
+  }
+  if (settings().device() == DeviceChoice::kGpu) fail_without_gpu(reason);
+  pg::report(NOTICE, format("index \"%s\" was not loaded: %s", index.file.name(), reason.c_str()));
+  return 0;
+}
+
+Encoding encode_row(const IndexFile& file, Model& model, std::span<const float> row,
+                    uint8_t* codes) {
+  Host& host = host_for(file);
+  if (settings().device() != DeviceChoice::kCpu && model.may_be_resident() && host.running()) {
+    Request request;
+    request.operation = Operation::kEncode;
+    request.key = model.key();
+    Conversation conversation(host, file, request, {}, row);
+    const std::optional<Reply> reply = conversation.ask();
+    if (reply && reply->outcome == Outcome::kDone) {
+      std::ranges::copy(conversation.payload<uint8_t>(file.meta().shape.subvectors), codes);
+      model.release_cpu();
+      return reply->encoding;
+    }
+    model.note_absent();
+  }
+  Encoding encoding{};
+  model.cpu(file).encode(row.data(), 1, &encoding, codes);
+  return encoding;
+}
+
+Residency residency(const pg::FileName& file) {
+  Request request;
+  request.key.database = MyDatabaseId;
+  request.key.tablespace = file.tablespace;
+  request.key.file = file.number;
+  Residency total;
+  for (Host* host : {&shared_host(), &local_host()}) {
+    Message& message = message_buffer();
+    message.reset(request);
+    if (!host->running() || !host->exchange(message)) continue;
+    const Reply& reply = message.head<Reply>();
+    total.index_bytes += reply.bytes;
+    total.total_bytes += reply.total_bytes;
+    total.free_bytes = reply.free_bytes;
+  }
+  return total;
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,42 @@
+// What a backend keeps of the trained indexes that it has used lately. It never changes within a
+// generation, and the key names the generation, so nothing here needs invalidating.
+#pragma once
+
+#include <memory>
+
+#include "cache/copy.h"
+#include "engine/cpu_quantizer.h"
+#include "storage/index_file.h"
+
+namespace gpuivfpq {
+
+class Model {
+ public:
+  // The index must be trained.
+  static std::shared_ptr<Model> of(const IndexFile& file);
+
+  Model(const IndexKey& key, Profile profile) : key_(key), profile_(std::move(profile)) {}
+
+  const IndexKey& key() const { return key_; }
+  const Profile& profile() const { return profile_; }
+
+  // The centroids and codebooks are read on first use, and can be let go once the GPU has them.
+  CpuQuantizer& cpu(const IndexFile& file);
+  void release_cpu() { cpu_.reset(); }
+
+  // Spares a run of inserts from asking, row after row, for an index that is not resident.
+  bool may_be_resident() const { return now() >= absent_until_; }
+  void note_absent() { absent_until_ = now() + std::chrono::seconds(1); }
+
+ private:
+  static void trim_cache();
+  size_t bytes() const;
+
+  IndexKey key_;
+  Profile profile_;
+  std::unique_ptr<CpuQuantizer> cpu_;
+  Time absent_until_;
+  uint64_t last_use_ = 0;
+};
+
+}  // namespace gpuivfpq

@@ -1,0 +1,45 @@
+// The small part of the main shared memory through which processes find each other. It comes out
+// of the slack that PostgreSQL leaves there, so nothing needs preloading.
+#pragma once
+
+#include <atomic>
+
+#include "postgres/server.h"
+#include "worker/device.h"
+
+namespace gpuivfpq {
+
+enum class WorkerState : uint32_t { kStopped, kLaunched, kStarting, kReady };
+
+using SegmentHandle = std::atomic<dsm_handle>;
+
+struct Control {
+  slock_t lock;  // for changes to the worker's fields
+  std::atomic<WorkerState> state;
+  TimestampTz launched;
+  Outage outage;
+
+  SegmentHandle queue;
+  SegmentHandle statistics;
+};
+
+Control& control();
+
+// Nothing done under it may fail.
+class SpinGuard {
+ public:
+  explicit SpinGuard(slock_t& lock) : lock_(lock) { SpinLockAcquire(&lock_); }
+  ~SpinGuard() { SpinLockRelease(&lock_); }
+  SpinGuard(const SpinGuard&) = delete;
+  SpinGuard& operator=(const SpinGuard&) = delete;
+
+ private:
+  slock_t& lock_;
+};
+
+// Maps a segment that lasts as long as the server, making it if this process is the first.
+// `detach` runs when this process exits.
+void* attach_segment(SegmentHandle& handle, size_t size, void (*initialize)(void*),
+                     on_dsm_detach_callback detach);
+
+}  // namespace gpuivfpq

@@ -1,0 +1,40 @@
+#include "worker/device.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "engine/cpu_engine.h"
+#include "engine/module.h"
+#include "postgres/guard.h"
+#include "postgres/settings.h"
+
+namespace gpuivfpq {
+
+std::vector<Device> list_devices() {
+  if (!settings().simulate_gpu) return cuda_module().devices();
+  return {{settings().gpu, "simulated on the CPU", open_device()->free_bytes(), std::nullopt}};
+}
+
+std::unique_ptr<Engine> open_device() {
+  return settings().simulate_gpu ? make_cpu_engine(pg::poll) : cuda_module().open(settings().gpu);
+}
+
+int device_identity() { return settings().simulate_gpu ? -1 : settings().gpu; }
+
+void log_fallback(const std::string& reason) {
+  pg::report(LOG, "gpuivfpq is not using the GPU: " + reason);
+}
+
+bool Outage::record(const std::string& reason, TimestampTz time) noexcept {
+  const Reason before = reason_;
+  reason_.set(reason);
+  since_ = time;
+  return failures_++ == 0 || std::strcmp(before.c_str(), reason_.c_str()) != 0;
+}
+
+bool Outage::may_retry(TimestampTz time) const {
+  if (failures_ == 0 || PgReloadTime > since_ || time < since_) return true;
+  return time - since_ >= USECS_PER_SEC << std::min(failures_ - 1, 6U);
+}
+
+}  // namespace gpuivfpq

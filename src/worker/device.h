@@ -1,0 +1,40 @@
+// The card that the settings choose, and the record of failures that paces attempts to use it.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cache/protocol.h"
+#include "postgres/server.h"
+
+namespace gpuivfpq {
+
+// These throw EngineError, saying why, where there is no card.
+std::vector<Device> list_devices();
+std::unique_ptr<Engine> open_device();
+
+void log_fallback(const std::string& reason);
+
+// What decides which engine open_device() gives; an open one is outdated once this changes.
+int device_identity();
+
+// Plain data, so that the worker's can live in shared memory.
+class Outage {
+ public:
+  // Returns whether the reason is news, and so worth a line in the log.
+  bool record(const std::string& reason, TimestampTz time) noexcept;
+  void clear() { failures_ = 0; }
+
+  bool ongoing() const { return failures_ > 0; }
+  // After a pause that doubles with each failure, or at once after a configuration reload.
+  bool may_retry(TimestampTz time) const;
+  const char* reason() const { return reason_.c_str(); }
+
+ private:
+  Reason reason_;
+  TimestampTz since_ = 0;
+  uint32_t failures_ = 0;
+};
+
+}  // namespace gpuivfpq

@@ -1,0 +1,116 @@
+// The shared worker: one CUDA context that serves every backend of every database. It holds no
+// relation lock and reads no page. It leaves on any error, and the next scan starts another.
+#include "cache/service.h"
+#include "postgres/guard.h"
+#include "postgres/settings.h"
+#include "worker/control.h"
+#include "worker/queue.h"
+
+namespace gpuivfpq {
+namespace {
+
+// Staying awake this long after a request spares a lone client the worker's wake-up.
+constexpr std::chrono::milliseconds kLinger(2);
+constexpr std::chrono::milliseconds kSweepInterval(1000);
+
+Queue* open_queue = nullptr;
+// Why this worker is leaving, unless it was told to, in which case another may start at once.
+std::string* failure = nullptr;
+
+void step_down(int /*code*/, Datum /*argument*/) {
+  Control& shared = control();
+  // No successor may start before the queue is closed.
+  shared.state = WorkerState::kStarting;
+  if (open_queue != nullptr) open_queue->close();
+  const TimestampTz time = GetCurrentTimestamp();
+  const bool failed = failure != nullptr && !failure->empty();
+  bool news = false;
+  {
+    const SpinGuard guard(shared.lock);
+    if (failed) news = shared.outage.record(*failure, time);
+    shared.state = WorkerState::kStopped;
+  }
+  if (news) pg::guard([] { log_fallback(*failure); });
+}
+
+bool take_office() {
+  Control& shared = control();
+  const SpinGuard guard(shared.lock);
+  if (shared.state != WorkerState::kLaunched) return false;
+  shared.state = WorkerState::kStarting;
+  return true;
+}
+
+void announce_ready() {
+  Control& shared = control();
+  const SpinGuard guard(shared.lock);
+  shared.outage.clear();
+  shared.state = WorkerState::kReady;
+}
+
+// Returns when the settings choose another card.
+void serve(Queue& queue, Service& service) {
+  const int identity = device_identity();
+  Time awake_until = now();
+  Time next_sweep = now();
+  service.configure(settings().gpu_memory_bytes(), settings().fault());
+  while (true) {
+    pg::poll();
+    if (ConfigReloadPending != 0) {
+      ConfigReloadPending = 0;
+      pg::call([] { ProcessConfigFile(PGC_SIGHUP); });
+      if (device_identity() != identity) return;
+      service.configure(settings().gpu_memory_bytes(), settings().fault());
+    }
+
+    const Time time = now();
+    if (time >= next_sweep) {
+      service.sweep();
+      next_sweep = time + kSweepInterval;
+    }
+    if (queue.has_work()) queue.take([&](Message& message) { service.accept(message); });
+    if (service.busy()) {
+      service.advance();
+      if (spare_cores() > 0) awake_until = time + kLinger;
+    } else if (time < awake_until) {
+      SPIN_DELAY();
+    } else {
+      pg::sleep(service.holds_memory() ? kSweepInterval.count() : -1);
+    }
+  }
+}
+
+void run() {
+  if (!take_office()) return;
+  pg::call([] {
+    before_shmem_exit(step_down, 0);
+    // With no database, this only makes the worker visible in pg_stat_activity.
+    BackgroundWorkerInitializeConnection(nullptr, nullptr, 0);
+  });
+  failure = new std::string("the GPU worker could not start: see the server log");
+  try {
+    std::unique_ptr<Engine> engine = open_device();
+    Queue& queue = Queue::attach();
+    // Never destroyed: the driver reclaims everything at exit, even from a poisoned context.
+    static Service* const service = new Service(
+        std::move(engine), [&queue](Message& message) { queue.answer(message); }, log_fallback);
+    queue.open();
+    open_queue = &queue;
+    failure->clear();
+    announce_ready();
+    serve(queue, *service);
+  } catch (const std::exception& error) {
+    *failure = error.what();
+  }
+}
+
+}  // namespace
+}  // namespace gpuivfpq
+
+extern "C" PGDLLEXPORT void gpuivfpq_worker_main(Datum /*argument*/) {
+  // The default handler would exit from inside whichever CUDA call it interrupted.
+  pqsignal(SIGTERM, die);
+  pqsignal(SIGHUP, SignalHandlerForConfigReload);
+  BackgroundWorkerUnblockSignals();
+  gpuivfpq::pg::guard(gpuivfpq::run);
+}

@@ -1,0 +1,145 @@
+#include "worker/queue.h"
+
+#include <sched.h>
+
+#include <bit>
+#include <chrono>
+#include <new>
+#include <optional>
+#include <utility>
+
+#include "postgres/guard.h"
+#include "worker/control.h"
+
+namespace gpuivfpq {
+namespace {
+
+// Longer than most searches take. Sleeping and waking would add a good part of that.
+constexpr std::chrono::microseconds kSpin(400);
+constexpr long kRecheckMilliseconds = 100;
+
+constexpr uint64_t bit(uint32_t slot) { return uint64_t{1} << slot; }
+
+// For the exit callback, since a FATAL error runs no destructors.
+std::optional<uint32_t> held_slot;
+
+}  // namespace
+
+uint32_t spare_cores() {
+  static const uint32_t spare = [] {
+    cpu_set_t allowed;
+    const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    return cores < 4 ? 0 : cores / 2;
+  }();
+  return spare;
+}
+
+class Queue::Tenancy {
+ public:
+  explicit Tenancy(Queue& queue) : slot_(queue.acquire()) { held_slot = slot_; }
+  ~Tenancy() { end(nullptr, 0); }
+  Tenancy(const Tenancy&) = delete;
+  Tenancy& operator=(const Tenancy&) = delete;
+
+  uint32_t slot() const { return slot_; }
+
+  static void end(dsm_segment* /*segment*/, Datum /*argument*/) {
+    if (const auto slot = std::exchange(held_slot, std::nullopt)) attach().leave(*slot);
+  }
+
+ private:
+  uint32_t slot_;
+};
+
+Queue::Queue() { ConditionVariableInit(&freed_); }
+
+Queue& Queue::attach() {
+  static auto* const queue = static_cast<Queue*>(attach_segment(
+      control().queue, sizeof(Queue), [](void* memory) { new (memory) Queue; }, Tenancy::end));
+  return *queue;
+}
+
+uint32_t Queue::acquire() {
+  for (bool waited = false;; waited = true) {
+    for (uint64_t free = free_; free != 0;) {
+      const auto slot = static_cast<uint32_t>(std::countr_zero(free));
+      if (!free_.compare_exchange_weak(free, free & ~bit(slot))) continue;
+      if (waited) ConditionVariableCancelSleep();
+      return slot;
+    }
+    pg::call(
+        [&] { ConditionVariableTimedSleep(&freed_, kRecheckMilliseconds, PG_WAIT_EXTENSION); });
+  }
+}
+
+void Queue::release(uint32_t slot) {
+  free_ |= bit(slot);
+  ConditionVariableSignal(&freed_);
+}
+
+void Queue::leave(uint32_t slot) {
+  if (slots_[slot].state.exchange(State::kAbandoned) != State::kRunning) release(slot);
+}
+
+Queue::State Queue::await(const Slot& slot, bool (*worker_ready)()) {
+  const auto settled = [&] { return slot.state > State::kRunning; };
+  if (spinners_++ < spare_cores()) {
+    const auto until = std::chrono::steady_clock::now() + kSpin;
+    while (!settled() && std::chrono::steady_clock::now() < until) SPIN_DELAY();
+  }
+  --spinners_;
+  while (!settled() && worker_ready()) pg::sleep(kRecheckMilliseconds);
+  return slot.state;
+}
+
+bool Queue::exchange(Message& message, bool (*worker_ready)()) {
+  const Tenancy tenancy(*this);
+  Slot& slot = slots_[tenancy.slot()];
+  Message& shared = messages_[tenancy.slot()];
+  shared.copy_from(message);
+  slot.latch = MyLatch;
+  slot.state = State::kSubmitted;
+  submitted_ |= bit(tenancy.slot());
+  SetLatch(worker_latch_);
+  if (await(slot, worker_ready) != State::kAnswered) return false;
+  message.copy_from(shared);
+  return true;
+}
+
+void Queue::open() { worker_latch_ = MyLatch; }
+
+void Queue::take(const std::function<void(Message&)>& accept) {
+  for (uint64_t slots = submitted_.exchange(0); slots != 0; slots &= slots - 1) {
+    const auto slot = static_cast<uint32_t>(std::countr_zero(slots));
+    State submitted = State::kSubmitted;
+    if (!slots_[slot].state.compare_exchange_strong(submitted, State::kRunning)) continue;
+    running_ |= bit(slot);
+    accept(messages_[slot]);
+  }
+}
+
+void Queue::settle(uint32_t slot, State outcome) {
+  running_ &= ~bit(slot);
+  Latch* latch = slots_[slot].latch;
+  if (slots_[slot].state.exchange(outcome) == State::kAbandoned) {
+    release(slot);
+  } else {
+    SetLatch(latch);
+  }
+}
+
+void Queue::answer(Message& message) {
+  settle(static_cast<uint32_t>(&message - messages_.data()), State::kAnswered);
+}
+
+void Queue::close() {
+  for (uint32_t slot = 0; slot < kSlots; ++slot) {
+    State submitted = State::kSubmitted;
+    if (slots_[slot].state.compare_exchange_strong(submitted, State::kRunning) ||
+        (running_ & bit(slot)) != 0) {
+      settle(slot, State::kFailed);
+    }
+  }
+}
+
+}  // namespace gpuivfpq

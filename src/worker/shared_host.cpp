@@ -1,0 +1,84 @@
+// A backend's view of the shared worker: starting it, and sending it messages.
+#include "postgres/guard.h"
+#include "worker/control.h"
+#include "worker/host.h"
+#include "worker/queue.h"
+
+namespace gpuivfpq {
+namespace {
+
+// A worker that has not shown itself by then is taken never to have been forked.
+constexpr TimestampTz kLaunchTimeout = 10 * USECS_PER_SEC;
+
+bool worker_ready() { return control().state == WorkerState::kReady; }
+
+bool register_worker() {
+  BackgroundWorker worker{};
+  worker.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
+  worker.bgw_start_time = BgWorkerStart_ConsistentState;
+  worker.bgw_restart_time = BGW_NEVER_RESTART;  // the next scan starts another
+  strlcpy(worker.bgw_name, "gpuivfpq worker", sizeof worker.bgw_name);
+  strlcpy(worker.bgw_type, "gpuivfpq worker", sizeof worker.bgw_type);
+  strlcpy(worker.bgw_library_name, "$libdir/gpuivfpq", sizeof worker.bgw_library_name);
+  strlcpy(worker.bgw_function_name, "gpuivfpq_worker_main", sizeof worker.bgw_function_name);
+  return pg::call([&] { return RegisterDynamicBackgroundWorker(&worker, nullptr); });
+}
+
+// Of the backends that find the worker stopped, one launches it.
+void launch_if_due(Control& shared) {
+  const TimestampTz time = GetCurrentTimestamp();
+  {
+    const SpinGuard guard(shared.lock);
+    const bool lost =
+        shared.state == WorkerState::kLaunched && time - shared.launched > kLaunchTimeout;
+    if (!lost && !(shared.state == WorkerState::kStopped && shared.outage.may_retry(time))) return;
+    shared.state = WorkerState::kLaunched;
+    shared.launched = time;
+  }
+  if (register_worker()) return;
+
+  const std::string reason = "no background worker slot is free (max_worker_processes)";
+  bool news = false;
+  {
+    const SpinGuard guard(shared.lock);
+    if (shared.state == WorkerState::kLaunched) shared.state = WorkerState::kStopped;
+    news = shared.outage.record(reason, time);
+  }
+  if (news) log_fallback(reason);
+}
+
+class SharedHost final : public Host {
+ public:
+  Readiness start() override {
+    if (worker_ready()) return {Readiness::State::kReady, {}};
+    Control& shared = control();
+    launch_if_due(shared);
+
+    WorkerState state{};
+    Outage outage;
+    {
+      const SpinGuard guard(shared.lock);
+      state = shared.state;
+      outage = shared.outage;
+    }
+    if (state == WorkerState::kReady) return {Readiness::State::kReady, {}};
+    if (!outage.ongoing()) return {Readiness::State::kStarting, "the GPU worker is starting"};
+    return {state == WorkerState::kStopped ? Readiness::State::kDown : Readiness::State::kRetrying,
+            outage.reason()};
+  }
+
+  bool running() override { return worker_ready(); }
+
+  bool exchange(Message& message) override {
+    return Queue::attach().exchange(message, worker_ready);
+  }
+};
+
+}  // namespace
+
+Host& shared_host() {
+  static SharedHost host;
+  return host;
+}
+
+}  // namespace gpuivfpq
