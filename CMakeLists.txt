@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.22)
+project(gpuivfpq VERSION 0.1.0 LANGUAGES CXX)
+
+set(GPUIVFPQ_CUDA AUTO CACHE STRING "Build the CUDA module: AUTO, ON or OFF")
+option(GPUIVFPQ_TESTS "Build the unit tests" OFF)
+option(GPUIVFPQ_BENCH "Build the benchmark client" OFF)
+option(GPUIVFPQ_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_SHARED_MODULE_PREFIX "")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+find_package(PostgresServer)
+find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED DOC "Highway's headers (libhwy-dev)")
+
+add_library(gpuivfpq_warnings INTERFACE)
+target_compile_options(gpuivfpq_warnings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;$<$<BOOL:${GPUIVFPQ_WERROR}>:-Werror>>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall;$<$<BOOL:${GPUIVFPQ_WERROR}>:-Werror=all-warnings>>")
+
+# The part that knows nothing of PostgreSQL, and is not given its headers.
+file(GLOB core_sources CONFIGURE_DEPENDS src/engine/*.cpp src/model/*.cpp src/cache/*.cpp)
+add_library(gpuivfpq_core STATIC ${core_sources})
+target_include_directories(gpuivfpq_core PUBLIC src)
+target_include_directories(gpuivfpq_core SYSTEM PRIVATE "${HIGHWAY_INCLUDE_DIR}")
+target_compile_options(gpuivfpq_core PUBLIC -fno-math-errno -fno-strict-aliasing)
+target_link_libraries(gpuivfpq_core PUBLIC gpuivfpq_warnings ${CMAKE_DL_LIBS})
+
+file(GLOB extension_sources CONFIGURE_DEPENDS src/postgres/*.cpp src/storage/*.cpp src/worker/*.cpp
+     src/search/*.cpp src/access/*.cpp src/sql/*.cpp)
+add_library(gpuivfpq MODULE ${extension_sources})
+target_include_directories(gpuivfpq SYSTEM PRIVATE
+  "${PG_SERVER_INCLUDEDIR}" "${PG_INCLUDEDIR}" "${PG_SHIM_INCLUDEDIR}")
+target_compile_options(gpuivfpq PRIVATE -fwrapv)
+target_link_libraries(gpuivfpq PRIVATE gpuivfpq_core)
+install(TARGETS gpuivfpq DESTINATION "${PG_PKGLIBDIR}")
+install(DIRECTORY control/ DESTINATION "${PG_SHAREDIR}/extension")
+
+if(NOT GPUIVFPQ_CUDA STREQUAL "OFF")
+  add_subdirectory(gpu)
+endif()
+if(GPUIVFPQ_TESTS)
+  add_subdirectory(test/unit)
+endif()
+if(GPUIVFPQ_BENCH)
+  add_subdirectory(bench)
+endif()

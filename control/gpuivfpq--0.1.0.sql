@@ -1,0 +1,94 @@
+\echo Use "CREATE EXTENSION gpuivfpq" to load this file. \quit
+
+CREATE FUNCTION gpuivfpq_handler(internal) RETURNS index_am_handler
+  AS 'MODULE_PATHNAME' LANGUAGE C;
+CREATE ACCESS METHOD gpuivfpq TYPE INDEX HANDLER gpuivfpq_handler;
+COMMENT ON ACCESS METHOD gpuivfpq IS 'IVF-PQ vector index, built and searched on the GPU';
+
+-- Support function 1 of an operator class names its distance, and 2 its column type.
+
+CREATE FUNCTION gpuivfpq_l2_metric(internal) RETURNS integer
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+CREATE FUNCTION gpuivfpq_ip_metric(internal) RETURNS integer
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+CREATE FUNCTION gpuivfpq_cosine_metric(internal) RETURNS integer
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+CREATE FUNCTION gpuivfpq_real_type(internal) RETURNS integer
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+
+-- Distances between real[] vectors.
+
+CREATE FUNCTION gpuivfpq_distance_support(internal) RETURNS internal
+  AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+
+CREATE FUNCTION gpuivfpq_l2_distance(real[], real[]) RETURNS double precision
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE
+  COST 10 SUPPORT gpuivfpq_distance_support;
+CREATE OPERATOR <-> (
+  LEFTARG = real[], RIGHTARG = real[], FUNCTION = gpuivfpq_l2_distance, COMMUTATOR = <->);
+CREATE OPERATOR CLASS real_l2_ops DEFAULT FOR TYPE real[] USING gpuivfpq AS
+  OPERATOR 1 <-> (real[], real[]) FOR ORDER BY float_ops,
+  FUNCTION 1 gpuivfpq_l2_metric(internal),
+  FUNCTION 2 gpuivfpq_real_type(internal);
+
+CREATE FUNCTION gpuivfpq_ip_distance(real[], real[]) RETURNS double precision
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE
+  COST 10 SUPPORT gpuivfpq_distance_support;
+CREATE OPERATOR <#> (
+  LEFTARG = real[], RIGHTARG = real[], FUNCTION = gpuivfpq_ip_distance, COMMUTATOR = <#>);
+CREATE OPERATOR CLASS real_ip_ops FOR TYPE real[] USING gpuivfpq AS
+  OPERATOR 1 <#> (real[], real[]) FOR ORDER BY float_ops,
+  FUNCTION 1 gpuivfpq_ip_metric(internal),
+  FUNCTION 2 gpuivfpq_real_type(internal);
+
+CREATE FUNCTION gpuivfpq_cosine_distance(real[], real[]) RETURNS double precision
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE
+  COST 10 SUPPORT gpuivfpq_distance_support;
+CREATE OPERATOR <=> (
+  LEFTARG = real[], RIGHTARG = real[], FUNCTION = gpuivfpq_cosine_distance, COMMUTATOR = <=>);
+CREATE OPERATOR CLASS real_cosine_ops FOR TYPE real[] USING gpuivfpq AS
+  OPERATOR 1 <=> (real[], real[]) FOR ORDER BY float_ops,
+  FUNCTION 1 gpuivfpq_cosine_metric(internal),
+  FUNCTION 2 gpuivfpq_real_type(internal);
+
+-- Inspection.
+
+CREATE FUNCTION gpuivfpq_info(
+  index regclass, OUT trained boolean, OUT rows bigint, OUT dimensions integer, OUT lists integer,
+  OUT subvectors integer, OUT format_version integer, OUT imbalance double precision,
+  OUT gpu_bytes bigint)
+  AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+
+CREATE FUNCTION gpuivfpq_prewarm(index regclass) RETURNS bigint
+  AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+
+CREATE FUNCTION gpuivfpq_list_devices(
+  OUT device integer, OUT name text, OUT memory_bytes bigint, OUT free_bytes bigint,
+  OUT resident_bytes bigint, OUT usable boolean, OUT reason text) RETURNS SETOF record
+  AS 'MODULE_PATHNAME' LANGUAGE C ROWS 1;
+
+CREATE VIEW gpuivfpq_devices AS SELECT * FROM gpuivfpq_list_devices();
+
+CREATE FUNCTION gpuivfpq_index_statistics(
+  index oid, OUT gpu_scans bigint, OUT cpu_scans bigint, OUT rows_reranked bigint,
+  OUT gpu_bytes bigint, OUT last_fallback text)
+  AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+
+CREATE VIEW gpuivfpq_stats AS
+  SELECT c.oid AS indexrelid, c.relname AS index_name, s.*
+  FROM pg_catalog.pg_class c, LATERAL gpuivfpq_index_statistics(c.oid) s
+  WHERE c.relkind = 'i' AND c.relam = (SELECT oid FROM pg_catalog.pg_am WHERE amname = 'gpuivfpq');
+
+GRANT SELECT ON gpuivfpq_devices, gpuivfpq_stats TO PUBLIC;
+
+-- No warning is due when CREATE EXTENSION gpuivfpq_vector CASCADE is what runs this script.
+DO $$
+BEGIN
+  IF EXISTS (SELECT FROM pg_catalog.pg_extension WHERE extname = 'vector')
+     AND pg_catalog.strpos(pg_catalog.lower(pg_catalog.current_query()), 'gpuivfpq_vector') = 0 THEN
+    RAISE WARNING 'pgvector is installed, but gpuivfpq_vector is not'
+      USING DETAIL = 'Without it, comparing a vector with a real[] reads the whole table.',
+            HINT = 'Run CREATE EXTENSION gpuivfpq_vector.';
+  END IF;
+END
+$$;

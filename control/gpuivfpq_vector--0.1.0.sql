@@ -1,0 +1,56 @@
+\echo Use "CREATE EXTENSION gpuivfpq_vector CASCADE" to load this file. \quit
+
+CREATE FUNCTION gpuivfpq_vector_type(internal) RETURNS integer
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+CREATE FUNCTION gpuivfpq_halfvec_type(internal) RETURNS integer
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+
+CREATE OPERATOR CLASS vector_l2_ops DEFAULT FOR TYPE vector USING gpuivfpq AS
+  OPERATOR 1 <-> (vector, vector) FOR ORDER BY float_ops,
+  FUNCTION 1 gpuivfpq_l2_metric(internal),
+  FUNCTION 2 gpuivfpq_vector_type(internal);
+CREATE OPERATOR CLASS vector_ip_ops FOR TYPE vector USING gpuivfpq AS
+  OPERATOR 1 <#> (vector, vector) FOR ORDER BY float_ops,
+  FUNCTION 1 gpuivfpq_ip_metric(internal),
+  FUNCTION 2 gpuivfpq_vector_type(internal);
+CREATE OPERATOR CLASS vector_cosine_ops FOR TYPE vector USING gpuivfpq AS
+  OPERATOR 1 <=> (vector, vector) FOR ORDER BY float_ops,
+  FUNCTION 1 gpuivfpq_cosine_metric(internal),
+  FUNCTION 2 gpuivfpq_vector_type(internal);
+
+CREATE OPERATOR CLASS halfvec_l2_ops DEFAULT FOR TYPE halfvec USING gpuivfpq AS
+  OPERATOR 1 <-> (halfvec, halfvec) FOR ORDER BY float_ops,
+  FUNCTION 1 gpuivfpq_l2_metric(internal),
+  FUNCTION 2 gpuivfpq_halfvec_type(internal);
+CREATE OPERATOR CLASS halfvec_ip_ops FOR TYPE halfvec USING gpuivfpq AS
+  OPERATOR 1 <#> (halfvec, halfvec) FOR ORDER BY float_ops,
+  FUNCTION 1 gpuivfpq_ip_metric(internal),
+  FUNCTION 2 gpuivfpq_halfvec_type(internal);
+CREATE OPERATOR CLASS halfvec_cosine_ops FOR TYPE halfvec USING gpuivfpq AS
+  OPERATOR 1 <=> (halfvec, halfvec) FOR ORDER BY float_ops,
+  FUNCTION 1 gpuivfpq_cosine_metric(internal),
+  FUNCTION 2 gpuivfpq_halfvec_type(internal);
+
+-- pgvector casts vector to real[] implicitly, so "vector <-> real[]" would resolve to the real[]
+-- operator, which no index on the vector serves. These cast the array instead, and are inlined.
+
+CREATE FUNCTION gpuivfpq_l2_distance(vector, real[]) RETURNS double precision
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE RETURN $1 <-> $2::vector;
+CREATE OPERATOR <-> (LEFTARG = vector, RIGHTARG = real[], FUNCTION = gpuivfpq_l2_distance);
+CREATE FUNCTION gpuivfpq_l2_distance(real[], vector) RETURNS double precision
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE RETURN $1::vector <-> $2;
+CREATE OPERATOR <-> (LEFTARG = real[], RIGHTARG = vector, FUNCTION = gpuivfpq_l2_distance);
+
+CREATE FUNCTION gpuivfpq_ip_distance(vector, real[]) RETURNS double precision
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE RETURN $1 <#> $2::vector;
+CREATE OPERATOR <#> (LEFTARG = vector, RIGHTARG = real[], FUNCTION = gpuivfpq_ip_distance);
+CREATE FUNCTION gpuivfpq_ip_distance(real[], vector) RETURNS double precision
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE RETURN $1::vector <#> $2;
+CREATE OPERATOR <#> (LEFTARG = real[], RIGHTARG = vector, FUNCTION = gpuivfpq_ip_distance);
+
+CREATE FUNCTION gpuivfpq_cosine_distance(vector, real[]) RETURNS double precision
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE RETURN $1 <=> $2::vector;
+CREATE OPERATOR <=> (LEFTARG = vector, RIGHTARG = real[], FUNCTION = gpuivfpq_cosine_distance);
+CREATE FUNCTION gpuivfpq_cosine_distance(real[], vector) RETURNS double precision
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE RETURN $1::vector <=> $2;
+CREATE OPERATOR <=> (LEFTARG = real[], RIGHTARG = vector, FUNCTION = gpuivfpq_cosine_distance);

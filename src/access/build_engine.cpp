@@ -1,0 +1,70 @@
+#include "access/build_engine.h"
+
+#include <utility>
+
+#include "engine/cpu_engine.h"
+#include "engine/fault.h"
+#include "postgres/guard.h"
+#include "postgres/settings.h"
+#include "search/dispatch.h"
+#include "worker/device.h"
+
+namespace gpuivfpq {
+namespace {
+
+// The CPU builds an index of this size in about the time that CUDA takes to start.
+constexpr double kSmallBuild = 2e6;
+
+// Held to the end of the transaction, which may build an index for each of many partitions. Then
+// the context's memory goes back to the card, unless this backend searches by itself anyway.
+Engine* gpu = nullptr;
+int gpu_identity = 0;
+
+void release_gpu() { delete std::exchange(gpu, nullptr); }
+
+void on_transaction_event(XactEvent event, void* /*argument*/) {
+  const bool ended =
+      event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE;
+  if (ended && settings().shared_worker) release_gpu();
+}
+
+Engine& open_gpu() {
+  static bool registered = false;
+  if (!registered) pg::call([] { RegisterXactCallback(on_transaction_event, nullptr); });
+  registered = true;
+  if (gpu == nullptr) {
+    gpu = open_device().release();
+    gpu_identity = device_identity();
+  }
+  return *gpu;
+}
+
+}  // namespace
+
+BuildEngine::BuildEngine(double components)
+    : cpu_(make_cpu_engine(pg::poll)),
+      use_gpu_(settings().device() == DeviceChoice::kGpu ||
+               (settings().device() == DeviceChoice::kAuto && components > kSmallBuild)) {
+  if (gpu_identity != device_identity()) release_gpu();
+}
+
+void BuildEngine::run(const std::function<void(Engine&, bool again)>& step) {
+  if (!use_gpu_) return step(*cpu_, false);
+  std::string reason;
+  bool absent = false;
+  try {
+    Engine& engine = open_gpu();
+    inject(settings().fault(), engine);
+    return step(engine, false);
+  } catch (const EngineError& error) {
+    reason = error.what();
+    absent = error.kind() == EngineError::Kind::kUnavailable;
+  }
+  use_gpu_ = false;
+  release_gpu();
+  if (settings().device() == DeviceChoice::kGpu) fail_without_gpu(reason);
+  pg::report(absent ? DEBUG1 : LOG, "gpuivfpq is building on the CPU: " + reason);
+  step(*cpu_, true);
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,21 @@
+// The phases of a build, as pg_stat_progress_create_index shows them.
+#pragma once
+
+#include "postgres/server.h"
+
+namespace gpuivfpq {
+
+enum class Phase : int64 {
+  kSampling = PROGRESS_CREATEIDX_SUBPHASE_INITIALIZE + 1,
+  kTrainingLists,
+  kTrainingCodebooks,
+  kEncoding,
+  kCalibrating,
+  kLogging,
+};
+
+inline void report_phase(Phase phase) {
+  pgstat_progress_update_param(PROGRESS_CREATEIDX_SUBPHASE, static_cast<int64>(phase));
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,50 @@
+// The library's entry point, the access method's handler, and the operator classes' functions.
+#include "access/callbacks.h"
+#include "access/column.h"
+#include "access/options.h"
+#include "postgres/settings.h"
+
+extern "C" {
+PG_MODULE_MAGIC;
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): PostgreSQL chooses the name.
+PGDLLEXPORT void _PG_init() {
+  gpuivfpq::define_settings();
+  gpuivfpq::define_options();
+}
+}
+
+GPUIVFPQ_FUNCTION(gpuivfpq_handler) {
+  using namespace gpuivfpq;
+  IndexAmRoutine* method = makeNode(IndexAmRoutine);
+  method->amstrategies = kDistanceStrategy;
+  method->amsupport = kTypeFunction;
+  method->amcanorderbyop = true;
+  method->amoptionalkey = true;  // so NULLs are indexed too
+  method->amparallelvacuumoptions = VACUUM_OPTION_PARALLEL_BULKDEL;
+
+  method->ambuild = build_index;
+  method->ambuildempty = build_empty_index;
+  method->ambuildphasename = build_phase_name;
+  method->aminsert = insert_tuple;
+  method->ambeginscan = begin_scan;
+  method->amrescan = restart_scan;
+  method->amgettuple = next_tuple;
+  method->amendscan = end_scan;
+  method->ambulkdelete = delete_tuples;
+  method->amvacuumcleanup = finish_vacuum;
+  method->amcostestimate = estimate_cost;
+  method->amoptions = parse_options;
+  method->amvalidate = validate_class;
+  PG_RETURN_POINTER(method);
+}
+
+#define GPUIVFPQ_CONSTANT(name, value) \
+  GPUIVFPQ_FUNCTION(name) { PG_RETURN_INT32(static_cast<int32>(gpuivfpq::value)); }
+
+GPUIVFPQ_CONSTANT(gpuivfpq_l2_metric, Metric::kEuclidean)
+GPUIVFPQ_CONSTANT(gpuivfpq_ip_metric, Metric::kInnerProduct)
+GPUIVFPQ_CONSTANT(gpuivfpq_cosine_metric, Metric::kCosine)
+GPUIVFPQ_CONSTANT(gpuivfpq_real_type, ColumnType::kRealArray)
+GPUIVFPQ_CONSTANT(gpuivfpq_vector_type, ColumnType::kVector)
+GPUIVFPQ_CONSTANT(gpuivfpq_halfvec_type, ColumnType::kHalfvec)

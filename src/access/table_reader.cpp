@@ -1,0 +1,95 @@
+#include "access/table_reader.h"
+
+#include <numeric>
+#include <random>
+
+#include "access/options.h"
+#include "postgres/guard.h"
+#include "postgres/row_id.h"
+
+namespace gpuivfpq {
+namespace {
+
+// Neighbouring rows tend to be alike, so a sample is drawn from at least this many blocks.
+constexpr uint64_t kLeastBlocks = 2048;
+
+// Steps of this size visit every block once, and any number of them are spread evenly.
+uint64_t golden_stride(uint64_t blocks) {
+  auto stride = static_cast<uint64_t>(0.6180339887 * static_cast<double>(blocks));
+  while (std::gcd(stride, blocks) != 1) ++stride;
+  return stride;
+}
+
+}  // namespace
+
+TableReader::TableReader(Relation table, Relation index, IndexInfo* info)
+    : table_(table),
+      index_(index),
+      info_(info),
+      column_(index),
+      dimensions_(column_.declared_dimensions()),
+      blocks_(pg::call([&] { return RelationGetNumberOfBlocks(table); })),
+      stride_(golden_stride(blocks_)) {
+  check_options(options_of(index), dimensions_);
+}
+
+std::span<const float> TableReader::read(Datum value) {
+  const std::span<const float> vector = column_.read(value);
+  if (dimensions_ == 0) {
+    dimensions_ = vector.size();
+    check_options(options_of(index_), dimensions_);
+  }
+  column_.require_dimensions(vector, dimensions_);
+  return vector;
+}
+
+double TableReader::scan(BlockNumber first, BlockNumber count, const RawVisitor& visit) {
+  const IndexBuildCallback callback = [](Relation /*index*/, ItemPointer tid, Datum* values,
+                                         bool* nulls, bool /*alive*/, void* state) {
+    pg::guard(
+        [&] { (*static_cast<const RawVisitor*>(state))(to_row_id(tid), values[0], nulls[0]); });
+  };
+  const bool whole = count == InvalidBlockNumber;
+  return pg::call([&] {
+    return table_index_build_range_scan(table_, index_, info_, whole, false, whole, first, count,
+                                        callback, const_cast<RawVisitor*>(&visit), nullptr);
+  });
+}
+
+void TableReader::scan_sampled(uint64_t number, const RawVisitor& visit) {
+  pg::poll();
+  scan(static_cast<BlockNumber>(number * stride_ % blocks_), 1, visit);
+}
+
+double TableReader::survey(size_t vectors) {
+  const RawVisitor count = [this](RowId /*id*/, Datum value, bool null) {
+    if (!null && surveyed_vectors_++ == 0) read(value);
+  };
+  while (surveyed_blocks_ < blocks_ &&
+         (surveyed_blocks_ < kLeastBlocks || surveyed_vectors_ < vectors)) {
+    scan_sampled(surveyed_blocks_++, count);
+  }
+  return blocks_ == 0 ? 0
+                      : static_cast<double>(surveyed_vectors_) * static_cast<double>(blocks_) /
+                            static_cast<double>(surveyed_blocks_);
+}
+
+void TableReader::sample(size_t count, const Visitor& visit) {
+  std::mt19937_64 random(surveyed_vectors_);
+  size_t remaining = surveyed_vectors_;
+  // A concurrent build may meet more rows than it counted.
+  const RawVisitor choose = [&](RowId id, Datum value, bool null) {
+    if (null || remaining == 0 || random() % remaining-- >= count) return;
+    --count;
+    visit(id, read(value));
+  };
+  for (uint64_t number = 0; number < surveyed_blocks_; ++number) scan_sampled(number, choose);
+}
+
+double TableReader::read_all(const Visitor& visit) {
+  return scan(0, InvalidBlockNumber, [&](RowId id, Datum value, bool null) {
+    visit(id, null ? std::span<const float>() : read(value));
+  });
+}
+
+}  // namespace gpuivfpq

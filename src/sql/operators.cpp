@@ -1,0 +1,99 @@
+// The distance operators for real[]. They sum in double precision, in one fixed order, so that a
+// pair of vectors has the same distance on every host.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "access/column.h"
+#include "postgres/guard.h"
+
+namespace gpuivfpq {
+namespace {
+
+using Vector = std::span<const float>;
+
+template <class Term>
+double sum(Vector left, Vector right, Term term) {
+  constexpr size_t kLanes = 8;  // independent sums, which the compiler can vectorize
+  std::array<double, kLanes> sums{};
+  size_t i = 0;
+  for (; i + kLanes <= left.size(); i += kLanes) {
+    for (size_t lane = 0; lane < kLanes; ++lane)
+      sums[lane] += term(left[i + lane], right[i + lane]);
+  }
+  double total = 0;
+  for (; i < left.size(); ++i) total += term(left[i], right[i]);
+  for (const double part : sums) total += part;
+  return total;
+}
+
+double dot(Vector left, Vector right) {
+  return sum(left, right, [](double a, double b) { return a * b; });
+}
+
+double euclidean(Vector left, Vector right) {
+  return std::sqrt(sum(left, right, [](double a, double b) { return (a - b) * (a - b); }));
+}
+
+double negated_dot(Vector left, Vector right) { return -dot(left, right); }
+
+// NaN for a zero vector.
+double cosine(Vector left, Vector right) {
+  const double similarity = dot(left, right) / std::sqrt(dot(left, left) * dot(right, right));
+  return 1 - std::clamp(similarity, -1.0, 1.0);
+}
+
+Datum apply(FunctionCallInfo fcinfo, double (*distance)(Vector, Vector)) {
+  ArrayType* first = PG_GETARG_ARRAYTYPE_P(0);
+  ArrayType* second = PG_GETARG_ARRAYTYPE_P(1);
+  const double result = pg::guard([&] {
+    const Vector left = array_elements(first);
+    const Vector right = array_elements(second);
+    if (left.size() != right.size()) {
+      pg::fail(
+          ERRCODE_DATA_EXCEPTION,
+          format("cannot compare vectors of %zu and %zu dimensions", left.size(), right.size()),
+          "Both vectors must have the same length.");
+    }
+    const double value = distance(left, right);
+    // Finite elements cannot overflow these sums.
+    if (!std::isfinite(value)) {
+      require_finite(left);
+      require_finite(right);
+    }
+    return value;
+  });
+  PG_FREE_IF_COPY(first, 0);
+  PG_FREE_IF_COPY(second, 1);
+  PG_RETURN_FLOAT8(result);
+}
+
+// The only implicit cast to real[] from a type that is no array is pgvector's.
+bool is_cast_vector(const Node* argument) {
+  if (!IsA(argument, FuncExpr)) return false;
+  const auto* call = reinterpret_cast<const FuncExpr*>(argument);
+  return call->funcformat == COERCE_IMPLICIT_CAST &&
+         !type_is_array(exprType(static_cast<const Node*>(linitial(call->args))));
+}
+
+}  // namespace
+}  // namespace gpuivfpq
+
+GPUIVFPQ_FUNCTION(gpuivfpq_l2_distance) { return gpuivfpq::apply(fcinfo, gpuivfpq::euclidean); }
+GPUIVFPQ_FUNCTION(gpuivfpq_ip_distance) { return gpuivfpq::apply(fcinfo, gpuivfpq::negated_dot); }
+GPUIVFPQ_FUNCTION(gpuivfpq_cosine_distance) { return gpuivfpq::apply(fcinfo, gpuivfpq::cosine); }
+
+// Warns, as a query is planned, that it reached these operators only by casting a vector column.
+GPUIVFPQ_FUNCTION(gpuivfpq_distance_support) {
+  const auto* request = reinterpret_cast<const Node*>(PG_GETARG_POINTER(0));
+  if (!IsA(request, SupportRequestSimplify)) PG_RETURN_POINTER(nullptr);
+  const List* arguments = reinterpret_cast<const SupportRequestSimplify*>(request)->fcall->args;
+  if (gpuivfpq::is_cast_vector(static_cast<const Node*>(linitial(arguments))) ||
+      gpuivfpq::is_cast_vector(static_cast<const Node*>(lsecond(arguments)))) {
+    ereport(WARNING,
+            (errmsg("a vector is compared with a real[] by casting it, which no index on "
+                    "the vector can serve"),
+             errhint("Run CREATE EXTENSION gpuivfpq_vector, or cast the array to vector.")));
+  }
+  PG_RETURN_POINTER(nullptr);
+}

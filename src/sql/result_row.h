@@ -1,0 +1,68 @@
+// Builds a row for a function to return.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+
+#include "postgres/guard.h"
+
+namespace gpuivfpq {
+
+// Columns are added in order, with the C++ type that matches their SQL type.
+class ResultRow {
+ public:
+  ResultRow& add(bool value) { return put(BoolGetDatum(value)); }
+  ResultRow& add(uint32_t value) { return put(Int32GetDatum(static_cast<int32>(value))); }
+  ResultRow& add(uint64_t value) { return put(Int64GetDatum(static_cast<int64>(value))); }
+  ResultRow& add(double value) { return put(Float8GetDatum(value)); }
+  ResultRow& add(const std::string& value) {
+    return put(pg::call([&] { return CStringGetTextDatum(value.c_str()); }));
+  }
+  template <class Value>
+  ResultRow& add(const std::optional<Value>& value) {
+    return value ? add(*value) : add_null();
+  }
+  ResultRow& add_null() {
+    nulls_.at(size_++) = true;
+    return *this;
+  }
+
+  // As the result of a function with OUT parameters.
+  Datum to_datum(FunctionCallInfo call) {
+    return pg::call([&] {
+      TupleDesc columns = nullptr;
+      get_call_result_type(call, nullptr, &columns);
+      check(columns);
+      return HeapTupleGetDatum(
+          heap_form_tuple(BlessTupleDesc(columns), values_.data(), nulls_.data()));
+    });
+  }
+
+  // For a function that has called InitMaterializedSRF.
+  void append_to(FunctionCallInfo call) {
+    pg::call([&] {
+      const auto* set = reinterpret_cast<const ReturnSetInfo*>(call->resultinfo);
+      check(set->setDesc);
+      tuplestore_putvalues(set->setResult, set->setDesc, values_.data(), nulls_.data());
+    });
+  }
+
+ private:
+  ResultRow& put(Datum value) {
+    values_.at(size_++) = value;
+    return *this;
+  }
+
+  void check(TupleDesc columns) const {
+    if (columns == nullptr || columns->natts != size_) {
+      elog(ERROR, "the gpuivfpq extension and its library are of different versions");
+    }
+  }
+
+  std::array<Datum, 16> values_{};
+  std::array<bool, 16> nulls_{};
+  int size_ = 0;
+};
+
+}  // namespace gpuivfpq

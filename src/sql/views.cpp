@@ -1,0 +1,72 @@
+// The functions behind gpuivfpq_devices and gpuivfpq_stats.
+#include "postgres/settings.h"
+#include "search/dispatch.h"
+#include "sql/result_row.h"
+#include "worker/device.h"
+#include "worker/statistics.h"
+
+namespace gpuivfpq {
+namespace {
+
+void report_devices(FunctionCallInfo call) {
+  std::vector<Device> devices;
+  std::string reason = "gpuivfpq.device is cpu";
+  try {
+    if (settings().device() != DeviceChoice::kCpu) devices = list_devices();
+  } catch (const EngineError& error) {
+    reason = error.what();
+  }
+  if (devices.empty()) {
+    ResultRow row;
+    for (int column = 0; column < 5; ++column) row.add_null();
+    row.add(false).add(reason).append_to(call);
+  }
+  for (const Device& device : devices) {
+    const Residency held = device.number == settings().gpu ? residency({}) : Residency();
+    ResultRow()
+        .add(static_cast<uint32_t>(device.number))
+        .add(device.name)
+        .add(uint64_t{device.memory_bytes})
+        .add(held.free_bytes)
+        .add(held.total_bytes)
+        .add(!device.problem)
+        .add(device.problem)
+        .append_to(call);
+  }
+}
+
+// From the catalog alone, so that reading the view waits for no lock.
+pg::FileName file_of(Oid index) {
+  HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(index));
+  if (tuple == nullptr) return {};
+  const auto* row = reinterpret_cast<Form_pg_class>(GETSTRUCT(tuple));
+  const pg::FileName file{
+      OidIsValid(row->reltablespace) ? row->reltablespace : MyDatabaseTableSpace, row->relfilenode};
+  ReleaseSysCache(tuple);
+  return file;
+}
+
+}  // namespace
+}  // namespace gpuivfpq
+
+GPUIVFPQ_FUNCTION(gpuivfpq_list_devices) {
+  InitMaterializedSRF(fcinfo, 0);
+  gpuivfpq::pg::guard([&] { gpuivfpq::report_devices(fcinfo); });
+  PG_RETURN_VOID();
+}
+
+GPUIVFPQ_FUNCTION(gpuivfpq_index_statistics) {
+  using namespace gpuivfpq;
+  const Oid index = PG_GETARG_OID(0);
+  const pg::FileName file = file_of(index);
+  return pg::guard([&] {
+    const ScanCounts counts = read_counts(index);
+    return ResultRow()
+        .add(counts.gpu_scans)
+        .add(counts.cpu_scans)
+        .add(counts.rows_reranked)
+        .add(residency(file).index_bytes)
+        .add(counts.last_fallback.empty() ? std::nullopt : std::optional(counts.last_fallback))
+        .to_datum(fcinfo);
+  });
+}
