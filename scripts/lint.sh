@@ -26,7 +26,7 @@ check() {
   "$@" || failed+=("$name")
 }
 
-# The filter is anchored here, because Eigen's headers also live in a directory called src.
+# The filter is anchored here, because other projects' headers also live in directories called src.
 checkout=$(pwd | sed 's/[].[^$*+?(){}|\\]/\\&/g')
 
 check clang-format on_files '*.cpp' '*.cc' '*.h' '*.hpp' '*.cu' '*.cuh' -- \

@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED)
+file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(engine_test ${test_sources})
+target_link_libraries(engine_test PRIVATE gpuivfpq_core GTest::gtest_main)
+if(TARGET gpuivfpq_cuda)
+  add_dependencies(engine_test gpuivfpq_cuda)
+endif()

@@ -1,0 +1,158 @@
+// Training, calibration and bounds, from raw vectors to the operator's own distances.
+#include <numeric>
+
+#include "model/calibrator.h"
+#include "model/prepared_query.h"
+#include "model/schedule.h"
+#include "model/sizing.h"
+#include "model/training.h"
+#include "support.h"
+
+namespace gpuivfpq::test {
+namespace {
+
+constexpr uint32_t kDimensions = 11;
+constexpr Shape kShape{16, 4, 3};
+constexpr size_t kRows = 1500;
+constexpr size_t kQueries = 100;
+
+void no_poll() {}
+
+std::vector<float> prepare_all(Space& space, const std::vector<float>& raw,
+                               std::vector<float>& lengths) {
+  std::vector<float> prepared(kRows * kShape.padded());
+  for (size_t r = 0; r < kRows; ++r) {
+    lengths.push_back(
+        space.prepare({&raw[r * kDimensions], kDimensions}, &prepared[r * kShape.padded()]).length);
+  }
+  space.fit(prepared);
+  return prepared;
+}
+
+// What a build does, without a table.
+struct Built {
+  Built(Engine& engine, Metric metric, const std::vector<float>& raw)
+      : profile{Space(metric, kDimensions, kShape), {}} {
+    std::vector<float> lengths;
+    const auto prepared = prepare_all(profile.space, raw, lengths);
+    const auto split = prepared.begin() + static_cast<ptrdiff_t>(kQueries * kShape.padded());
+    std::vector<float> sample(split, prepared.end());
+    const auto quantizer = std::make_shared<Quantizer>(kShape);
+    subtract_centroids(*quantizer, train_lists(engine, sample, *quantizer, no_poll), sample);
+    train_codebooks(engine, sample, *quantizer, no_poll);
+    Rows rows(engine, quantizer, prepared);
+    rows.lengths = lengths;
+    index = rows.load(engine);
+
+    std::vector<RowId> ids(kRows);
+    std::iota(ids.begin(), ids.end(), 1);
+    Calibrator calibrator(profile.space, quantizer, {prepared.begin(), split},
+                          {ids.begin(), ids.begin() + kQueries});
+    calibrator.compare(*calibrator.matcher(engine), prepared.data(), lengths.data(), ids.data(),
+                       kRows);
+    rows.for_each_run([&](uint32_t list, const RowRun& run) { calibrator.observe(list, run); });
+    profile.calibration = calibrator.finish(no_poll);
+  }
+
+  Profile profile;
+  std::unique_ptr<Resident> index;
+};
+
+double distance(Metric metric, const float* left, const float* right) {
+  const auto dot = [](const float* a, const float* b) {
+    return std::inner_product(a, a + kDimensions, b, 0.0, std::plus<>(), std::multiplies<double>());
+  };
+  if (metric == Metric::kEuclidean) return std::sqrt(squared_distance(left, right, kDimensions));
+  if (metric == Metric::kInnerProduct) return -dot(left, right);
+  return std::max(0.0, 1 - dot(left, right) / std::sqrt(dot(left, left) * dot(right, right)));
+}
+
+class Models : public EngineTest {};
+ON_BOTH_ENGINES(Models);
+
+TEST_P(Models, TheTrueBoundHoldsAtAnyScaleAndForExactCopies) {
+  struct Case {
+    Metric metric;
+    float scale, offset;
+    size_t distinct;
+  };
+  for (const Case& each :
+       {Case{Metric::kEuclidean, 1e-6F, 0, kRows}, Case{Metric::kEuclidean, 1e4F, 1e9F, 40},
+        Case{Metric::kCosine, 1, 30, 40}, Case{Metric::kInnerProduct, 1e4F, 0, 40}}) {
+    SCOPED_TRACE(testing::Message()
+                 << "metric " << static_cast<int>(each.metric) << ", scale " << each.scale);
+    const auto values = normal(each.distinct * kDimensions, 30, each.scale);
+    std::vector<float> raw(kRows * kDimensions);
+    for (size_t i = 0; i < raw.size(); ++i) raw[i] = each.offset + values[i % values.size()];
+    const Built built(engine(), each.metric, raw);
+    for (size_t q = 0; q < 3; ++q) {
+      const float* vector = &raw[q * kDimensions];
+      const PreparedQuery query(built.profile, {vector, kDimensions});
+      Search wanted = query.search(1, Precision::kHalf);
+      wanted.probes = kShape.lists;
+      wanted.count = kRows;
+      const auto found = search(engine(), *built.index, {wanted, query.vector()});
+      ASSERT_EQ(found.size(), kRows);
+      for (const Candidate& candidate : found) {
+        ASSERT_LE(query.bound(wanted.scoring, candidate.position.key),
+                  distance(each.metric, vector, &raw[(candidate.id - 1) * kDimensions]));
+      }
+      // The bound must also prune: the last row is not mistaken for one of the nearest.
+      EXPECT_GT(query.bound(wanted.scoring, found.back().position.key),
+                distance(each.metric, vector, &raw[(found.front().id - 1) * kDimensions]));
+    }
+  }
+}
+
+TEST(Schedule, WidensWithDepthAndWithTheTargetUntilItIsExact) {
+  const Built built(cpu_engine(), Metric::kEuclidean, normal(kRows * kDimensions, 31));
+  constexpr uint64_t kMany = 1000000;
+  const Stage loose = stage_at(built.profile, {0.7, 0}, kMany, 0);
+  const Stage strict = stage_at(built.profile, {0.99, 0}, kMany, 0);
+  EXPECT_LT(loose.probes, strict.probes);
+  EXPECT_LT(loose.margin, strict.margin);
+  EXPECT_LT(strict.margin, 1);
+
+  Stage stage = loose;
+  while (stage.until != UINT64_MAX) {
+    const Stage next = stage_at(built.profile, {0.7, 0}, kMany, stage.until);
+    ASSERT_GT(next.until, stage.until);
+    ASSERT_GE(next.probes, stage.probes);
+    stage = next;
+  }
+  EXPECT_EQ(stage.probes, kShape.lists);
+  EXPECT_EQ(stage.margin, 1);
+  EXPECT_EQ(stage_at(built.profile, {0.95, 3}, kMany, 0).probes, 3U);
+  EXPECT_EQ(stage_at(built.profile, {0.95, 999}, kMany, 0).probes, kShape.lists);
+  EXPECT_EQ(stage_at(built.profile, {1, 3}, kMany, 0).probes, kShape.lists);
+}
+
+TEST(Sizing, EveryDimensionCanBeTrainedInTheDefaultMemory) {
+  constexpr size_t kMemory = size_t{64} << 20;
+  for (uint32_t dimensions = 1; dimensions <= kMaxDimensions; ++dimensions) {
+    for (const double rows : {1024.0, 1e6, 1e9}) {
+      const BuildPlan plan = plan_build({dimensions, rows, 0, 0, kMemory});
+      const size_t row_bytes = plan.shape.padded() * sizeof(float);
+      ASSERT_EQ(plan.needed_bytes, 0U) << dimensions << " dimensions, " << rows << " rows";
+      ASSERT_GE(plan.shape.padded(), dimensions);
+      ASSERT_LE(plan.shape.subvectors, kMaxSubvectors);
+      ASSERT_GE(plan.sample_rows, plan.queries + std::max(kCodewords, plan.shape.lists));
+      ASSERT_LT(plan.sample_rows * row_bytes + plan.shape.floats() * sizeof(float), kMemory);
+      ASSERT_LT(plan.batch_rows * row_bytes + plan.buffer_bytes, kMemory);
+      ASSERT_GT(plan.batch_rows, 0U);
+    }
+  }
+}
+
+TEST(Sizing, TheMemoryThatARefusalAsksForIsEnough) {
+  for (const uint32_t dimensions : {128, 768, 16000}) {
+    for (const uint32_t lists : {0, 15000}) {
+      const size_t needed = plan_build({dimensions, 5e6, lists, 0, 64 << 10}).needed_bytes;
+      ASSERT_GT(needed, 0U);
+      EXPECT_EQ(plan_build({dimensions, 5e6, lists, 0, needed}).needed_bytes, 0U);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gpuivfpq::test

@@ -1,0 +1,201 @@
+// Searches of a resident index, against brute force, and the two engines against each other.
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "support.h"
+
+namespace gpuivfpq::test {
+namespace {
+
+Rows random_rows(const Shape& shape, size_t count) {
+  return {cpu_engine(), random_quantizer(shape), normal(count * shape.padded(), 9)};
+}
+
+Query query_for(const std::vector<float>& vector, uint32_t probes, uint32_t count) {
+  Query query{{}, vector.data()};
+  query.search.probes = probes;
+  query.search.count = count;
+  query.search.scoring.margin = 0;
+  return query;
+}
+
+// With a margin of 0 the key is the squared estimate less the squared error.
+double expected_key(const Rows& rows, RowId id, const std::vector<float>& query) {
+  const Entry entry = rows.entry(id - 1);
+  const auto decoded = decode(*rows.quantizer, rows.encodings[id - 1].list, entry.codes);
+  return std::max(0.0, squared_distance(query.data(), decoded.data(), query.size()) -
+                           double{entry.error} * entry.error);
+}
+
+class Searches : public EngineTest {};
+ON_BOTH_ENGINES(Searches);
+
+TEST_P(Searches, EveryRowGetsTheKeyThatItsDecodedVectorImplies) {
+  // The last two outgrow shared memory in single precision, and the last in half precision too.
+  for (const Shape& shape :
+       {Shape{3, 1, 2}, Shape{7, 33, 3}, Shape{5, 96, 4}, Shape{2, 260, 1}, Shape{2, 500, 1}}) {
+    const Rows rows = random_rows(shape, 300);
+    const auto index = rows.load(engine());
+    const auto vector = normal(shape.padded(), 10);
+    for (const Precision precision : {Precision::kSingle, Precision::kHalf}) {
+      SCOPED_TRACE(testing::Message()
+                   << shape.subvectors << " subvectors, precision " << static_cast<int>(precision));
+      Query query = query_for(vector, shape.lists, 1000);
+      query.search.precision = precision;
+      query.search.table_scale = 64;
+      const double tolerance = (precision == Precision::kHalf ? 3e-3 : 1e-4) *
+                               std::sqrt(static_cast<double>(shape.padded()));
+      std::set<RowId> seen;
+      for (const Candidate& candidate : search(engine(), *index, query)) {
+        ASSERT_EQ(candidate.id, rows.members[candidate.position.list][candidate.position.row] + 1);
+        ASSERT_NEAR(from_key(candidate.position.key), expected_key(rows, candidate.id, vector),
+                    tolerance);
+        seen.insert(candidate.id);
+      }
+      EXPECT_EQ(seen.size(), rows.size());
+    }
+  }
+}
+
+TEST_P(Searches, InnerProductKeysScaleWithTheRowsLength) {
+  Rows rows = random_rows({4, 8, 2}, 200);
+  std::iota(rows.lengths.begin(), rows.lengths.end(), 0.0F);
+  const auto vector = normal(16, 11);
+  Query query = query_for(vector, 4, 200);
+  query.search.scoring.slope = 0.03F;
+  const auto found = search(engine(), *rows.load(engine()), query);
+  ASSERT_EQ(found.size(), 200U);
+  for (const Candidate& candidate : found) {
+    ASSERT_NEAR(
+        from_key(candidate.position.key),
+        rows.lengths[candidate.id - 1] * (0.03 * expected_key(rows, candidate.id, vector) - 1),
+        1e-2);
+  }
+}
+
+TEST_P(Searches, ProbingTakesTheNearestListsWhole) {
+  const Shape shape{2500, 2, 2};
+  const Rows rows = random_rows(shape, 3000);
+  const auto index = rows.load(engine());
+  const auto vector = normal(4, 12);
+  std::multimap<double, uint32_t> lists;
+  for (uint32_t list = 0; list < shape.lists; ++list) {
+    lists.emplace(squared_distance(vector.data(), rows.quantizer->centroid(list), 4), list);
+  }
+  for (const uint32_t probes : {1, 30, 1100, 2499}) {
+    std::multiset<RowId> expected;
+    auto list = lists.begin();
+    for (uint32_t i = 0; i < probes; ++i, ++list) {
+      for (const size_t r : rows.members[list->second]) expected.insert(r + 1);
+    }
+    const auto found = ids_of(search(engine(), *index, query_for(vector, probes, 5000)));
+    EXPECT_EQ(std::multiset<RowId>(found.begin(), found.end()), expected) << probes << " probes";
+  }
+}
+
+TEST_P(Searches, AnyCountGivesThatManyOfTheFirstRows) {
+  const Rows rows = random_rows({9, 4, 2}, 70000);
+  const auto index = rows.load(engine());
+  const auto vector = normal(8, 13, 2);
+  const auto all = search(engine(), *index, query_for(vector, 9, 100000));
+  ASSERT_EQ(all.size(), rows.size());
+  for (const uint32_t count : {1, 10, 1025, 2049, 50000}) {
+    EXPECT_EQ(ids_of(search(engine(), *index, query_for(vector, 9, count))), ids_of(all, count))
+        << count << " rows";
+  }
+}
+
+TEST_P(Searches, ACursorWalksThroughTiesWithoutLosingOrRepeatingARow) {
+  const Shape shape{3, 2, 2};
+  const auto distinct = normal(12, 14);
+  std::vector<float> vectors(size_t{3000} * 4);
+  for (size_t i = 0; i < vectors.size(); ++i) vectors[i] = distinct[i % distinct.size()];
+  const Rows rows(cpu_engine(), random_quantizer(shape), vectors);
+  const auto index = rows.load(engine());
+  const auto vector = normal(4, 15);
+  const auto all = search(engine(), *index, query_for(vector, 3, 3000));
+
+  std::vector<Candidate> walked;
+  Query query = query_for(vector, 3, 431);
+  for (auto part = search(engine(), *index, query); !part.empty() && walked.size() <= 3000;
+       part = search(engine(), *index, query)) {
+    walked.insert(walked.end(), part.begin(), part.end());
+    query.search.from = part.back().position;
+    ++query.search.from.row;
+  }
+  EXPECT_EQ(walked.size(), 3000U);
+  EXPECT_EQ(ids_of(walked), ids_of(all));
+}
+
+TEST_P(Searches, AQueryHasTheSameAnswerAloneAndInABatch) {
+  const Rows rows = random_rows({20, 40, 2}, 2000);
+  const auto index = rows.load(engine());
+  std::vector<std::vector<float>> vectors(7);
+  std::vector<Query> queries;
+  for (uint32_t q = 0; q < vectors.size(); ++q) {
+    vectors[q] = normal(80, 20 + q);
+    queries.push_back(query_for(vectors[q], 1 + 3 * q, 200 - 30 * q));
+  }
+  const auto lane = engine().lane(Urgency::kBackground);
+  lane->start(*index, queries);
+  for (size_t q = 0; q < queries.size(); ++q) {
+    const auto together = sorted_result(*lane, q);
+    const auto alone = search(engine(), *index, queries[q]);
+    ASSERT_FALSE(alone.empty());
+    ASSERT_EQ(ids_of(together), ids_of(alone));
+    EXPECT_EQ(together.back().position.key, alone.back().position.key);
+  }
+}
+
+TEST_P(Searches, ABatchSeesTheChangesBeforeItAndNoneAfter) {
+  const Rows rows = random_rows({6, 32, 1}, 4000);
+  const auto vector = normal(32, 16);
+  const Query query = query_for(vector, 6, 5000);
+  const auto index = rows.load(engine(), 0);
+  EXPECT_TRUE(search(engine(), *index, query).empty());
+
+  // The same runs again and again with more rows in them, so that the lists move as they grow.
+  const auto put = [&](uint32_t list, const RowRun& run) { index->put(list, run); };
+  rows.for_each_run(put, 2);
+  rows.for_each_run(put, 5);
+  const auto early = engine().lane(Urgency::kForeground);
+  early->start(*index, {&query, 1});
+  rows.for_each_run(put, 300);
+  rows.for_each_run(put);
+  const auto late = search(engine(), *index, query);
+
+  EXPECT_EQ(ids_of(sorted_result(*early)),
+            ids_of(search(engine(), *rows.load(engine(), 5), query)));
+  EXPECT_EQ(ids_of(late), ids_of(search(engine(), *rows.load(engine()), query)));
+  EXPECT_EQ(late.size(), rows.size());
+}
+
+TEST(GpuAgainstCpu, BothEnginesEncodeAndRankAlike) {
+  Engine* gpu = Card::engine();
+  if (gpu == nullptr) return;
+  const Shape shape{50, 48, 4};
+  const auto quantizer = random_quantizer(shape);
+  const auto vectors = normal(3000 * shape.padded(), 17);
+  const Rows by_cpu(cpu_engine(), quantizer, vectors);
+  const Rows by_gpu(*gpu, quantizer, vectors);
+  // A near tie may go either way.
+  const size_t same =
+      std::inner_product(by_cpu.codes.begin(), by_cpu.codes.end(), by_gpu.codes.begin(), size_t{0},
+                         std::plus<>(), std::equal_to<>());
+  EXPECT_GT(same, by_cpu.codes.size() * 999 / 1000);
+
+  const auto vector = normal(shape.padded(), 18);
+  const Query query = query_for(vector, 12, 100);
+  const auto on_cpu = search(cpu_engine(), *by_gpu.load(cpu_engine()), query);
+  const auto on_gpu = search(*gpu, *by_gpu.load(*gpu), query);
+  ASSERT_EQ(on_cpu.size(), 100U);
+  ASSERT_EQ(on_gpu.size(), 100U);
+  for (size_t i = 0; i < on_cpu.size(); ++i) {
+    EXPECT_NEAR(from_key(on_gpu[i].position.key), from_key(on_cpu[i].position.key), 1e-2);
+    EXPECT_NEAR(expected_key(by_gpu, on_gpu[i].id, vector), from_key(on_cpu[i].position.key), 1e-2);
+  }
+}
+
+}  // namespace
+}  // namespace gpuivfpq::test

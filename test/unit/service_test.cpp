@@ -1,0 +1,173 @@
+// The service's batching and ordering, with lanes that finish only when the test says so.
+#include "cache/service.h"
+
+#include <deque>
+
+#include "support.h"
+
+namespace gpuivfpq::test {
+namespace {
+
+struct Batch {
+  size_t size;
+  bool finished = false;
+};
+
+class HeldLane final : public Lane {
+ public:
+  explicit HeldLane(std::deque<Batch>& batches) : batches_(batches) {}
+
+  void start(Resident& index, std::span<const Query> queries) override {
+    lane_->start(index, queries);
+    batch_ = &batches_.emplace_back(Batch{queries.size()});
+  }
+  bool finished() override { return batch_->finished; }
+  std::span<const Candidate> result(size_t query) const override { return lane_->result(query); }
+
+ private:
+  std::unique_ptr<Lane> lane_ = cpu_engine().lane(Urgency::kForeground);
+  std::deque<Batch>& batches_;
+  Batch* batch_ = nullptr;
+};
+
+class HeldEngine final : public Engine {
+ public:
+  explicit HeldEngine(std::deque<Batch>& batches) : batches_(batches) {}
+
+  std::unique_ptr<Lane> lane(Urgency /*urgency*/) override {
+    return std::make_unique<HeldLane>(batches_);
+  }
+  std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer) override {
+    return cpu_engine().resident(quantizer);
+  }
+  size_t resident_bytes(const Shape& shape, uint64_t rows) const override {
+    return cpu_engine().resident_bytes(shape, rows);
+  }
+  size_t free_bytes() const override { return cpu_engine().free_bytes(); }
+
+  // A service trains nothing.
+  std::unique_ptr<Clustering> clustering(const Points&, uint32_t) override { return nullptr; }
+  std::unique_ptr<Encoder> encoder(std::shared_ptr<const Quantizer>) override { return nullptr; }
+  std::unique_ptr<Matcher> matcher(const Points&, const Scoring&) override { return nullptr; }
+  void poison() override { cpu_engine().poison(); }
+
+ private:
+  std::deque<Batch>& batches_;
+};
+
+class Services : public testing::Test {
+ protected:
+  static constexpr Shape kShape{1, 2, 2};
+
+  void SetUp() override {
+    Message& first = request(Operation::kUpdate, 1);
+    service_.accept(first);
+    ASSERT_EQ(first.head<Reply>().outcome, Outcome::kStale);
+    copy_ = first.head<Reply>().copy;
+    Message& load = request(Operation::kUpdate, 1);
+    add(load, {.kind = Change::Kind::kQuantizer}, rows_.quantizer->bytes());
+    add_rows(load, 10, 1);
+    service_.accept(load);
+    ASSERT_EQ(load.head<Reply>().outcome, Outcome::kDone);
+  }
+
+  Message& request(Operation operation, Clock needed, uint32_t count = 100) {
+    Request head;
+    head.operation = operation;
+    head.facts = {kShape, rows_.layout, 1, rows_.size(), {}};
+    head.clocks = 1;
+    head.components = kShape.padded();
+    head.copy = copy_;
+    head.search.count = count;
+    Message& message = messages_.emplace_back();
+    message.reset(head);
+    message.append(std::span(&needed, 1));
+    message.append(std::span(rows_.quantizer->centroids(), kShape.padded()));
+    return message;
+  }
+
+  static void add(Message& message, Change change, std::span<const std::byte> bytes) {
+    change.size = bytes.size();
+    message.append(std::span(&change, 1));
+    message.append(bytes);
+  }
+
+  void add_rows(Message& message, size_t count, Clock version) const {
+    rows_.for_each_run(
+        [&](uint32_t list, const RowRun& run) {
+          add(message, {Change::Kind::kRun, list, run.first, run.count, version},
+              {run.bytes, run.layout.bytes()});
+        },
+        count);
+    add(message, {.kind = Change::Kind::kClock, .value = version}, {});
+  }
+
+  Message& submit(Message& message) {
+    service_.accept(message);
+    service_.advance();
+    return message;
+  }
+
+  const Reply& complete(Message& message) {
+    submit(message);
+    for (Batch& batch : batches_) batch.finished = true;
+    service_.advance();
+    EXPECT_EQ(answered_.back(), &message);
+    return message.head<Reply>();
+  }
+
+  Rows rows_{cpu_engine(), random_quantizer(kShape), normal(50 * kShape.padded(), 40)};
+  std::deque<Batch> batches_;
+  std::deque<Message> messages_;
+  std::vector<Message*> answered_;
+  uint64_t copy_ = 0;
+  Service service_{std::make_unique<HeldEngine>(batches_),
+                   [this](Message& message) { answered_.push_back(&message); },
+                   [](const std::string& /*line*/) {}};
+};
+
+TEST_F(Services, ASearchIsNotAnsweredFromACopyThatIsBehindItsClock) {
+  EXPECT_EQ(complete(request(Operation::kSearch, 1)).count, 10U);
+  EXPECT_EQ(complete(request(Operation::kSearch, 2)).outcome, Outcome::kStale);
+  Message& with_changes = request(Operation::kSearch, 2);
+  add_rows(with_changes, 20, 2);
+  EXPECT_EQ(complete(with_changes).count, 20U);
+}
+
+TEST_F(Services, AnOlderPageNeverReplacesANewerOne) {
+  Message& newer = request(Operation::kUpdate, 3);
+  add_rows(newer, 30, 3);
+  complete(newer);
+  Message& older = request(Operation::kSearch, 2);
+  add_rows(older, 20, 2);
+  EXPECT_EQ(complete(older).count, 30U);
+}
+
+TEST_F(Services, ChangesChosenForAnotherCopyAreIgnored) {
+  ++copy_;
+  Message& message = request(Operation::kSearch, 2);
+  add_rows(message, 20, 2);
+  EXPECT_EQ(complete(message).outcome, Outcome::kStale);
+}
+
+TEST_F(Services, SearchesStartAtOnceOnFreeLanesAndOtherwiseGatherIntoOneBatch) {
+  for (int i = 0; i < 8; ++i) submit(request(Operation::kSearch, 1));
+  ASSERT_EQ(batches_.size(), 3U);
+  batches_[1].finished = true;
+  service_.advance();
+  ASSERT_EQ(batches_.size(), 4U);
+  EXPECT_EQ(batches_[0].size, 1U);
+  EXPECT_EQ(batches_[3].size, 5U);
+}
+
+TEST_F(Services, LargeSearchesDoNotHoldUpASmallOne) {
+  for (int i = 0; i < 8; ++i) submit(request(Operation::kSearch, 1, Message::kMaxCandidates));
+  answered_.clear();
+  Message& small = submit(request(Operation::kSearch, 1));
+  batches_.back().finished = true;
+  service_.advance();
+  EXPECT_EQ(answered_, std::vector<Message*>{&small});
+}
+
+}  // namespace
+}  // namespace gpuivfpq::test

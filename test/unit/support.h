@@ -1,0 +1,173 @@
+// Engines under test, random data, and oracles in double precision.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "engine/cpu_engine.h"
+#include "engine/error.h"
+#include "engine/module.h"
+
+namespace gpuivfpq::test {
+
+inline Engine& cpu_engine() {
+  static const auto engine = make_cpu_engine([] {});
+  return *engine;
+}
+
+// Holds the card for the whole run, and lets it go before the CUDA runtime exits.
+class Card : public testing::Environment {
+ public:
+  void TearDown() override { engine_.reset(); }
+
+  // Null, with the test skipped or failed, where there is none.
+  static Engine* engine() {
+    try {
+      if (!engine_) engine_ = cuda_module().open(0);
+    } catch (const EngineError& error) {
+      missing(error.what());
+    }
+    return engine_.get();
+  }
+
+ private:
+  static void missing(const char* reason) {
+    const char* device = std::getenv("GPUIVFPQ_TEST_DEVICE");
+    if (device != nullptr && std::string(device) == "gpu") FAIL() << "no GPU: " << reason;
+    GTEST_SKIP() << "no GPU: " << reason;
+  }
+
+  static inline std::unique_ptr<Engine> engine_;
+};
+inline const auto* const kCard = testing::AddGlobalTestEnvironment(new Card);
+
+class EngineTest : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override { engine_ = GetParam() == "Gpu" ? Card::engine() : &cpu_engine(); }
+  Engine& engine() const { return *engine_; }
+
+ private:
+  Engine* engine_ = nullptr;
+};
+
+#define ON_BOTH_ENGINES(suite)                                            \
+  INSTANTIATE_TEST_SUITE_P(Engines, suite, testing::Values("Cpu", "Gpu"), \
+                           [](const auto& instance) { return instance.param; })
+
+inline std::vector<float> normal(size_t count, uint32_t seed, float deviation = 1) {
+  std::mt19937 random(seed);
+  std::normal_distribution<float> distribution(0, deviation);
+  std::vector<float> values(count);
+  for (float& value : values) value = distribution(random);
+  return values;
+}
+
+inline double squared_distance(const float* left, const float* right, size_t size) {
+  double sum = 0;
+  for (size_t i = 0; i < size; ++i) sum += std::pow(double{left[i]} - right[i], 2);
+  return sum;
+}
+
+inline double least_distance(const float* point, const float* vectors, size_t count, size_t size) {
+  double least = INFINITY;
+  for (size_t v = 0; v < count; ++v) {
+    least = std::min(least, squared_distance(point, vectors + v * size, size));
+  }
+  return least;
+}
+
+inline std::shared_ptr<Quantizer> random_quantizer(const Shape& shape) {
+  auto quantizer = std::make_shared<Quantizer>(shape);
+  std::ranges::copy(normal(shape.centroid_floats(), 1), quantizer->centroids());
+  std::ranges::copy(normal(shape.codebook_floats(), 2, 0.5), quantizer->codebooks());
+  return quantizer;
+}
+
+// c + r
+inline std::vector<float> decode(const Quantizer& quantizer, uint32_t list, const uint8_t* codes) {
+  const Shape& shape = quantizer.shape();
+  std::vector<float> vector(shape.padded());
+  for (size_t i = 0; i < vector.size(); ++i) {
+    const size_t s = i / shape.width;
+    vector[i] = quantizer.centroid(list)[i] + quantizer.codeword(s, codes[s])[i % shape.width];
+  }
+  return vector;
+}
+
+// Encoded rows, which can be laid out in pages for an engine. Row r has id r + 1.
+struct Rows {
+  Rows(Engine& engine, const std::shared_ptr<Quantizer>& trained, const std::vector<float>& vectors)
+      : quantizer(trained),
+        layout(8128, trained->shape().subvectors, true),
+        encodings(vectors.size() / trained->shape().padded()),
+        codes(encodings.size() * layout.subvectors()),
+        lengths(encodings.size(), 1),
+        members(trained->shape().lists) {
+    engine.encoder(trained)->encode(vectors.data(), size(), encodings.data(), codes.data());
+    for (size_t r = 0; r < size(); ++r) members[encodings[r].list].push_back(r);
+  }
+
+  size_t size() const { return encodings.size(); }
+
+  Entry entry(size_t r) const {
+    return {r + 1, encodings[r].term, encodings[r].error, lengths[r],
+            &codes[r * layout.subvectors()]};
+  }
+
+  // Shows the runs that hold each list's first `limit` rows.
+  template <class Visit>
+  void for_each_run(Visit visit, size_t limit = SIZE_MAX) const {
+    std::vector<std::byte> bytes(layout.bytes());
+    for (uint32_t list = 0; list < members.size(); ++list) {
+      const size_t end = std::min(limit, members[list].size());
+      for (uint32_t first = 0; first < end; first += layout.capacity()) {
+        const auto count = std::min<uint32_t>(layout.capacity(), end - first);
+        for (uint32_t slot = 0; slot < count; ++slot) {
+          layout.write(bytes.data(), slot, entry(members[list][first + slot]));
+        }
+        visit(list, RowRun{layout, bytes.data(), first, count});
+      }
+    }
+  }
+
+  std::unique_ptr<Resident> load(Engine& engine, size_t limit = SIZE_MAX) const {
+    auto resident = engine.resident(quantizer);
+    for_each_run([&](uint32_t list, const RowRun& run) { resident->put(list, run); }, limit);
+    return resident;
+  }
+
+  std::shared_ptr<Quantizer> quantizer;
+  RowLayout layout;
+  std::vector<Encoding> encodings;
+  std::vector<uint8_t> codes;
+  std::vector<float> lengths;
+  std::vector<std::vector<size_t>> members;  // of each list
+};
+
+inline std::vector<Candidate> sorted_result(Lane& lane, size_t query = 0) {
+  while (!lane.finished()) {
+  }
+  std::vector<Candidate> candidates(lane.result(query).begin(), lane.result(query).end());
+  std::sort(candidates.begin(), candidates.end());
+  return candidates;
+}
+
+inline std::vector<Candidate> search(Engine& engine, Resident& index, const Query& query) {
+  const auto lane = engine.lane(Urgency::kForeground);
+  lane->start(index, {&query, 1});
+  return sorted_result(*lane);
+}
+
+inline std::vector<RowId> ids_of(const std::vector<Candidate>& candidates, size_t most = SIZE_MAX) {
+  std::vector<RowId> ids(std::min(most, candidates.size()));
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = candidates[i].id;
+  return ids;
+}
+
+}  // namespace gpuivfpq::test
