@@ -1,0 +1,79 @@
+-- With no setting changed, the planner picks the index for a top-k query and for nothing else.
+
+BEGIN;
+-- The vectors of this table are TOASTed, so its heap is a few pages.
+CREATE TABLE toasted (id integer, v real[]);
+ALTER TABLE toasted ALTER v SET STORAGE EXTERNAL;
+INSERT INTO toasted SELECT id, sample(id, 36) || filled(0.5, 1500) FROM generate_series(1, 1500) id;
+CREATE INDEX ON toasted USING gpuivfpq (v);
+ANALYZE toasted;
+
+CREATE TABLE parts (id integer, v real[]) PARTITION BY RANGE (id);
+CREATE TABLE parts_empty PARTITION OF parts FOR VALUES FROM (MINVALUE) TO (1);
+CREATE TABLE parts_tiny PARTITION OF parts FOR VALUES FROM (1) TO (6);
+CREATE TABLE parts_large PARTITION OF parts FOR VALUES FROM (6) TO (9000);
+CREATE TABLE parts_rest PARTITION OF parts DEFAULT;
+INSERT INTO parts SELECT * FROM items;
+CREATE INDEX parts_cosine ON parts USING gpuivfpq (v real_cosine_ops);
+ANALYZE parts;
+COMMIT;
+
+-- A top-k query takes the index, with or without a filter.
+SELECT name, uses_index(nearest('items', 'v ' || op || ' sample(-1)')) AS plain,
+       uses_index(nearest('items WHERE id > 6000', 'v ' || op || ' sample(-1)')) AS filtered
+FROM operators ORDER BY name;
+
+-- So it does when TOAST makes the table look small.
+SELECT pg_relation_size(oid) * 10 < pg_relation_size(reltoastrelid) AS is_toasted,
+       uses_index(nearest('toasted', 'v <-> sample(-1, 1536)')),
+       is_exact(nearest('toasted', 'v <-> sample(-1, 1536)'))
+FROM pg_class WHERE oid = 'toasted'::regclass;
+
+-- So does a generic plan, which knows neither the query nor the limit.
+SET plan_cache_mode = force_generic_plan;
+PREPARE top_items(real[], integer) AS SELECT id FROM items ORDER BY v <-> $1 LIMIT $2;
+PREPARE top_toasted(real[], integer) AS SELECT id FROM toasted ORDER BY v <-> $1 LIMIT $2;
+SELECT uses_index('EXECUTE top_items(sample(1), 10)') AS items,
+       uses_index('EXECUTE top_toasted(sample(1, 1536), 10)') AS toasted;
+RESET plan_cache_mode;
+
+-- With enable_scan off, the planner ignores the index.
+SET gpuivfpq.enable_scan = off;
+SELECT uses_index(nearest('items', 'v <-> sample(-1)'));
+RESET gpuivfpq.enable_scan;
+
+-- Reading every row in order is left to a table scan and a sort.
+SELECT uses_index(nearest('items', 'v <-> sample(-1)', NULL)) AS items,
+       uses_index(nearest('toasted', 'v <-> sample(-1, 1536)', NULL)) AS toasted;
+
+-- An index serves only its own operator.
+SELECT uses_index(nearest('toasted', 'v <=> sample(-1, 1536)'));
+
+-- A selective B-tree condition wins over the vector index.
+BEGIN;
+CREATE INDEX ON items (id);
+SELECT uses_index(nearest('items WHERE id = 5', 'v <-> sample(-1)'));
+ROLLBACK;
+
+-- Partitions that are empty, tiny and large merge into one order, NaN and NULL included.
+SELECT has_node(q, 'Merge Append'), uses_index(q)
+FROM nearest('parts', 'v <=> sample(-1)') q;
+SELECT is_exact(nearest('parts', 'v <=> sample(3)', NULL)),
+       recalls_well(nearest('parts', 'v <=> sample($1)'));
+
+-- A partition that is added later gets its index, and a row that moves there is found.
+CREATE TABLE parts_late PARTITION OF parts FOR VALUES FROM (20000) TO (30000);
+UPDATE parts SET id = 20000 WHERE id = 100;
+SELECT ids FROM by_index(nearest('parts', 'v <=> sample(100)', 1));
+
+-- With table scans turned off, counts are still true, NULL vectors included.
+SET enable_seqscan = off;
+SET jit = off;
+SELECT count(*) FROM items;
+SELECT count(*), count(v) FROM items;
+SELECT count(*) FROM items WHERE v IS NULL;
+CALL wait_for_snapshots();
+VACUUM parts;
+SELECT count(*) FROM parts;
+
+DROP TABLE toasted, parts;

@@ -1,0 +1,154 @@
+-- Helpers and one table that the other files share.
+--
+-- A query given to a helper selects an integer id and a distance. Training is not reproducible
+-- across engines, so tests print verdicts, and take the truth from a table scan or arithmetic.
+-- Trained builds are grouped in transactions, because each transaction opens the GPU once.
+
+-- Uniform in [-1, 1), and the same on every run.
+CREATE FUNCTION noise(a integer, b integer) RETURNS double precision
+  LANGUAGE sql IMMUTABLE RETURN hashint4extended(a, b) / 2 ^ 63;
+
+-- Point n of a mixture of 23 overlapping clusters.
+CREATE FUNCTION sample(n integer, dimensions integer DEFAULT 32) RETURNS real[]
+  LANGUAGE sql IMMUTABLE
+  RETURN ARRAY(SELECT noise(n % 23, -d) + 0.6 * noise(n, d) FROM generate_series(1, dimensions) d);
+
+CREATE FUNCTION scaled(v real[], factor double precision, shift double precision DEFAULT 0)
+  RETURNS real[] LANGUAGE sql IMMUTABLE STRICT
+  RETURN ARRAY(SELECT x * factor + shift FROM unnest(v) x);
+
+CREATE FUNCTION filled(value real, dimensions integer DEFAULT 32) RETURNS real[]
+  LANGUAGE sql IMMUTABLE RETURN array_fill(value, ARRAY[dimensions]);
+
+-- Creates a table (id, v) whose ids run from 1, with v an expression of id.
+CREATE PROCEDURE make_table(name text, size integer, vector text DEFAULT 'sample(id)')
+LANGUAGE plpgsql AS $$
+BEGIN
+  EXECUTE format('CREATE TABLE %I WITH (autovacuum_enabled = off) AS
+                  SELECT id, %s AS v FROM generate_series(1, %s) id', name, vector, size);
+  EXECUTE format('ANALYZE %I', name);
+END $$;
+
+CREATE FUNCTION plan_of(query text) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  plan json;
+BEGIN
+  EXECUTE 'EXPLAIN (FORMAT json, COSTS off) ' || query INTO plan;
+  RETURN plan;
+END $$;
+
+CREATE FUNCTION uses_index(query text) RETURNS boolean LANGUAGE sql
+  RETURN EXISTS (
+    SELECT FROM jsonb_path_query(plan_of(query), 'strict $.**."Index Name"') name
+      JOIN pg_class c ON c.relname = name #>> '{}'
+      JOIN pg_am a ON a.oid = c.relam
+    WHERE a.amname = 'gpuivfpq');
+
+CREATE FUNCTION has_node(query text, node text) RETURNS boolean LANGUAGE sql
+  RETURN jsonb_path_query_array(plan_of(query), 'strict $.**."Node Type"') ? node;
+
+CREATE FUNCTION answer(query text, indexed boolean, OUT ids integer[], OUT distances float8[])
+LANGUAGE plpgsql AS $$
+DECLARE
+  id integer;
+  distance float8;
+BEGIN
+  ASSERT uses_index(query) = indexed, 'wrong plan for: ' || query;
+  ids := '{}';
+  distances := '{}';
+  FOR id, distance IN EXECUTE query LOOP
+    ids := ids || id;
+    distances := distances || distance;
+  END LOOP;
+END $$;
+
+-- The answer of an index scan. It raises an error if a row repeats or is out of order.
+CREATE FUNCTION by_index(query text, OUT ids integer[], OUT distances float8[])
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+  SELECT * INTO ids, distances FROM answer(query, true);
+  ASSERT cardinality(ids) = (SELECT count(DISTINCT id) FROM unnest(ids) id),
+    'a row repeats in: ' || query;
+  ASSERT distances = ARRAY(SELECT d FROM unnest(distances) d ORDER BY d),
+    'rows are out of order in: ' || query;
+END $$;
+
+CREATE FUNCTION by_table(query text, OUT ids integer[], OUT distances float8[])
+  LANGUAGE sql SET enable_seqscan = on SET enable_indexscan = off SET jit = off
+  AS 'SELECT * FROM answer(query, false)';
+
+-- Under the current settings, does the index give a table scan's distances, row for row?
+CREATE FUNCTION agrees(query text) RETURNS boolean LANGUAGE sql
+  RETURN (by_index(query)).distances = (by_table(query)).distances;
+
+CREATE FUNCTION is_exact(query text) RETURNS boolean
+  LANGUAGE sql SET gpuivfpq.target_recall = 1 RETURN agrees(query);
+
+CREATE FUNCTION row_count(query text) RETURNS integer LANGUAGE sql
+  RETURN cardinality((by_index(query)).ids);
+
+-- The share of the true neighbours found, over runs in which $1 is a number that no row has.
+-- It raises an error if the index returns fewer rows than the table does.
+CREATE FUNCTION recall(query text, runs integer DEFAULT 40) RETURNS float8 LANGUAGE plpgsql AS $$
+DECLARE
+  instance text;
+  truth float8[];
+  got float8[];
+  hits integer := 0;
+  wanted integer := 0;
+BEGIN
+  FOR run IN 1..runs LOOP
+    instance := replace(query, '$1', (1000000 + run)::text);
+    truth := (by_table(instance)).distances;
+    got := (by_index(instance)).distances;
+    ASSERT cardinality(got) = cardinality(truth), 'the scan ran dry in: ' || instance;
+    hits := hits + (SELECT count(*) FROM unnest(got) d WHERE d <= truth[cardinality(truth)]);
+    wanted := wanted + cardinality(truth);
+  END LOOP;
+  RETURN hits::float8 / wanted;
+END $$;
+
+-- The default target is 0.95. The bar leaves room for the sampling error of a few hundred rows.
+CREATE FUNCTION recalls_well(query text, runs integer DEFAULT 40) RETURNS boolean LANGUAGE sql
+  RETURN recall(query, runs) >= 0.9;
+
+-- The text of a top-k query.
+CREATE FUNCTION nearest(source text, distance text, k integer DEFAULT 10) RETURNS text LANGUAGE sql
+  RETURN format('SELECT id, %s FROM %s ORDER BY 2 LIMIT %s',
+                distance, source, coalesce(k::text, 'ALL'));
+
+-- Waits until no other snapshot, such as autovacuum's, can keep VACUUM from removing dead rows.
+CREATE PROCEDURE wait_for_snapshots() LANGUAGE plpgsql AS $$
+BEGIN
+  WHILE EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database()
+                AND pid <> pg_backend_pid() AND backend_xmin IS NOT NULL) LOOP
+    PERFORM pg_sleep(0.01), pg_stat_clear_snapshot();
+  END LOOP;
+END $$;
+
+CREATE VIEW operators (name, op) AS VALUES ('l2', '<->'), ('ip', '<#>'), ('cosine', '<=>');
+
+CREATE PROCEDURE make_indexes(source text, type text DEFAULT 'real', options text DEFAULT '')
+LANGUAGE plpgsql AS $$
+DECLARE
+  metric text;
+BEGIN
+  FOR metric IN SELECT name FROM operators LOOP
+    EXECUTE format('CREATE INDEX %I ON %I USING gpuivfpq (v %s_%s_ops) %s',
+                   source || '_' || metric, source, type, metric, options);
+  END LOOP;
+END $$;
+
+-- No test changes this table for good. It has 12,000 ordinary rows, then ten far from all of those,
+-- three zero vectors and five NULLs.
+BEGIN;
+CALL make_table('items', 12018, 'CASE WHEN id <= 12000 THEN sample(id)
+                                      WHEN id <= 12010 THEN scaled(sample(id), 1, 50)
+                                      WHEN id <= 12013 THEN filled(0) END');
+CALL make_indexes('items');
+COMMIT;
+
+-- The helpers can tell a good scan from a poor one.
+SET gpuivfpq.target_recall = 0.01;
+SET gpuivfpq.probes = 1;
+SELECT recalls_well(nearest('items', 'v <-> scaled(sample($1), 0.05)'));
