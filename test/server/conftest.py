@@ -1,12 +1,23 @@
-"""Fixtures for tests that need whole servers. Each test gets new clusters, removed after it."""
+"""Fixtures for tests that need whole servers.
+
+The tests of a module share one cluster, `cluster`; those that would harm it make their own. Unless
+the run is on a real GPU, the CPU engine stands in for one behind the real worker, queue and cache.
+"""
 
 import signal
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from scripts.cluster import Installation, check_extension_settings
+from scripts.cluster import Installation, check_extension_settings, scalar
 from scripts.command_line import assignment
+
+pytest.register_assert_rewrite("support")
+
+from support import DEADLINE, prepare_database, reconfigure  # noqa: E402
+
+SHARED_WORKER = "gpuivfpq.shared_worker"
 
 
 def pytest_addoption(parser):
@@ -20,6 +31,20 @@ def pytest_addoption(parser):
 def pytest_configure():
     # Being terminated must run the teardowns, as Ctrl-C does, or servers would be left behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def hosts_of(config):
+    """Where this run keeps GPU copies: in the "worker", in each "backend", or each in turn."""
+    choice = dict(config.getoption("--set")).get(SHARED_WORKER)
+    if choice is None:
+        return ["worker", "backend"]
+    return ["backend" if choice.lower() in ("off", "false", "no", "0") else "worker"]
+
+
+def pytest_generate_tests(metafunc):
+    """A test that needs `host` runs once for each of this run's hosts."""
+    if "host" in metafunc.fixturenames:
+        metafunc.parametrize("host", hosts_of(metafunc.config), scope="module")
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -64,28 +89,103 @@ def pgvector(installation):
         pytest.skip("pgvector is not installed")
 
 
-@pytest.fixture
-def make_cluster(installation, settings):
-    """`make_cluster({"name": value})` starts a cluster whose database has the extension."""
+@pytest.fixture(scope="session")
+def worker_pass(pytestconfig):
+    """Skips, in the pass without the worker, a test that would only be repeated there."""
+    if "worker" not in hosts_of(pytestconfig):
+        pytest.skip(f"runs in the pass with {SHARED_WORKER} on")
 
-    def make(overrides=None):
-        cluster = installation.cluster({"fsync": "off", **settings, **(overrides or {})})
+
+@pytest.fixture(scope="session")
+def start_cluster(installation, settings, device):
+    """Starts a cluster that the caller removes. Its scans insist on the GPU."""
+
+    def start(overrides=None):
+        cluster = installation.cluster(
+            {
+                "fsync": "off",
+                "autovacuum": "off",
+                "jit": "off",
+                "statement_timeout": f"{DEADLINE}s",
+                "enable_seqscan": "off",
+                **settings,
+                "gpuivfpq.device": "gpu",
+                "gpuivfpq.debug_simulate_gpu": "off" if device == "gpu" else "on",
+                "gpuivfpq.target_recall": 1,
+                **(overrides or {}),
+            }
+        )
         with cluster.connect() as connection:
-            connection.execute("CREATE EXTENSION gpuivfpq")
+            prepare_database(connection)
         return cluster
 
-    yield make
-    installation.remove_clusters()
+    return start
 
 
 @pytest.fixture
-def cluster(make_cluster):
-    return make_cluster()
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def make_cluster(start_cluster, cleanup):
+    """`make_cluster({"name": value})` starts a cluster for this test alone."""
+
+    def make(overrides=None):
+        cluster = start_cluster(overrides)
+        cleanup.callback(cluster.remove)
+        return cluster
+
+    return make
+
+
+@pytest.fixture
+def make_standby(cleanup):
+    """`make_standby(primary)` starts a hot standby for this test alone."""
+
+    def make(primary, overrides=None):
+        standby = primary.standby(overrides)
+        cleanup.callback(standby.remove)
+        return standby
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def cluster(request, start_cluster):
+    """The module's cluster, with the module's SETTINGS if it has any."""
+    cluster = start_cluster(getattr(request.module, "SETTINGS", None))
+    yield cluster
+    log = cluster.log()
+    cluster.remove()
+    assert "terminating any other active server processes" not in log
 
 
 @pytest.fixture
 def connection(cluster):
-    """A superuser's connection to `cluster`, in autocommit mode."""
-    connection = cluster.connect()
-    yield connection
-    connection.close()
+    """A superuser's connection to `cluster`. The test's tables are dropped after it."""
+    with cluster.connect() as connection:
+        yield connection
+    with cluster.connect() as connection:
+        for (table,) in connection.execute(
+            "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
+        ):
+            connection.execute(f"DROP TABLE {table}")
+
+
+@pytest.fixture
+def configure(cluster):
+    """`configure({"name": value})` changes the configuration of `cluster` for this test."""
+    original = {}
+
+    def change(overrides):
+        with cluster.connect() as connection:
+            connection.execute("LOAD 'gpuivfpq'")
+            for name in overrides.keys() - original.keys():
+                original[name] = scalar(connection, "SELECT current_setting(%s)", name)
+        reconfigure(cluster, overrides)
+
+    yield change
+    if original:
+        reconfigure(cluster, original)

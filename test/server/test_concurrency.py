@@ -1,0 +1,88 @@
+"""Writers, VACUUM, concurrent builds and searches all at once."""
+
+from functools import partial
+
+import pytest
+from support import (
+    Load,
+    answered_by,
+    assert_exact_in_one_snapshot,
+    assert_exact_on_both_engines,
+    build,
+    connect,
+    create_items,
+    indexed_rows,
+    writers,
+)
+
+from scripts.cluster import scalar
+
+
+@pytest.fixture
+def writing(cluster, cleanup, connection):
+    return writers([cleanup.enter_context(cluster.connect()) for _ in range(2)])
+
+
+def assert_each_live_row_is_indexed_once(connection):
+    connection.execute("VACUUM (INDEX_CLEANUP ON) items")
+    assert indexed_rows(connection) == scalar(connection, "SELECT count(id) FROM items")
+    assert_exact_on_both_engines(connection)
+
+
+def test_writers_vacuum_and_searches_leave_each_live_row_once(
+    cluster, connection, cleanup, writing, host
+):
+    create_items(connection)
+    cleaner = cleanup.enter_context(cluster.connect())
+    short, deep = (cleanup.enter_context(connect(cluster, host)) for _ in range(2))
+    load = Load(
+        *writing,
+        lambda _: cleaner.execute("VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF) items"),
+        partial(assert_exact_in_one_snapshot, short),
+        partial(assert_exact_in_one_snapshot, deep, limit="ALL"),
+    )
+    with answered_by("gpu", connection), load:
+        load.advance(25)
+    assert_each_live_row_is_indexed_once(short)
+
+
+@pytest.mark.usefixtures("worker_pass")
+def test_create_index_concurrently_misses_no_row(connection, writing):
+    create_items(connection)
+    connection.execute("DROP INDEX items_index")
+    with Load(*writing) as load:
+        load.advance(3)
+        build(
+            connection, "CREATE INDEX CONCURRENTLY items_index ON items USING gpuivfpq (embedding)"
+        )
+        load.advance(3)
+    assert_each_live_row_is_indexed_once(connection)
+
+
+def test_reindex_concurrently_disturbs_no_search(cluster, connection, cleanup, writing, host):
+    create_items(connection)
+    reader = cleanup.enter_context(connect(cluster, host))
+    with Load(*writing, partial(assert_exact_in_one_snapshot, reader)) as load:
+        for _ in range(2):
+            load.advance(3)
+            build(connection, "REINDEX INDEX CONCURRENTLY items_index")
+        load.advance(3)
+    assert_each_live_row_is_indexed_once(reader)
+
+
+def test_standby_searches_are_exact_during_replay(make_cluster, make_standby, cleanup, host):
+    # Replay waits for a search whose rows it would remove.
+    primary = make_cluster({"gpuivfpq.device": "cpu", "max_standby_streaming_delay": -1})
+    cleaner, *others = (cleanup.enter_context(primary.connect()) for _ in range(3))
+    create_items(cleaner)
+    standby = make_standby(primary, {"gpuivfpq.device": "gpu"})
+    reader = cleanup.enter_context(connect(standby, host))
+    load = Load(
+        *writers(others),
+        lambda _: cleaner.execute("VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF) items"),
+        partial(assert_exact_in_one_snapshot, reader, limit=200),
+    )
+    with answered_by("gpu", reader), load:
+        load.advance(30)
+    standby.catch_up(primary)
+    assert_exact_on_both_engines(reader)
