@@ -45,7 +45,8 @@ SELECT * FROM live_state;
 SET enable_seqscan = off;
 WITH moved AS (
   UPDATE live SET v = scaled(v, 0.99)
-  WHERE ctid = ANY (ARRAY(SELECT ctid FROM live ORDER BY v <-> sample(-1) LIMIT 100)) RETURNING id)
+  WHERE ctid = ANY (ARRAY(SELECT ctid FROM live WHERE id <= 4000 ORDER BY v <-> sample(9) LIMIT 100))
+  RETURNING id)
 SELECT count(*), count(DISTINCT id) FROM moved;
 RESET enable_seqscan;
 

@@ -11,8 +11,8 @@ SELECT row_count(nearest('items', 'v <-> sample(-1)') || ' OFFSET 5000');
 SELECT name, agrees(nearest('items WHERE id BETWEEN 12001 AND 12010', 'v ' || op || ' filled(-1)'))
 FROM operators ORDER BY name;
 
--- When fewer rows pass than LIMIT allows, just those are returned.
-SELECT name, agrees(nearest('items WHERE id IN (12001, 12011, 12018)', 'v ' || op || ' filled(-1)'))
+-- When fewer far rows pass than LIMIT allows, just those are returned.
+SELECT name, agrees(nearest('items WHERE id IN (12001, 12002, 12018)', 'v ' || op || ' filled(-1)'))
 FROM operators ORDER BY name;
 SELECT row_count(nearest('items WHERE id % 20000 = 0', 'v <-> sample(-1)')) AS none;
 
@@ -20,7 +20,8 @@ SELECT row_count(nearest('items WHERE id % 20000 = 0', 'v <-> sample(-1)')) AS n
 BEGIN;
 DELETE FROM items WHERE id = ANY ((SELECT ids FROM by_table(
   nearest('items', 'v <-> sample(-1)', 5000)))::integer[]);
-SELECT is_exact(nearest('items', 'v <-> sample(-1)')), row_count(nearest('items', 'v <-> sample(-1)'));
+SELECT is_exact(nearest('items', 'v <-> sample(-1)')),
+       row_count(nearest('items', 'v <-> sample(-1)'));
 ROLLBACK;
 SELECT is_exact(nearest('items', 'v <-> sample(-1)'));
 

@@ -40,7 +40,7 @@ SET gpuivfpq.target_recall = 1;
 SELECT (by_index(q)).ids = (by_table(q)).ids AS two_distances
 FROM format('SELECT id, v <=> filled(0) FROM items ORDER BY 2, v <=> sample(-3) LIMIT 20') q;
 SELECT (by_index(q)).ids = (by_table(q)).ids AS two_distances
-FROM format('SELECT id, v <-> sample(-4) FROM items ORDER BY 2, v <-> sample(-3) LIMIT 20') q;
+FROM format('SELECT id, v <-> sample(4) FROM items ORDER BY 2, v <-> sample(-3) LIMIT 20') q;
 
 -- An ordinary column breaks ties too, whichever plan this version of PostgreSQL can make.
 SET enable_seqscan = off;
