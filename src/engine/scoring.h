@@ -43,6 +43,9 @@ GPUIVFPQ_SHARED inline float error_bound(const Shape& shape, float error, float 
 
 struct Scoring {
   float margin = 1;  // 1 makes the key a true lower bound; less makes it a likely one
+  // The margin was measured on errors up to this. Larger ones, of rows unlike those that were
+  // trained on, are not random, so their margin rises to 1.
+  float usual_error = INFINITY;
   float shrink = 1;  // relative allowance for rounding in the distance to the centroid
   float slack = 0;   // absolute allowance for rounding in the squared estimate
   // Inner product only: the rank is length × (slope × squared distance - ceiling).
@@ -57,9 +60,17 @@ struct Scoring {
   GPUIVFPQ_SHARED Key key(float coarse, float lookups, float term, float error,
                           float length) const {
     const float estimate = sqrtf(positive(coarse * shrink + term + lookups - slack));
-    const float squared =
-        positive(estimate - error) * positive(estimate + error * (1 - 2 * margin));
-    return to_key(rank(squared, length));
+    if (estimate <= error) {
+      // The row lies `error` from its decoded vector, so it is far if the query is close to that.
+      const float most = sqrtf(positive(coarse * (2 - shrink) + term + lookups + slack));
+      const float least = positive(0.99F * error - most);
+      return to_key(rank(least * least, length));
+    }
+    float own = margin;
+    if (error > usual_error) {
+      own = error < 1.5F * usual_error ? margin + (1 - margin) * 2 * (error / usual_error - 1) : 1;
+    }
+    return to_key(rank((estimate - error) * positive(estimate + error * (1 - 2 * own)), length));
   }
 
  private:

@@ -18,17 +18,21 @@ struct Calibration {
   struct Curve {
     Levels probes;   // lists that hold all but that share of the neighbours
     Levels margins;  // Scoring::margin at which all but that share are reranked in time
+    // Scoring::rank of the neighbour at the curve's depth: for half of the queries, and for 99%.
+    float median_rank;
+    float far_rank;
   };
 
   std::array<Curve, kDepths.size()> curves;
   // Norms and distances, in the prepared space.
   float typical_neighbour;  // squared
   float typical_residual;
+  float usual_error;       // few rows have more
   float largest_residual;  // that any codes decode to
   float largest_codeword;
   float largest_centroid;
 };
-static_assert(sizeof(Calibration) == 164);
+static_assert(sizeof(Calibration) == 184);
 
 // All that a scan needs of a trained index when the GPU holds the quantizer.
 struct Profile {

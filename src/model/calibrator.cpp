@@ -10,6 +10,9 @@
 namespace gpuivfpq {
 namespace {
 
+// Past this many, copies count as neighbours, so that a table of nothing else is not slow to build.
+constexpr uint32_t kMostCopies = 4096;
+
 // The value that only the share `above` of the values exceed.
 float quantile(std::vector<float>& values, double above, float if_none) {
   if (values.empty()) return if_none;
@@ -35,7 +38,8 @@ Calibrator::Calibrator(const Space& space, std::shared_ptr<const Quantizer> quan
       queries_(std::move(queries)),
       ids_(std::move(ids)),
       neighbours_(ids_.size()),
-      limits_(ids_.size(), INFINITY) {
+      limits_(ids_.size(), INFINITY),
+      copies_(ids_.size()) {
   if (space.metric() == Metric::kInnerProduct) {
     scoring_.slope = static_cast<float>(space.cosine_per_squared());
   }
@@ -54,8 +58,15 @@ std::unique_ptr<Matcher> Calibrator::matcher(Engine& engine) const {
 
 void Calibrator::compare(Matcher& matcher, const float* rows, const float* lengths,
                          const RowId* ids, size_t count) {
+  const size_t size = quantizer_->shape().padded();
   matcher.match(rows, lengths, count, limits_.data(), [&](const Match& match) {
     if (ids[match.row] == ids_[match.query]) return;
+    // A query's copies are found at no cost, which would flatter the index.
+    const float* row = rows + match.row * size;
+    if (copies_[match.query] < kMostCopies && std::equal(row, row + size, query(match.query))) {
+      ++copies_[match.query];
+      return;
+    }
     auto& heap = neighbours_[match.query];
     heap.push_back({ids[match.row], match.rank});
     std::push_heap(heap.begin(), heap.end());
@@ -71,6 +82,7 @@ void Calibrator::index_neighbours() {
   for (uint32_t number = 0; number < ids_.size(); ++number) {
     auto& neighbours = neighbours_[number];
     std::sort(neighbours.begin(), neighbours.end());
+    sightings_.push_back({ids_[number], number, kItself});
     for (uint32_t place = 0; place + 1 < neighbours.size(); ++place) {
       sightings_.push_back({neighbours[place].id, number, place});
     }
@@ -93,6 +105,7 @@ void Calibrator::observe(uint32_t list, const RowRun& run) {
 
 // A neighbour is lost if its key lies beyond the true distance of the next one.
 void Calibrator::measure(const Sighting& sighting, uint32_t list, const Entry& entry) {
+  if (sighting.place == kItself) return errors_.push_back(entry.error);
   const Shape& shape = quantizer_->shape();
   const float* vector = query(sighting.query);
   const float* centroid = quantizer_->centroid(list);
@@ -145,6 +158,7 @@ Calibration Calibrator::finish(const std::function<void()>& poll) {
   constexpr size_t kCurves = Calibration::kDepths.size();
   std::array<std::vector<float>, kCurves> probes;
   std::array<std::vector<float>, kCurves> margins;
+  std::array<std::vector<float>, kCurves> ranks;
   sightings_ = {};
   for (size_t number = 0; number < ids_.size(); ++number) {
     poll();
@@ -158,16 +172,19 @@ Calibration Calibrator::finish(const std::function<void()>& poll) {
           std::upper_bound(sorted.begin(), sorted.end(), distances[neighbours[place].list]);
       probes[curve].push_back(static_cast<float>(after - sorted.begin()));
       margins[curve].push_back(neighbours[place].margin);
+      if (place + 1 == Calibration::kDepths[curve]) ranks[curve].push_back(neighbours[place].rank);
     }
   }
 
   Calibration calibration{};
   const auto lists = static_cast<float>(quantizer_->shape().lists);
   for (size_t curve = 0; curve < kCurves; ++curve) {
-    calibration.curves[curve] = {levels(probes[curve], lists), levels(margins[curve], 1)};
+    calibration.curves[curve] = {levels(probes[curve], lists), levels(margins[curve], 1),
+                                 quantile(ranks[curve], 0.5, 0), quantile(ranks[curve], 0.01, 0)};
   }
   calibration.typical_neighbour = quantile(squared_distances_, 0.9, 0);
   calibration.typical_residual = quantile(residuals_, 0.5, 0);
+  calibration.usual_error = quantile(errors_, 0.01, 0);
   measure_norms(calibration);
   return calibration;
 }

@@ -42,10 +42,11 @@ class Calibrator {
     bool operator<(const Neighbour& other) const { return rank < other.rank; }
   };
 
+  static constexpr uint32_t kItself = UINT32_MAX;
   struct Sighting {
     RowId id;
     uint32_t query;
-    uint32_t place;
+    uint32_t place;  // among the query's neighbours, or kItself
   };
 
   const float* query(size_t number) const;
@@ -59,10 +60,12 @@ class Calibrator {
   std::vector<RowId> ids_;
   std::vector<std::vector<Neighbour>> neighbours_;  // heaps in the first pass, then sorted
   std::vector<float> limits_;
+  std::vector<uint32_t> copies_;     // of each query, passed over
   std::vector<Sighting> sightings_;  // by id
   bool indexed_ = false;
   std::vector<float> squared_distances_;  // from each query to its tenth neighbour
   std::vector<float> residuals_;          // of the same rows
+  std::vector<float> errors_;             // of the queries themselves
 };
 
 }  // namespace gpuivfpq

@@ -39,6 +39,7 @@ Search PreparedQuery::search(float margin, std::optional<Precision> precision) c
   Search search;
   Scoring& scoring = search.scoring;
   scoring.margin = margin;
+  scoring.usual_error = known.usual_error;
   scoring.shrink = 1 - relative;
   if (profile_.space.metric() == Metric::kInnerProduct) {
     scoring.slope = static_cast<float>(profile_.space.cosine_per_squared());
@@ -64,6 +65,13 @@ Search PreparedQuery::search(float margin, std::optional<Precision> precision) c
     search.table_scale = kLargestHalf / std::max(2 * norm_ * known.largest_codeword, 1e-20F);
   }
   return search;
+}
+
+double PreparedQuery::rank(double distance) const {
+  const Space& space = profile_.space;
+  if (space.metric() == Metric::kInnerProduct) return distance / length_;
+  if (space.metric() == Metric::kCosine) return distance / space.cosine_per_squared();
+  return std::pow(distance * space.scale(), 2);
 }
 
 double PreparedQuery::bound(const Scoring& scoring, Key key) const {

@@ -27,6 +27,8 @@ class PreparedQuery {
 
   // The least that the operator returns for a row with this key, as surely as the margin says.
   double bound(const Scoring& scoring, Key key) const;
+  // The other way: Scoring::rank for a result of the operator.
+  double rank(double distance) const;
 
  private:
   float rounding(float margin) const;

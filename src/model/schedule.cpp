@@ -49,19 +49,8 @@ float wide_margin(const Calibration& calibration) {
   return std::min(margin, 1.0F);
 }
 
-}  // namespace
-
-Stage stage_at(const Profile& profile, const Goal& goal, uint64_t rows, uint64_t depth) {
+Stage calibrated_stage(const Profile& profile, const Goal& goal, uint64_t rows, const Step& step) {
   const uint32_t lists = profile.space.shape().lists;
-  const uint64_t exact_from = std::max(kSteps[0].until, rows / 8);
-  const uint64_t deep_from = std::clamp(rows / 16, kSteps[0].until, kSteps.back().until);
-  if (goal.recall >= 1 || depth >= exact_from) return {lists, 1, kDeepCandidates, UINT64_MAX};
-  if (depth >= deep_from) {
-    return {lists, wide_margin(profile.calibration), kDeepCandidates, exact_from};
-  }
-
-  const Step& step = *std::find_if(kSteps.begin(), kSteps.end(),
-                                   [depth](const Step& each) { return depth < each.until; });
   const auto& curve = profile.calibration.curves[step.curve];
   const double loss = (1 - goal.recall) * kSpentLoss / std::sqrt(step.widening);
   // The probed lists should hold well over the candidates, or the scan would widen at once.
@@ -71,7 +60,39 @@ Stage stage_at(const Profile& profile, const Goal& goal, uint64_t rows, uint64_t
   if (goal.probes != 0 && &step == kSteps.data()) probes = goal.probes;
   return {static_cast<uint32_t>(std::clamp<double>(std::ceil(probes), 1, lists)),
           static_cast<float>(interpolate(curve.margins, loss * (1 - kProbeShare), 1)),
-          step.candidates, std::min(step.until, deep_from)};
+          step.candidates,
+          {step.until, INFINITY}};
+}
+
+}  // namespace
+
+Stage stage_at(const Profile& profile, const Goal& goal, uint64_t rows, const Progress& progress) {
+  const uint32_t lists = profile.space.shape().lists;
+  const uint64_t exact_from = std::max(kSteps[0].until, rows / 8);
+  const uint64_t deep_from = std::clamp(rows / 16, kSteps[0].until, kSteps.back().until);
+  if (goal.recall >= 1 || progress.depth >= exact_from) {
+    return {lists, 1, kDeepCandidates, {UINT64_MAX, INFINITY}};
+  }
+  const Stage deep{
+      lists, wide_margin(profile.calibration), kDeepCandidates, {exact_from, INFINITY}};
+  if (progress.depth >= deep_from) return deep;
+
+  const Step& step = *std::find_if(kSteps.begin(), kSteps.end(),
+                                   [&](const Step& each) { return progress.depth < each.until; });
+  Stage stage = calibrated_stage(profile, goal, rows, step);
+  stage.until.depth = std::min(step.until, deep_from);
+  if (goal.probes != 0 || step.widening > 1) return stage;
+
+  const auto& curve = profile.calibration.curves[step.curve];
+  const double spread = curve.far_rank - curve.median_rank;
+  stage.until.rank = curve.far_rank + spread / 8;
+  if (stage.covers(progress)) return stage;
+  const bool remote = progress.rank > curve.far_rank + spread;
+  const Stage wider = remote ? deep : calibrated_stage(profile, goal, rows, kSteps.back());
+  return {wider.probes,
+          wider.margin,
+          kSteps[1].candidates,
+          {stage.until.depth, remote ? INFINITY : curve.far_rank + spread}};
 }
 
 }  // namespace gpuivfpq

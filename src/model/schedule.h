@@ -1,5 +1,6 @@
 // How widely a scan searches as it goes deeper. A scan cannot see LIMIT, so it starts with what ten
-// rows need, and widens before it passes each depth that it has provided for.
+// rows need, and widens before it passes each depth that it has provided for. It also widens when
+// its rows are farther than any that calibration saw, since the curves then say little.
 #pragma once
 
 #include <cstdint>
@@ -13,14 +14,24 @@ struct Goal {
   uint32_t probes;  // for the first stage; 0 follows the recall
 };
 
+// The next row to be returned.
+struct Progress {
+  uint64_t depth;
+  double rank;  // its distance, as Scoring::rank has it
+};
+
 struct Stage {
   uint32_t probes;
   float margin;
   uint32_t candidates;  // to ask for at first
-  uint64_t until;       // the depth at which the next stage takes over
+  Progress until;
+
+  bool covers(const Progress& progress) const {
+    return progress.depth < until.depth && !(progress.rank > until.rank);
+  }
 };
 
 // `rows` is the number of coded rows in the index.
-Stage stage_at(const Profile& profile, const Goal& goal, uint64_t rows, uint64_t depth);
+Stage stage_at(const Profile& profile, const Goal& goal, uint64_t rows, const Progress& progress);
 
 }  // namespace gpuivfpq

@@ -48,9 +48,10 @@ void CandidateStream::enter(Part part) {
   }
 }
 
-void CandidateStream::provide_for(uint64_t returned, uint64_t invisible) {
+void CandidateStream::provide_for(Distance distance, uint64_t returned, uint64_t invisible) {
   if (!coded_) return;
-  coded_->provide_for(std::max(returned, (invisible + coded_->freed_slots()) / kGonePerRank));
+  coded_->provide_for(std::max(returned, (invisible + coded_->freed_slots()) / kGonePerRank),
+                      distance.value());
 }
 
 Distance CandidateStream::bound() const {

@@ -19,8 +19,9 @@ class CandidateStream {
   CandidateStream(const CandidateStream&) = delete;
   CandidateStream& operator=(const CandidateStream&) = delete;
 
-  // How deep the scan is: the rows that it has returned, and those that it found to be invisible.
-  void provide_for(uint64_t returned, uint64_t invisible);
+  // Called before each row is returned, with its distance, the rows returned so far, and those
+  // found to be invisible. It may lower the bound.
+  void provide_for(Distance distance, uint64_t returned, uint64_t invisible);
 
   Distance bound() const;
   bool done() const { return part_ == Part::kEnd; }

@@ -18,7 +18,7 @@ CodedRows::CodedRows(const OpenIndex& index, const PreparedQuery& query, Effort&
       query_(query),
       effort_(effort),
       goal_{settings().target_recall, static_cast<uint32_t>(settings().probes)},
-      stage_(stage_at(index.model.profile(), goal_, index.summary.coded_rows, 0)) {
+      stage_(stage_at(index.model.profile(), goal_, index.summary.coded_rows, {0, -INFINITY})) {
   restart();
 }
 
@@ -31,10 +31,12 @@ void CodedRows::restart() {
   freed_ = 0;
 }
 
-void CodedRows::provide_for(uint64_t depth) {
-  if (depth < stage_.until) return;
+void CodedRows::provide_for(uint64_t depth, double distance) {
+  const Progress progress{depth, query_.rank(distance)};
+  if (stage_.covers(progress)) return;
   const Stage before = std::exchange(
-      stage_, stage_at(index_.model.profile(), goal_, index_.summary.coded_rows, depth));
+      stage_, stage_at(index_.model.profile(), goal_, index_.summary.coded_rows, progress));
+  stage_.margin = std::max(stage_.margin, before.margin);
   stage_.probes = std::max(stage_.probes, before.probes);
   if (stage_.probes != before.probes || stage_.margin != before.margin) restart();
 }

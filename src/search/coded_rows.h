@@ -23,8 +23,8 @@ class CodedRows {
  public:
   CodedRows(const OpenIndex& index, const PreparedQuery& query, Effort& effort);
 
-  // Widens the search, if `depth` has outrun it. Rows that were taken do not come again.
-  void provide_for(uint64_t depth);
+  // Widens the search, if the scan has outrun it. Rows that were taken do not come again.
+  void provide_for(uint64_t depth, double distance);
 
   // No row that is still to come is nearer than this, as surely as the stage's margin says.
   double bound() const;

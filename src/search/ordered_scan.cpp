@@ -53,8 +53,10 @@ void OrderedScan::rerank(RowId id) {
 
 std::optional<RankedRow> OrderedScan::next() {
   while (true) {
-    candidates_.provide_for(returned_, invisible_);
-    if (can_return()) break;
+    if (can_return()) {
+      candidates_.provide_for(pending_.top().distance, returned_, invisible_);
+      if (can_return()) break;
+    }
     if (cut_short_ || candidates_.done()) return std::nullopt;
     pg::poll();
     if (const std::optional<RowId> id = candidates_.step()) rerank(*id);

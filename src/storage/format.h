@@ -125,7 +125,7 @@ struct ProfileHead {
   Calibration calibration;
   float scale;
 };
-static_assert(sizeof(ProfileHead) == 168);
+static_assert(sizeof(ProfileHead) == 188);
 
 inline RowLayout Meta::layout(uint32_t list) const {
   return {DataPage::kBytes, list < shape.lists ? shape.subvectors : 0,

@@ -15,6 +15,8 @@ constexpr uint32_t kDimensions = 11;
 constexpr Shape kShape{16, 4, 3};
 constexpr size_t kRows = 1500;
 constexpr size_t kQueries = 100;
+constexpr uint64_t kMany = 1000000;
+constexpr Progress kStart{0, 0};
 
 void no_poll() {}
 
@@ -37,7 +39,6 @@ struct Built {
     const auto prepared = prepare_all(profile.space, raw, lengths);
     const auto split = prepared.begin() + static_cast<ptrdiff_t>(kQueries * kShape.padded());
     std::vector<float> sample(split, prepared.end());
-    const auto quantizer = std::make_shared<Quantizer>(kShape);
     subtract_centroids(*quantizer, train_lists(engine, sample, *quantizer, no_poll), sample);
     train_codebooks(engine, sample, *quantizer, no_poll);
     Rows rows(engine, quantizer, prepared);
@@ -55,6 +56,7 @@ struct Built {
   }
 
   Profile profile;
+  std::shared_ptr<Quantizer> quantizer = std::make_shared<Quantizer>(kShape);
   std::unique_ptr<Resident> index;
 };
 
@@ -106,25 +108,57 @@ TEST_P(Models, TheTrueBoundHoldsAtAnyScaleAndForExactCopies) {
 
 TEST(Schedule, WidensWithDepthAndWithTheTargetUntilItIsExact) {
   const Built built(cpu_engine(), Metric::kEuclidean, normal(kRows * kDimensions, 31));
-  constexpr uint64_t kMany = 1000000;
-  const Stage loose = stage_at(built.profile, {0.7, 0}, kMany, 0);
-  const Stage strict = stage_at(built.profile, {0.99, 0}, kMany, 0);
+  const Stage loose = stage_at(built.profile, {0.7, 0}, kMany, kStart);
+  const Stage strict = stage_at(built.profile, {0.99, 0}, kMany, kStart);
   EXPECT_LT(loose.probes, strict.probes);
   EXPECT_LT(loose.margin, strict.margin);
   EXPECT_LT(strict.margin, 1);
 
   Stage stage = loose;
-  while (stage.until != UINT64_MAX) {
-    const Stage next = stage_at(built.profile, {0.7, 0}, kMany, stage.until);
-    ASSERT_GT(next.until, stage.until);
+  while (stage.until.depth != UINT64_MAX) {
+    const Stage next = stage_at(built.profile, {0.7, 0}, kMany, {stage.until.depth, 0});
+    ASSERT_GT(next.until.depth, stage.until.depth);
     ASSERT_GE(next.probes, stage.probes);
     stage = next;
   }
   EXPECT_EQ(stage.probes, kShape.lists);
   EXPECT_EQ(stage.margin, 1);
-  EXPECT_EQ(stage_at(built.profile, {0.95, 3}, kMany, 0).probes, 3U);
-  EXPECT_EQ(stage_at(built.profile, {0.95, 999}, kMany, 0).probes, kShape.lists);
-  EXPECT_EQ(stage_at(built.profile, {1, 3}, kMany, 0).probes, kShape.lists);
+  EXPECT_EQ(stage_at(built.profile, {0.95, 3}, kMany, kStart).probes, 3U);
+  EXPECT_EQ(stage_at(built.profile, {0.95, 999}, kMany, kStart).probes, kShape.lists);
+  EXPECT_EQ(stage_at(built.profile, {1, 3}, kMany, kStart).probes, kShape.lists);
+}
+
+TEST(Schedule, WidensForRowsFartherThanCalibrationSaw) {
+  const Built built(cpu_engine(), Metric::kEuclidean, normal(kRows * kDimensions, 31));
+  const Stage usual = stage_at(built.profile, {0.7, 0}, kMany, kStart);
+  const Progress remote{0, 100};
+  EXPECT_FALSE(usual.covers(remote));
+  const Stage widened = stage_at(built.profile, {0.7, 0}, kMany, remote);
+  EXPECT_TRUE(widened.covers(remote));
+  EXPECT_LT(usual.probes, kShape.lists);
+  EXPECT_EQ(widened.probes, kShape.lists);
+}
+
+TEST_P(Models, ARowUnlikeTheTrainedOnesIsBoundedFromNearAndFromFar) {
+  const auto raw = normal(kRows * kDimensions, 32);
+  const Built built(engine(), Metric::kEuclidean, raw);
+  auto stranger = normal(kDimensions, 33);
+  for (float& value : stranger) value += 50;
+  const PreparedQuery itself(built.profile, stranger);
+  const Rows rows(engine(), built.quantizer, {itself.vector(), itself.vector() + kShape.padded()});
+  const auto index = rows.load(engine());
+  for (const float share : {0.0F, 0.3F, 1.0F, 1.1F, 3.0F}) {
+    std::vector<float> vector = stranger;
+    for (float& value : vector) value *= share;
+    const PreparedQuery query(built.profile, vector);
+    Search wanted = query.search(0, Precision::kSingle);
+    wanted.probes = kShape.lists;
+    const auto found = search(engine(), *index, {wanted, query.vector()});
+    ASSERT_EQ(found.size(), 1U);
+    const double truth = distance(Metric::kEuclidean, vector.data(), stranger.data());
+    EXPECT_LE(query.bound(wanted.scoring, found[0].position.key), truth) << share;
+    EXPECT_GE(query.bound(wanted.scoring, found[0].position.key), 0.7 * truth) << share;
+  }
 }
 
 TEST(Sizing, EveryDimensionCanBeTrainedInTheDefaultMemory) {

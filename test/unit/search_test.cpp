@@ -20,12 +20,14 @@ Query query_for(const std::vector<float>& vector, uint32_t probes, uint32_t coun
   return query;
 }
 
-// With a margin of 0 the key is the squared estimate less the squared error.
+// With a margin of 0 the key is the squared estimate less the squared error, if that is
+// positive, and otherwise comes from the reverse triangle inequality.
 double expected_key(const Rows& rows, RowId id, const std::vector<float>& query) {
   const Entry entry = rows.entry(id - 1);
   const auto decoded = decode(*rows.quantizer, rows.encodings[id - 1].list, entry.codes);
-  return std::max(0.0, squared_distance(query.data(), decoded.data(), query.size()) -
-                           double{entry.error} * entry.error);
+  const double estimate = std::sqrt(squared_distance(query.data(), decoded.data(), query.size()));
+  if (estimate > entry.error) return estimate * estimate - double{entry.error} * entry.error;
+  return std::pow(std::max(0.0, 0.99 * entry.error - estimate), 2);
 }
 
 class Searches : public EngineTest {};
