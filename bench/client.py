@@ -32,6 +32,12 @@ class Run:
     def per_second(self) -> float:
         return np.count_nonzero(self.calls["rows"] >= 0) / self.seconds
 
+    def between(self, start: float, end: float) -> "Run":
+        """The calls that finished between two readings of `time.monotonic`."""
+        finished = (self.calls["start"] + self.calls["latency"]) / 1e9
+        calls = self.calls[(finished >= start) & (finished < end)]
+        return Run(calls, self.all_calls, self.errors, end - start)
+
     def latency_ms(self, percentile: float) -> float:
         if len(self.calls) == 0:
             raise UserError(f"no search finished in {self.seconds:.1f} s; raise --seconds")
@@ -59,9 +65,8 @@ class Client:
     def during(self, clients: int, action: Callable[[], object]) -> Run:
         """After the warm-up, `clients` connections search for as long as `action` takes."""
         calls, start, end = self._run(clients, action, extra=0)
-        finished = calls["start"] + calls["latency"]
-        timed = calls[(finished >= start) & (finished < end)]
-        return Run(timed, len(calls), int(np.sum(calls["rows"] < 0)), (end - start) / 1e9)
+        whole = Run(calls, len(calls), int(np.sum(calls["rows"] < 0)), (end - start) / 1e9)
+        return whole.between(start / 1e9, end / 1e9)
 
     def for_seconds(self, clients: int, seconds: float) -> Run:
         return self.during(clients, lambda: time.sleep(seconds))

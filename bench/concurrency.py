@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from bench import host, options, writes
+from bench import host, options
 from bench.client import APPLICATION_NAME, Client, Run
 from bench.report import print_table, progress
 from bench.table import INDEX, checked, connect, index_statistics, warm_buffers
 from bench.workbench import Workbench, workbench
+from bench.writes import Writes
 from scripts import command_line
 from scripts.cluster import Connection, scalar
 
@@ -155,20 +156,23 @@ def under_writes(bench: Workbench, client: Client) -> Figures:
     """The client's throughput while the primary is quiet, and while it takes writes."""
     chosen = bench.options
     quiet = _throughput(bench, client, chosen.load_clients)
+    # A standby on this host shares its GPU, where a second busy context would make them take turns.
+    same_server = client.cluster is bench.table.cluster
+    settings = client.settings if same_server else {"gpuivfpq.device": "cpu"}
+    search = client.statement if same_server else None
+    load = (chosen.writers, chosen.write_rate, chosen.seconds)
+    writes = Writes(bench.table, bench.dataset.rows, settings, search, *load)
     figures: Figures = {}
+    run = client.during(chosen.load_clients, lambda: figures.update(writes.run()))
+    busy = run.between(figures.pop("start"), figures.pop("end")).per_second
 
-    def write() -> None:
-        load = (chosen.writers, chosen.write_rate, chosen.seconds)
-        figures.update(writes.write(bench.table, client, bench.dataset.rows, *load))
-
-    run = client.during(chosen.load_clients, write)
     bench.expect_none(run.errors, "searches failed during writes")
     bench.expect_none(int(np.sum(run.calls["rows"] != chosen.k)), "answers were not k rows")
-    bench.expect_none(figures["rows_lost"], "rows were not found after their commit")
+    bench.expect_none(figures.get("rows_lost", 0), "rows were not found after their commit")
     return {
         "per_second_quiet": quiet,
-        "per_second_with_writes": run.per_second,
-        "share_kept": run.per_second / quiet if quiet else None,
+        "per_second_with_writes": busy,
+        "share_kept": busy / quiet if quiet else None,
     } | figures
 
 
