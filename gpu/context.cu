@@ -9,8 +9,10 @@ void check_blas(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   cudaGetLastError();
   // cuBLAS reports a failure to start, for want of memory, in either way.
-  const bool full = status == CUBLAS_STATUS_ALLOC_FAILED || status == CUBLAS_STATUS_NOT_INITIALIZED;
-  throw EngineError(full ? EngineError::Kind::kOutOfMemory : EngineError::Kind::kLost,
+  if (status == CUBLAS_STATUS_ALLOC_FAILED || status == CUBLAS_STATUS_NOT_INITIALIZED) {
+    throw EngineError::out_of_memory("in cuBLAS");
+  }
+  throw EngineError(EngineError::Kind::kLost,
                     format("cuBLAS error: %s", cublasGetStatusString(status)));
 }
 

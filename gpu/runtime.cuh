@@ -20,9 +20,8 @@ inline constexpr uint32_t kWarps = kThreads / kWarp;
 inline void check(cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();
-  throw EngineError(status == cudaErrorMemoryAllocation ? EngineError::Kind::kOutOfMemory
-                                                        : EngineError::Kind::kLost,
-                    format("CUDA error: %s", cudaGetErrorString(status)));
+  if (status == cudaErrorMemoryAllocation) throw EngineError::out_of_memory("in CUDA");
+  throw EngineError(EngineError::Kind::kLost, format("CUDA error: %s", cudaGetErrorString(status)));
 }
 
 inline void check_launch() { check(cudaGetLastError()); }

@@ -97,9 +97,12 @@ std::span<const float> Column::read(Datum value) {
 void Column::require_dimensions(std::span<const float> vector, uint32_t dimensions) const {
   if (vector.size() == dimensions) return;
   pg::fail(ERRCODE_DATA_EXCEPTION,
-           format("index \"%s\" holds vectors of %u dimensions, not %zu",
+           format("index \"%s\" holds vectors of dimension %u, not %zu",
                   RelationGetRelationName(index_), dimensions, vector.size()),
-           "Vectors of each length need their own column or partial index.");
+           declared_dimensions_ != 0
+               ? "The column's type sets the dimension."
+               : "The first row set the dimension, until the next REINDEX. Vectors of each length "
+                 "need their own column or partial index.");
 }
 
 }  // namespace gpuivfpq

@@ -4,6 +4,19 @@
 #include "access/options.h"
 #include "postgres/settings.h"
 
+namespace gpuivfpq {
+namespace {
+
+// PostgreSQL works out the other properties from the handler's flags.
+bool report_property(Oid /*index*/, int column, IndexAMProperty property, const char* /*name*/,
+                     bool* result, bool* /*null*/) {
+  *result = true;
+  return property == AMPROP_DISTANCE_ORDERABLE && column == 1;
+}
+
+}  // namespace
+}  // namespace gpuivfpq
+
 extern "C" {
 PG_MODULE_MAGIC;
 
@@ -35,6 +48,7 @@ GPUIVFPQ_FUNCTION(gpuivfpq_handler) {
   method->amvacuumcleanup = finish_vacuum;
   method->amcostestimate = estimate_cost;
   method->amoptions = parse_options;
+  method->amproperty = report_property;
   method->amvalidate = validate_class;
   PG_RETURN_POINTER(method);
 }

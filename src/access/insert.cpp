@@ -3,6 +3,7 @@
 
 #include "access/callbacks.h"
 #include "access/column.h"
+#include "access/options.h"
 #include "postgres/row_id.h"
 #include "search/dispatch.h"
 #include "storage/changes.h"
@@ -14,6 +15,7 @@ void insert_vector(const IndexFile& file, Datum value, RowId id) {
   const Meta& meta = file.meta();
   Column column(file.relation());
   const std::span<const float> vector = column.read(value);
+  if (meta.dimensions == 0) check_options(options_of(file.relation()), vector.size());
   column.require_dimensions(
       vector, meta.dimensions != 0 ? meta.dimensions : fix_dimensions(file, vector.size()));
   if (!meta.trained()) return insert_row(file, meta.plain_list(RowKind::kUncoded), {.id = id});

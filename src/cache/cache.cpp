@@ -80,9 +80,8 @@ void Cache::refuse(const std::string& reason) {
 }
 
 void Cache::refuse_size(const IndexFacts& facts, size_t bytes) {
-  refuse(format("the index in file \"%s\" does not fit in gpuivfpq.gpu_memory (%zu MB)%s",
-                facts.path.c_str(), budget_ >> 20,
-                bytes <= budget_ ? " beside the indexes in use" : ""));
+  refuse(format("index \"%s\" does not fit in gpuivfpq.gpu_memory (%zu kB)%s", facts.name.c_str(),
+                budget_ >> 10, bytes <= budget_ ? " beside the indexes in use" : ""));
 }
 
 std::shared_ptr<Copy> Cache::admit(const Request& request) {
@@ -107,23 +106,23 @@ std::shared_ptr<Copy> Cache::admit(const Request& request) {
 bool Cache::keep_within_budget(const Copy& grown) {
   if (make_room(0, &grown, Time::max())) return true;
   refuse_size(grown.facts(), grown.bytes());
-  close(grown);
+  forget(grown);
   return false;
 }
 
 void Cache::relieve(const Copy& copy, const std::string& reason) {
   refuse(reason);
-  close(copy);
+  forget(copy);
+  // Otherwise the index would be loaded again at once, only to fail in the same way.
+  closed_until_ = now() + kRelief;
+  closed_reason_ = reason;
   // The card may be full of copies that nobody wants.
   std::erase_if(copies_,
                 [](const auto& entry) { return entry.second->last_used() < now() - kInUse; });
 }
 
-// The pause keeps the index from being loaded again at once, only to fail in the same way.
-void Cache::close(const Copy& copy) {
+void Cache::forget(const Copy& copy) {
   if (find(copy.key()).get() == &copy) copies_.erase(copy.key());
-  closed_until_ = now() + kRelief;
-  closed_reason_ = refusal_;
 }
 
 void Cache::sweep() {

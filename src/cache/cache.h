@@ -37,7 +37,7 @@ class Cache {
 
  private:
   bool make_room(size_t bytes, const Copy* spared, Time used_before);
-  void close(const Copy& copy);
+  void forget(const Copy& copy);
   void refuse(const std::string& reason);
   void refuse_size(const IndexFacts& facts, size_t bytes);
 

@@ -34,9 +34,9 @@ using Reason = FixedText<200>;
 // Names the contents of an index, which its OID and file do not.
 struct IndexKey {
   uint64_t nonce = 0;
+  uint64_t database_birth = 0;  // tells a recreated database from one that had its OID
   uint32_t generation = 0;
   uint32_t database = 0;
-  uint32_t database_version = 0;  // tells a recreated database from its namesake
   uint32_t tablespace = 0;
   uint32_t file = 0;
 
@@ -50,6 +50,7 @@ struct IndexFacts {
   uint32_t stripes = 0;
   uint64_t slots = 0;  // rows, freed ones included
   FixedText<128> path;
+  FixedText<64> name;
 };
 
 enum class Operation : uint32_t {

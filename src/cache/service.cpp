@@ -45,7 +45,7 @@ bool Service::attempt(const Copy& copy, const std::function<void()>& call) {
     return true;
   } catch (const EngineError& error) {
     if (error.kind() != EngineError::Kind::kOutOfMemory) throw;
-    cache_.relieve(copy, format("the GPU is out of memory (%s)", error.what()));
+    cache_.relieve(copy, error.what());
     return false;
   }
 }

@@ -136,7 +136,7 @@ class Engine {
   virtual std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer) = 0;
   virtual std::unique_ptr<Lane> lane(Urgency urgency) = 0;
 
-  // About what Resident::bytes() will be for an index of this size.
+  // At least what Resident::bytes() will be for an index of this size.
   virtual size_t resident_bytes(const Shape& shape, uint64_t rows) const = 0;
   virtual size_t free_bytes() const = 0;
   // For tests: breaks the engine as a faulty kernel would, and throws the resulting error.

@@ -18,6 +18,10 @@ class __attribute__((visibility("default"))) EngineError : public std::runtime_e
   };
 
   EngineError(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  static EngineError out_of_memory(const std::string& cause) {
+    return {Kind::kOutOfMemory, "the GPU is out of memory (" + cause + ")"};
+  }
+
   Kind kind() const { return kind_; }
 
  private:

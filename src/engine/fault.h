@@ -10,9 +10,7 @@ enum class Fault { kNone, kOutOfMemory, kPoison };
 
 inline void inject(Fault fault, Engine& engine) {
   if (fault == Fault::kPoison) engine.poison();
-  if (fault == Fault::kOutOfMemory) {
-    throw EngineError(EngineError::Kind::kOutOfMemory, "injected fault");
-  }
+  if (fault == Fault::kOutOfMemory) throw EngineError::out_of_memory("injected fault");
 }
 
 }  // namespace gpuivfpq

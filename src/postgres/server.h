@@ -77,7 +77,7 @@ extern "C" {
   extern "C" {                  \
   PG_FUNCTION_INFO_V1(name);    \
   }                             \
-  extern "C" Datum name([[maybe_unused]] FunctionCallInfo fcinfo)
+  extern "C" PGDLLEXPORT Datum name([[maybe_unused]] FunctionCallInfo fcinfo)
 
 #include <cstddef>
 

@@ -14,6 +14,7 @@ Conversation::Conversation(Host& host, const IndexFile& file, const Request& req
   facts.shape = file.meta().shape;
   facts.layout = file.meta().layout(0);
   facts.stripes = file.meta().stripes;
+  facts.name.set(file.name());
   pg::call([&] {
     pg::copy_file_path(file.relation(), facts.path.characters.data(), facts.path.characters.size());
   });

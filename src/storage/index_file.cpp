@@ -1,5 +1,8 @@
 #include "storage/index_file.h"
 
+#include <sys/stat.h>
+
+#include <bit>
 #include <cstring>
 
 namespace gpuivfpq {
@@ -7,15 +10,18 @@ namespace {
 
 constexpr const char* kReindexHint = "Rebuild it with REINDEX.";
 
-// The transaction that wrote this database's catalog row.
-uint32_t database_version() {
-  return pg::call([] {
-    HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
-    if (tuple == nullptr) elog(ERROR, "cache lookup failed for database %u", MyDatabaseId);
-    const TransactionId version = HeapTupleHeaderGetRawXmin(tuple->t_data);
-    ReleaseSysCache(tuple);
-    return version;
-  });
+// Identifies the file that CREATE DATABASE writes first and nothing writes again.
+uint64_t database_birth() {
+  static const uint64_t birth = [] {
+    const std::string path = std::string(DatabasePath) + "/PG_VERSION";
+    struct stat status {};
+    if (stat(path.c_str(), &status) != 0) {
+      pg::fail(ERRCODE_IO_ERROR, format("could not stat file \"%s\": %m", path.c_str()));
+    }
+    const uint64_t written = status.st_mtim.tv_sec * uint64_t{1000000000} + status.st_mtim.tv_nsec;
+    return written ^ std::rotl<uint64_t>(status.st_ino, 40);
+  }();
+  return birth;
 }
 
 }  // namespace
@@ -54,8 +60,8 @@ void IndexFile::check_meta() const {
 
 IndexKey IndexFile::key() const {
   const pg::FileName file = pg::file_name(index_);
-  return {meta_.nonce,        meta_.generation, MyDatabaseId,
-          database_version(), file.tablespace,  file.number};
+  return {meta_.nonce,  database_birth(), meta_.generation,
+          MyDatabaseId, file.tablespace,  file.number};
 }
 
 LockedPage IndexFile::lock(BlockNumber block, int mode) const {

@@ -17,6 +17,7 @@ struct Control {
   slock_t lock;  // for changes to the worker's fields
   std::atomic<WorkerState> state;
   TimestampTz launched;
+  TimestampTz stopped;
   Outage outage;
 
   SegmentHandle queue;

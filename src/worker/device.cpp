@@ -26,6 +26,9 @@ void log_fallback(const std::string& reason) {
 }
 
 bool Outage::record(const std::string& reason, TimestampTz time) noexcept {
+  constexpr TimestampTz kRecovery = 60 * USECS_PER_SEC;
+  if (resumed_ != 0 && (time - resumed_ > kRecovery || PgReloadTime > since_)) failures_ = 0;
+  resumed_ = 0;
   const Reason before = reason_;
   reason_.set(reason);
   since_ = time;
@@ -33,7 +36,7 @@ bool Outage::record(const std::string& reason, TimestampTz time) noexcept {
 }
 
 bool Outage::may_retry(TimestampTz time) const {
-  if (failures_ == 0 || PgReloadTime > since_ || time < since_) return true;
+  if (!ongoing() || PgReloadTime > since_ || time < since_) return true;
   return time - since_ >= USECS_PER_SEC << std::min(failures_ - 1, 6U);
 }
 

@@ -24,16 +24,18 @@ class Outage {
  public:
   // Returns whether the reason is news, and so worth a line in the log.
   bool record(const std::string& reason, TimestampTz time) noexcept;
-  void clear() { failures_ = 0; }
+  // The card opened. A failure soon after still counts as part of the same outage.
+  void suspend(TimestampTz time) { resumed_ = time; }
 
-  bool ongoing() const { return failures_ > 0; }
+  bool ongoing() const { return failures_ > 0 && resumed_ == 0; }
   // After a pause that doubles with each failure, or at once after a configuration reload.
   bool may_retry(TimestampTz time) const;
   const char* reason() const { return reason_.c_str(); }
 
  private:
   Reason reason_;
-  TimestampTz since_ = 0;
+  TimestampTz since_ = 0;    // the last failure
+  TimestampTz resumed_ = 0;  // the start after it, if there was one
   uint32_t failures_ = 0;
 };
 

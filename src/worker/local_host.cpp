@@ -18,7 +18,7 @@ class LocalHost final : public Host {
         service_ = std::make_unique<Service>(
             open_device(), [](Message& /*message*/) {}, log_fallback);
         identity_ = device_identity();
-        outage_.clear();
+        outage_.suspend(GetCurrentTimestamp());
       });
     }
     if (service_) return {Readiness::State::kReady, {}};

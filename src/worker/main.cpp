@@ -28,6 +28,7 @@ void step_down(int /*code*/, Datum /*argument*/) {
   {
     const SpinGuard guard(shared.lock);
     if (failed) news = shared.outage.record(*failure, time);
+    shared.stopped = time;
     shared.state = WorkerState::kStopped;
   }
   if (news) pg::guard([] { log_fallback(*failure); });
@@ -43,8 +44,9 @@ bool take_office() {
 
 void announce_ready() {
   Control& shared = control();
+  const TimestampTz time = GetCurrentTimestamp();
   const SpinGuard guard(shared.lock);
-  shared.outage.clear();
+  shared.outage.suspend(time);
   shared.state = WorkerState::kReady;
 }
 

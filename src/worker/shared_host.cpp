@@ -10,6 +10,9 @@ namespace {
 // A worker that has not shown itself by then is taken never to have been forked.
 constexpr TimestampTz kLaunchTimeout = 10 * USECS_PER_SEC;
 
+// A worker that has stepped down keeps its slot until its process has gone.
+constexpr TimestampTz kExitTime = 2 * USECS_PER_SEC;
+
 bool worker_ready() { return control().state == WorkerState::kReady; }
 
 bool register_worker() {
@@ -42,7 +45,7 @@ void launch_if_due(Control& shared) {
   {
     const SpinGuard guard(shared.lock);
     if (shared.state == WorkerState::kLaunched) shared.state = WorkerState::kStopped;
-    news = shared.outage.record(reason, time);
+    if (time - shared.stopped > kExitTime) news = shared.outage.record(reason, time);
   }
   if (news) log_fallback(reason);
 }

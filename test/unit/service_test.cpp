@@ -74,7 +74,7 @@ class Services : public testing::Test {
   Message& request(Operation operation, Clock needed, uint32_t count = 100) {
     Request head;
     head.operation = operation;
-    head.facts = {kShape, rows_.layout, 1, rows_.size(), {}};
+    head.facts = {kShape, rows_.layout, 1, rows_.size(), {}, {}};
     head.clocks = 1;
     head.components = kShape.padded();
     head.copy = copy_;
