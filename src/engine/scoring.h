@@ -41,10 +41,20 @@ GPUIVFPQ_SHARED inline float error_bound(const Shape& shape, float error, float 
   return sqrtf(error) * (1 + sum_rounding(shape)) + 0x1p-21F * (sqrtf(residual) + sqrtf(centroid));
 }
 
+// Four standard deviations of the cosine between random directions.
+inline float random_cosine(const Shape& shape) {
+  return fminf(1, 4 / sqrtf(static_cast<float>(shape.padded())));
+}
+
+// A query, a row and the row's decoded vector form a triangle. Codes give two of its sides: the
+// estimate and the error. The third is the distance, and follows from the cosine between the error
+// and the direction from the query. A key assumes that this cosine is at most a margin.
 struct Scoring {
   float margin = 1;  // 1 makes the key a true lower bound; less makes it a likely one
-  // The margin was measured on errors up to this. Larger ones, of rows unlike those that were
-  // trained on, are not random, so their margin rises to 1.
+  // The margin was measured on rows that are far beside their errors. Closer ones tend to this.
+  float close_margin = 0;
+  // Errors above this belong to rows unlike those that were trained on. They are not random, so
+  // their margin rises to 1.
   float usual_error = INFINITY;
   float shrink = 1;  // relative allowance for rounding in the distance to the centroid
   float slack = 0;   // absolute allowance for rounding in the squared estimate
@@ -59,18 +69,34 @@ struct Scoring {
   // `coarse` is |q - c|² and `lookups` is -2 q·r.
   GPUIVFPQ_SHARED Key key(float coarse, float lookups, float term, float error,
                           float length) const {
-    const float estimate = sqrtf(positive(coarse * shrink + term + lookups - slack));
-    if (estimate <= error) {
-      // The row lies `error` from its decoded vector, so it is far if the query is close to that.
+    const float estimate = coarse * shrink + term + lookups - slack;  // squared
+    const float excess = estimate - error * error;
+    if (!(excess > 0)) {
+      // The query is closer to the decoded vector than the row is.
       const float most = sqrtf(positive(coarse * (2 - shrink) + term + lookups + slack));
       const float least = positive(0.99F * error - most);
       return to_key(rank(least * least, length));
     }
-    float own = margin;
+    float cosine = margin + positive(close_margin - margin) * (error * error / estimate);
     if (error > usual_error) {
-      own = error < 1.5F * usual_error ? margin + (1 - margin) * 2 * (error / usual_error - 1) : 1;
+      cosine =
+          error < 1.5F * usual_error ? cosine + (1 - cosine) * 2 * (error / usual_error - 1) : 1;
     }
-    return to_key(rank((estimate - error) * positive(estimate + error * (1 - 2 * own)), length));
+    const float along = error * cosine;
+    const float distance = sqrtf(along * along + excess) - along;
+    return to_key(rank(distance * distance, length));
+  }
+
+  // The other way: the least margin at which a row's key is within a distance. Both are squared.
+  float margin_for(float distance, float estimate, float error) const {
+    const float excess = estimate - error * error;
+    if (excess <= 0 || error == 0) return -1;
+    if (distance <= 0) return 1;
+    const float cosine = (excess - distance) / (2 * error * sqrtf(distance));
+    const float closeness = error * error / estimate;
+    const float needed =
+        cosine >= close_margin ? cosine : (cosine - close_margin * closeness) / (1 - closeness);
+    return fminf(fmaxf(needed, -1), 1);
   }
 
  private:

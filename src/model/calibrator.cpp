@@ -1,6 +1,7 @@
 #include "model/calibrator.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <utility>
 
@@ -40,6 +41,7 @@ Calibrator::Calibrator(const Space& space, std::shared_ptr<const Quantizer> quan
       neighbours_(ids_.size()),
       limits_(ids_.size(), INFINITY),
       copies_(ids_.size()) {
+  scoring_.close_margin = random_cosine(space.shape());
   if (space.metric() == Metric::kInnerProduct) {
     scoring_.slope = static_cast<float>(space.cosine_per_squared());
   }
@@ -127,15 +129,11 @@ void Calibrator::measure(const Sighting& sighting, uint32_t list, const Entry& e
   auto& neighbours = neighbours_[sighting.query];
   Neighbour& neighbour = neighbours[sighting.place];
   neighbour.list = list;
-  neighbour.margin = -1;
-  const float estimate = std::sqrt(squared);
-  const float error = entry.error;
-  if (estimate <= error || error == 0 || (scoring_.slope != 0 && entry.length == 0)) return;
-  // Scoring::rank and Scoring::key, solved for the squared distance and the margin.
   float next = neighbours[sighting.place + 1].rank;
-  if (scoring_.slope != 0) next = (next / entry.length + 1) / scoring_.slope;
-  neighbour.margin =
-      std::clamp((estimate + error - next / (estimate - error)) / (2 * error), -1.0F, 1.0F);
+  if (scoring_.slope != 0) {
+    next = entry.length == 0 ? FLT_MAX : (next / entry.length + 1) / scoring_.slope;
+  }
+  neighbour.margin = scoring_.margin_for(next, squared, entry.error);
 }
 
 void Calibrator::measure_norms(Calibration& calibration) const {

@@ -39,6 +39,7 @@ Search PreparedQuery::search(float margin, std::optional<Precision> precision) c
   Search search;
   Scoring& scoring = search.scoring;
   scoring.margin = margin;
+  scoring.close_margin = random_cosine(profile_.space.shape());
   scoring.usual_error = known.usual_error;
   scoring.shrink = 1 - relative;
   if (profile_.space.metric() == Metric::kInnerProduct) {

@@ -13,6 +13,8 @@ constexpr double kSpentLoss = 0.7;
 constexpr double kProbeShare = 0.35;
 // Curves are extended to every list and the true bound at this loss.
 constexpr double kNoLoss = 1e-6;
+// Rows of well-separated clusters need one list, but a query between them needs several.
+constexpr double kLeastProbes = 8;
 constexpr uint32_t kDeepCandidates = 8192;
 
 struct Step {
@@ -56,7 +58,7 @@ Stage calibrated_stage(const Profile& profile, const Goal& goal, uint64_t rows, 
   // The probed lists should hold well over the candidates, or the scan would widen at once.
   const double filling = 2.0 * step.candidates * lists / static_cast<double>(rows + 1);
   double probes = std::max({interpolate(curve.probes, loss * kProbeShare, lists) * step.widening,
-                            filling, static_cast<double>(goal.probes)});
+                            filling, kLeastProbes, static_cast<double>(goal.probes)});
   if (goal.probes != 0 && &step == kSteps.data()) probes = goal.probes;
   return {static_cast<uint32_t>(std::clamp<double>(std::ceil(probes), 1, lists)),
           static_cast<float>(interpolate(curve.margins, loss * (1 - kProbeShare), 1)),

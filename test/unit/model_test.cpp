@@ -106,6 +106,17 @@ TEST_P(Models, TheTrueBoundHoldsAtAnyScaleAndForExactCopies) {
   }
 }
 
+TEST(Keys, TheMarginForADistanceGivesThatDistanceBack) {
+  Scoring scoring;
+  scoring.close_margin = 0.3F;
+  for (const float distance : {1.5F, 1.7F, 1.9F, 2.1F}) {
+    scoring.margin = scoring.margin_for(distance * distance, 4, 0.6F);
+    EXPECT_NEAR(std::sqrt(from_key(scoring.key(4, 0, 0, 0.6F, 1))), distance, 1e-5);
+  }
+  scoring.margin = 1;
+  EXPECT_NEAR(std::sqrt(from_key(scoring.key(4, 0, 0, 0.6F, 1))), 2 - 0.6, 1e-5);
+}
+
 TEST(Schedule, WidensWithDepthAndWithTheTargetUntilItIsExact) {
   const Built built(cpu_engine(), Metric::kEuclidean, normal(kRows * kDimensions, 31));
   const Stage loose = stage_at(built.profile, {0.7, 0}, kMany, kStart);
