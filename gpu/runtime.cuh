@@ -56,7 +56,11 @@ class Stream : Immovable {
   explicit Stream(int priority = 0) {
     check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, priority));
   }
-  ~Stream() { cudaStreamDestroy(stream_); }
+  // Waiting also makes the allocator give back what was freed on this stream.
+  ~Stream() {
+    cudaStreamSynchronize(stream_);
+    cudaStreamDestroy(stream_);
+  }
 
   operator cudaStream_t() const { return stream_; }
   void wait() const { check(cudaStreamSynchronize(stream_)); }

@@ -57,6 +57,7 @@ void BuildEngine::run(const std::function<void(Engine&, bool again)>& step) {
     inject(settings().fault(), engine);
     return step(engine, false);
   } catch (const EngineError& error) {
+    if (gpu != nullptr) note_engine_error(error);
     reason = error.what();
     absent = error.kind() == EngineError::Kind::kUnavailable;
   }

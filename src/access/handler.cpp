@@ -20,7 +20,6 @@ bool report_property(Oid /*index*/, int column, IndexAMProperty property, const 
 extern "C" {
 PG_MODULE_MAGIC;
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier): PostgreSQL chooses the name.
 PGDLLEXPORT void _PG_init() {
   gpuivfpq::define_settings();
   gpuivfpq::define_options();

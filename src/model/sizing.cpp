@@ -22,7 +22,7 @@ constexpr double kLeastQueries = 32;
 constexpr double kAmpleQueries = 512;
 constexpr double kLeastBatchRows = Panels::kBlockRows;
 constexpr double kAmpleBatchRows = 8192;
-constexpr double kAmpleBufferBytes = 256 << 20;
+constexpr double kAmpleBufferBytes = 64 << 20;
 
 // Two bits a dimension, and more for short vectors, where codes are cheap and errors tell more.
 Shape choose_codes(uint32_t dimensions, uint32_t subvectors) {

@@ -22,7 +22,7 @@ void note(int sqlstate, const char* message) {
 void emit(int level, int sqlstate, const std::string& message, const std::string& hint) {
   call([&] {
     ereport(level, (sqlstate != 0 ? errcode(sqlstate) : 0, errmsg("%s", message.c_str()),
-                    hint.empty() ? 0 : errhint("%s", hint.c_str())));
+                    errhidestmt(level == LOG), hint.empty() ? 0 : errhint("%s", hint.c_str())));
   });
 }
 

@@ -59,7 +59,8 @@ std::optional<double> imbalance(const IndexFile& file) {
   for (uint32_t stripe = 0; stripe < meta.stripes; ++stripe) {
     const DirectoryPage directory = file.read_stripe(stripe);
     for (uint32_t list = stripe; list < meta.shape.lists; list += meta.stripes) {
-      const auto size = static_cast<double>(directory.entries[list / meta.stripes].rows);
+      const ListEntry& entry = directory.entries[list / meta.stripes];
+      const auto size = static_cast<double>(entry.rows);
       rows += size;
       squares += size * size;
     }

@@ -9,13 +9,24 @@
 #include "postgres/settings.h"
 
 namespace gpuivfpq {
+namespace {
+
+std::optional<Reason> poisoning;
+
+}  // namespace
 
 std::vector<Device> list_devices() {
   if (!settings().simulate_gpu) return cuda_module().devices();
-  return {{settings().gpu, "simulated on the CPU", open_device()->free_bytes(), std::nullopt}};
+  return {
+      {settings().gpu, "simulated on the CPU", make_cpu_engine({})->free_bytes(), std::nullopt}};
+}
+
+void note_engine_error(const EngineError& error) {
+  if (error.kind() == EngineError::Kind::kLost) poisoning.emplace().set(error.what());
 }
 
 std::unique_ptr<Engine> open_device() {
+  if (poisoning) throw EngineError(EngineError::Kind::kLost, poisoning->c_str());
   return settings().simulate_gpu ? make_cpu_engine(pg::poll) : cuda_module().open(settings().gpu);
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cache/protocol.h"
+#include "engine/error.h"
 #include "postgres/server.h"
 
 namespace gpuivfpq {
@@ -13,6 +14,10 @@ namespace gpuivfpq {
 // These throw EngineError, saying why, where there is no card.
 std::vector<Device> list_devices();
 std::unique_ptr<Engine> open_device();
+
+// For an error from an open engine. If it poisoned the context, CUDA does not work again in this
+// process, and open_device() repeats the error from then on.
+void note_engine_error(const EngineError& error);
 
 void log_fallback(const std::string& reason);
 

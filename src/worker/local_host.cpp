@@ -50,6 +50,7 @@ class LocalHost final : public Host {
       work();
       return true;
     } catch (const EngineError& error) {
+      if (service_) note_engine_error(error);
       service_.reset();
       if (outage_.record(error.what(), GetCurrentTimestamp())) log_fallback(error.what());
       return false;

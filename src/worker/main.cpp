@@ -70,10 +70,10 @@ void serve(Queue& queue, Service& service) {
       service.sweep();
       next_sweep = time + kSweepInterval;
     }
-    if (queue.has_work()) queue.take([&](Message& message) { service.accept(message); });
-    if (service.busy()) {
+    if (queue.has_work() || service.busy()) {
+      if (queue.has_work()) queue.take([&](Message& message) { service.accept(message); });
       service.advance();
-      if (spare_cores() > 0) awake_until = time + kLinger;
+      if (may_spin()) awake_until = time + kLinger;
     } else if (time < awake_until) {
       SPIN_DELAY();
     } else {

@@ -25,13 +25,12 @@ std::optional<uint32_t> held_slot;
 
 }  // namespace
 
-uint32_t spare_cores() {
-  static const uint32_t spare = [] {
+bool may_spin() {
+  static const bool enough_cores = [] {
     cpu_set_t allowed;
-    const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-    return cores < 4 ? 0 : cores / 2;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) >= 4;
   }();
-  return spare;
+  return enough_cores;
 }
 
 class Queue::Tenancy {
@@ -83,11 +82,11 @@ void Queue::leave(uint32_t slot) {
 
 Queue::State Queue::await(const Slot& slot, bool (*worker_ready)()) {
   const auto settled = [&] { return slot.state > State::kRunning; };
-  if (spinners_++ < spare_cores()) {
+  if (may_spin()) {
+    // Yielding returns at once on an idle host, and on a crowded one gives the core to real work.
     const auto until = std::chrono::steady_clock::now() + kSpin;
-    while (!settled() && std::chrono::steady_clock::now() < until) SPIN_DELAY();
+    while (!settled() && std::chrono::steady_clock::now() < until) sched_yield();
   }
-  --spinners_;
   while (!settled() && worker_ready()) pg::sleep(kRecheckMilliseconds);
   return slot.state;
 }

@@ -50,7 +50,6 @@ class Queue {
 
   alignas(64) std::atomic<uint64_t> free_ = ~uint64_t{0};
   ConditionVariable freed_;
-  std::atomic<uint32_t> spinners_ = 0;
   alignas(64) std::atomic<uint64_t> submitted_ = 0;
   std::atomic<Latch*> worker_latch_ = nullptr;
   alignas(64) uint64_t running_ = 0;  // the worker's own
@@ -58,7 +57,7 @@ class Queue {
   std::array<Message, kSlots> messages_;
 };
 
-// How many backends may spin for an answer at once: 0 on a host with few cores.
-uint32_t spare_cores();
+// Whether the host has cores enough for processes to wait for each other awake.
+bool may_spin();
 
 }  // namespace gpuivfpq

@@ -94,6 +94,10 @@ def test_cpu_serves_during_a_fault_and_the_gpu_comes_back(
     lines = lines_since(cluster, logged, FALLBACK)
 
     repair()
+    if (host, fault) == ("backend", "poison"):
+        # A poisoned context lasts as long as its process.
+        assert_exact(client, "cpu")
+        client = cleanup.enter_context(connect(cluster, host))
     wait_for_gpu(client)
     assert_exact(client)
     assert len(lines) == 1, lines

@@ -105,6 +105,7 @@ struct Rows {
   Rows(Engine& engine, const std::shared_ptr<Quantizer>& trained, const std::vector<float>& vectors)
       : quantizer(trained),
         layout(8128, trained->shape().subvectors, true),
+        // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): it misses that Quantizer keeps the shape.
         encodings(vectors.size() / trained->shape().padded()),
         codes(encodings.size() * layout.subvectors()),
         lengths(encodings.size(), 1),
