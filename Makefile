@@ -38,8 +38,11 @@ endif
 
 device_option = $(if $(filter-out auto,$(DEVICE)),PGOPTIONS="$$PGOPTIONS -c gpuivfpq.device=$(DEVICE)")
 server_options = --pg-config '$(pg_config)' --build-dir '$(BUILD_DIR)' --device $(DEVICE)
-bench_data = $(if $(findstring --dataset,$(BENCH_ARGS))$(filter --tiny,$(BENCH_ARGS)),\
-  $(filter text fashion-mnist,$(subst =, ,$(BENCH_ARGS))),fashion-mnist)
+bench_words = $(subst =, ,$(BENCH_ARGS))
+bench_data = $(if $(filter --dataset --tiny,$(bench_words)),\
+  $(filter text fashion-mnist,$(bench_words)),fashion-mnist) \
+  $(if $(filter sift,$(bench_words)),opencv $(if $(filter --photographs,$(bench_words)),,photographs)) \
+  $(if $(findstring .h5,$(BENCH_ARGS))$(findstring .hdf5,$(BENCH_ARGS)),hdf5)
 
 .PHONY: all install uninstall installcheck clean setup demo demo-stop test lint bench \
   bench-concurrency setup-demo setup-test setup-lint setup-bench print-build-dir
@@ -77,7 +80,7 @@ setup-lint:
 	$(call setup,test lint)
 
 setup-bench:
-	$(call setup,$(bench_data))
+	$(call setup,plot $(bench_data))
 
 demo: setup-demo
 	$(call build,-DGPUIVFPQ_BENCH=ON)

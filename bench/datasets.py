@@ -3,13 +3,16 @@
 import gzip
 import hashlib
 import os
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bench import sift, vector_files
 from bench.child import in_child_process
 from bench.embedding import embed
 from bench.passages import read_passages
@@ -25,10 +28,31 @@ class Dataset:
     name: str
     rows: Vectors
     queries: Vectors
+    metric: str = "l2"  # The one that it is meant for.
 
     @property
     def dimensions(self) -> int:
         return int(self.rows.shape[1])
+
+    def fingerprint(self) -> str:
+        """Tells apart two sets of one name and shape, from the queries and a sample of the rows."""
+        sample = self.rows[:: max(1, len(self.rows) // 1000)]
+        return hashlib.sha256(self.queries.tobytes() + sample.tobytes()).hexdigest()[:16]
+
+
+def blends(rows: Vectors, random: np.random.Generator, count: int) -> Vectors:
+    """Vectors to write. A blend of two rows is new, yet lies among the data."""
+    near, far = rows[random.integers(len(rows), size=(2, count))]
+    return np.asarray(0.75 * near + 0.25 * far, np.float32)
+
+
+def _cached(path: Path, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}.npy")
+        in_child_process(lambda: np.save(partial, compute()))
+        partial.rename(path)
+    return np.asarray(np.load(path))
 
 
 def _require(wanted: int, available: int, what: str) -> None:
@@ -58,14 +82,33 @@ def text(share_directory: Path, cache: Path, model: str, rows: int, queries: int
     order = np.random.default_rng(0).permutation(len(passages))[: rows + queries]
     chosen = [passages[i] for i in order.tolist()]
     digest = hashlib.sha256("\n".join([model, *chosen]).encode()).hexdigest()
-    path = cache / f"text-{digest[:16]}.npy"
-    if not path.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}.npy")
-        in_child_process(lambda: np.save(partial, embed(chosen, model)))
-        partial.rename(path)
-    vectors = np.load(path)
-    return Dataset("text", vectors[queries:], vectors[:queries])
+    vectors = _cached(cache / f"text-{digest[:16]}.npy", lambda: embed(chosen, model))
+    return Dataset("text", vectors[queries:], vectors[:queries], "cosine")
+
+
+def sift_descriptors(photographs: Sequence[Path], cache: Path, rows: int, queries: int) -> Dataset:
+    """Distinct descriptors, drawn at random. Every fifth photograph gives only queries."""
+
+    def compute() -> NDArray[np.uint8]:
+        """[descriptor][dimension], with a last column of 1 for those that are held out."""
+        parts = sift.describe(photographs)
+        held_out = np.repeat(np.arange(len(parts)) % 5 == 0, [len(part) for part in parts])
+        found = np.concatenate(parts)
+        _, first = np.unique(found.view(f"V{sift.DIMENSIONS}").ravel(), return_index=True)
+        order = np.random.default_rng(0).permutation(first)
+        return np.column_stack([found[order], held_out[order]])
+
+    digest = hashlib.sha256(str(sift.CONTRAST_THRESHOLD).encode())
+    for path in photographs:
+        try:
+            digest.update(path.read_bytes())
+        except OSError as error:
+            raise UserError(f"cannot read {path}: {error.strerror}") from error
+    marked = _cached(cache / f"sift-{digest.hexdigest()[:16]}.npy", compute)
+    kept, asked = (marked[marked[:, -1] == mark, :-1] for mark in (0, 1))
+    _require(rows, len(kept), "distinct descriptors in the photographs that give --rows")
+    _require(queries, len(asked), "distinct descriptors in the photographs that give --queries")
+    return Dataset("sift", kept[:rows].astype(np.float32), asked[:queries].astype(np.float32))
 
 
 def synthetic(rows: int, queries: int, dimensions: int) -> Dataset:
@@ -92,23 +135,23 @@ def synthetic(rows: int, queries: int, dimensions: int) -> Dataset:
     return Dataset("synthetic", vectors[queries:], vectors[:queries])
 
 
-def from_file(path: Path, rows: int | None, queries: int) -> Dataset:
-    """The rows of a .npy matrix, of which some, drawn at random, are held out as queries."""
-    try:
-        matrix = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
-        raise UserError(f"cannot read {path} as a NumPy array: {error}") from error
-    if not isinstance(matrix, np.ndarray) or matrix.ndim != 2 or matrix.dtype.kind not in "fiu":
-        raise UserError(f"{path} must hold one two-dimensional array of numbers")
+def from_file(path: Path, rows: int | None, queries: int, metric: str | None) -> Dataset:
+    """The queries are drawn at random: from the file's own, or else held out of its vectors."""
+    contents = vector_files.read(path)
+    matrix = contents.vectors
     if not 1 <= matrix.shape[1] <= _MAX_DIMENSIONS:
         raise UserError(f"{path} has {matrix.shape[1]} dimensions, not 1 to {_MAX_DIMENSIONS}")
-    _require((rows or 1) + queries, len(matrix), f"vectors in {path}")
-    held_out = np.zeros(len(matrix), bool)
-    held_out[np.random.default_rng(0).choice(len(matrix), queries, replace=False)] = True
-    kept, asked = (
-        np.asarray(matrix[chosen], np.float32)
-        for chosen in (np.flatnonzero(~held_out)[:rows], held_out)
-    )
+    random = np.random.default_rng(0)
+    if contents.queries is None:
+        _require((rows or 1) + queries, len(matrix), f"vectors in {path} for --rows and --queries")
+        held_out = random.choice(len(matrix), queries, replace=False)
+        parts = matrix[np.delete(np.arange(len(matrix)), held_out)[:rows]], matrix[held_out]
+    else:
+        _require(rows or 1, len(matrix), f"rows in {path}")
+        _require(1, len(contents.queries), f"queries in {path}")
+        parts = matrix[:rows], contents.queries[random.permutation(len(contents.queries))[:queries]]
+    with np.errstate(over="ignore"):
+        kept, asked = (np.ascontiguousarray(part, np.float32) for part in parts)
     if not (np.isfinite(kept).all() and np.isfinite(asked).all()):
         raise UserError(f"{path} has NaN, infinity, or a value too large for single precision")
-    return Dataset(path.stem, kept, asked)
+    return Dataset(path.stem, kept, asked, metric or contents.metric(path))

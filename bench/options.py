@@ -5,12 +5,15 @@ import math
 from pathlib import Path
 
 from bench.table import OPERATORS
+from bench.vector_files import READERS
 from scripts import command_line
 from scripts.cluster import REPOSITORY
-from scripts.command_line import positive
+from scripts.command_line import UserError, positive
 
-DATASETS = ("fashion-mnist", "text", "synthetic")
+DATASETS = ("fashion-mnist", "text", "sift", "synthetic")
 SCENARIOS = ("connect", "crowd", "terminate", "writes", "standby")
+
+_DATASET_CHOICES = f"{', '.join(DATASETS)}, or a file ending in {', '.join(READERS)}"
 
 _TINY = {
     "dataset": "synthetic",
@@ -46,8 +49,8 @@ def _number(text: str) -> float:
 
 
 def _dataset(text: str) -> str:
-    if text not in DATASETS and not text.endswith(".npy"):
-        raise argparse.ArgumentTypeError(f"expected {', '.join(DATASETS)} or a .npy file")
+    if text not in DATASETS and Path(text).suffix.lower() not in READERS:
+        raise argparse.ArgumentTypeError(f"expected {_DATASET_CHOICES}")
     return text
 
 
@@ -66,15 +69,16 @@ def add_share_directory(parser: argparse._ActionsContainer) -> None:
 def _add_data_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("data")
     add = group.add_argument
-    add("--dataset", type=_dataset, default=DATASETS[0], help=f"{', '.join(DATASETS)} or FILE.npy")
-    add("--rows", type=positive, help="by default 1,000,000 of text or synthetic, else all")
+    add("--dataset", type=_dataset, default=DATASETS[0], help=_DATASET_CHOICES)
+    add("--rows", type=positive, help="by default 1,000,000 of text, sift or synthetic, else all")
     add("--queries", type=positive, default=10_000, help="held out; default %(default)s")
     add("--dimensions", type=positive, default=768, help="of synthetic; default %(default)s")
     add("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="hub name or folder")
-    add("--metric", choices=OPERATORS, help="by default cosine for text, else l2")
+    add("--photographs", type=Path, metavar="DIR", help="for sift; by default a package's")
+    add("--metric", choices=OPERATORS, help="by default an HDF5 file's, cosine for text, else l2")
     add("--type", choices=("vector", "real"), help="by default vector, where pgvector is there")
     add("--plain-storage", action="store_true", help="keep vectors in the row, never in TOAST")
-    add("--cache-dir", type=Path, default=REPOSITORY / "build/data", help="for embeddings")
+    add("--cache-dir", type=Path, default=REPOSITORY / "build/data", help="for text and sift")
     add_share_directory(group)
 
 
@@ -123,15 +127,18 @@ def parse(program: str, description: str | None, concurrency: bool = False) -> a
     options = parser.parse_args()
     options.index = options.index or [{}]
     options.variant = options.variant or [{}]
-    options.metric = options.metric or ("cosine" if options.dataset == "text" else "l2")
     if options.seconds == 0:
         parser.error("--seconds must be more than 0")
-    if (
-        options.concurrency
-        and options.metric == "ip"
-        and {"writes", "standby"} & {*options.scenarios}
-    ):
-        parser.error(
+    if options.photographs and options.dataset != "sift":
+        parser.error("--photographs needs --dataset sift")
+    check_scenarios(options)
+    return options
+
+
+def check_scenarios(options: argparse.Namespace) -> None:
+    """Checked again once the data set has had its say on the metric."""
+    writing = options.concurrency and {"writes", "standby"} & {*options.scenarios}
+    if writing and options.metric == "ip":
+        raise UserError(
             "by inner product a row is not its own neighbour; leave out writes and standby"
         )
-    return options

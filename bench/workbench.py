@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bench import datasets, host
+from bench import datasets, host, sift
 from bench.client import Client
 from bench.datasets import Dataset
+from bench.options import check_scenarios
 from bench.oracle import Oracle
 from bench.report import label, progress
 from bench.table import Table, connect, select_dictionaries
@@ -59,9 +60,13 @@ def _load_dataset(options: argparse.Namespace) -> Dataset:
     if options.dataset == "text":
         share, cache = options.share_dir, options.cache_dir
         return datasets.text(share, cache, options.model, rows or 1_000_000, queries)
+    if options.dataset == "sift":
+        folder, share = options.photographs, options.share_dir
+        paths = sift.photographs_in(folder) if folder else sift.packaged_photographs(share)
+        return datasets.sift_descriptors(paths, options.cache_dir, rows or 1_000_000, queries)
     if options.dataset == "synthetic":
         return datasets.synthetic(rows or 1_000_000, queries, options.dimensions)
-    return datasets.from_file(Path(options.dataset), rows, queries)
+    return datasets.from_file(Path(options.dataset), rows, queries, options.metric)
 
 
 def _settings(options: argparse.Namespace, dataset: Dataset) -> dict[str, str]:
@@ -98,6 +103,8 @@ def workbench(options: argparse.Namespace) -> Iterator[Workbench]:
 
         progress(f"preparing the data set {options.dataset}")
         dataset = _load_dataset(options)
+        options.metric = options.metric or dataset.metric
+        check_scenarios(options)
         progress(f"finding the true neighbours of {len(dataset.queries):,} queries")
         oracle = Oracle(dataset, options.metric, options.k)
         settings = _settings(options, dataset)

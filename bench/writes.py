@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.datasets import Vectors
+from bench.datasets import Vectors, blends
 from bench.table import Table, checked, connect
 from scripts.cluster import Connection, scalar
 from scripts.command_line import UserError
@@ -55,9 +55,7 @@ class Writes:
             if max(due, time.monotonic()) >= start + self.seconds:
                 break
             time.sleep(max(0, due - time.monotonic()))
-            # A blend of two rows is new, yet lies among the data.
-            near, far = self.rows[random.integers(len(self.rows), size=2)]
-            vector = self.table.encode((0.75 * near + 0.25 * far)[None]).tobytes()
+            vector = self.table.encode(blends(self.rows, random, 1)).tobytes()
             if turn % 2 and own_ids:
                 name, row = b"update", own_ids[random.integers(len(own_ids))]
             else:

@@ -3,7 +3,8 @@
 # (as root, or through sudo), Python packages into build/venv. No cluster is created, started or
 # stopped. PG_CONFIG names the PostgreSQL to use; without one, the distribution's is installed.
 #
-# usage: setup.sh [build] [test] [lint] [ccache] [fashion-mnist] [text]
+# usage: setup.sh [build] [test] [lint] [ccache]
+#                 [plot] [fashion-mnist] [text] [photographs] [opencv] [hdf5]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -121,6 +122,10 @@ for purpose in "$@"; do
       need_file /usr/share/wordnet/data.noun wordnet-base
       need_python scripts/requirements-text.txt
       ;;
+    photographs)
+      need_file /usr/share/backgrounds/life_by_Aitzol_Berasategi.jpg lomiri-wallpapers-16.04
+      ;;
+    plot | opencv | hdf5) need_python "scripts/requirements-$purpose.txt" ;;
     *) fail "unknown purpose '$purpose'; the head of $0 lists them" ;;
   esac
 done
