@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +24,36 @@ Calls = NDArray[np.void]
 
 @dataclass(frozen=True)
 class Run:
-    calls: Calls
-    all_calls: int  # With the warm-up's.
-    errors: int  # Likewise.
-    seconds: float
+    all_calls: Calls  # With the warm-up's.
+    start: int  # Of the timed part, by `time.monotonic_ns`.
+    end: int
+
+    @cached_property
+    def calls(self) -> Calls:
+        """Those that finished in the timed part."""
+        finished = self.all_calls["start"] + self.all_calls["latency"]
+        return self.all_calls.compress((finished > self.start) & (finished <= self.end))
+
+    @property
+    def errors(self) -> int:
+        return int(np.sum(self.all_calls["rows"] < 0))
+
+    @property
+    def seconds(self) -> float:
+        return (self.end - self.start) / 1e9
 
     @property
     def per_second(self) -> float:
-        return np.count_nonzero(self.calls["rows"] >= 0) / self.seconds
+        """A call across an edge counts in part, or slow calls that end in waves would skew it."""
+        calls = self.all_calls[self.all_calls["rows"] >= 0]
+        began, ended = np.clip(
+            [calls["start"], calls["start"] + calls["latency"]], self.start, self.end
+        )
+        return float(np.sum((ended - began) / calls["latency"])) / self.seconds
 
     def between(self, start: float, end: float) -> "Run":
-        """The calls that finished between two readings of `time.monotonic`."""
-        finished = (self.calls["start"] + self.calls["latency"]) / 1e9
-        calls = self.calls[(finished >= start) & (finished < end)]
-        return Run(calls, self.all_calls, self.errors, end - start)
+        """With the timed part between two readings of `time.monotonic`."""
+        return Run(self.all_calls, int(start * 1e9), int(end * 1e9))
 
     def latency_ms(self, percentile: float) -> float:
         if len(self.calls) == 0:
@@ -54,19 +71,16 @@ class Client:
     warm_up: float
     settings: Mapping[str, str] = field(default_factory=dict)
 
-    def each_query(self) -> Run:
-        """After the warm-up, one connection sends every query once."""
-        count = len(self.parameters)
+    def each_query(self, count: int | None = None) -> Run:
+        """After the warm-up, one connection sends every query once, or `count` of them."""
+        count = count or len(self.parameters)
         calls, _, _ = self._run(1, lambda: None, extra=count)
-        timed = calls[-count:]
-        seconds = (timed["start"][-1] + timed["latency"][-1] - timed["start"][0]) / 1e9
-        return Run(timed, len(calls), int(np.sum(calls["rows"] < 0)), float(seconds))
+        first, last = calls[-count:][[0, -1]]
+        return Run(calls, int(first["start"]), int(last["start"] + last["latency"]))
 
     def during(self, clients: int, action: Callable[[], object]) -> Run:
         """After the warm-up, `clients` connections search for as long as `action` takes."""
-        calls, start, end = self._run(clients, action, extra=0)
-        whole = Run(calls, len(calls), int(np.sum(calls["rows"] < 0)), (end - start) / 1e9)
-        return whole.between(start / 1e9, end / 1e9)
+        return Run(*self._run(clients, action, extra=0))
 
     def for_seconds(self, clients: int, seconds: float) -> Run:
         return self.during(clients, lambda: time.sleep(seconds))

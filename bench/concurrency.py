@@ -9,7 +9,7 @@ import numpy as np
 from bench import host, options
 from bench.client import APPLICATION_NAME, Client, Run
 from bench.report import print_table, progress
-from bench.table import INDEX, checked, connect, index_statistics, warm_buffers
+from bench.table import INDEX, Index, checked, connect, index_statistics, warm_buffers
 from bench.workbench import Workbench, workbench
 from bench.writes import Writes
 from scripts import command_line
@@ -220,7 +220,7 @@ def run_scenarios(bench: Workbench) -> None:
 def main() -> int:
     chosen = options.parse("python -m bench.concurrency", __doc__, concurrency=True)
     with workbench(chosen) as bench:
-        bench.build_index(chosen.index[-1])
+        bench.build_index(Index(options=chosen.index[-1]))
         run_scenarios(bench)
     return 0
 

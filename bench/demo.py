@@ -9,7 +9,7 @@ from bench.client import Client
 from bench.options import add_share_directory
 from bench.oracle import Oracle
 from bench.report import megabytes, progress
-from bench.table import Table, index_statistics, select_dictionaries
+from bench.table import Index, Table, index_statistics, select_dictionaries
 from scripts import command_line
 from scripts.cluster import Cluster, Installation, check_extension_settings
 from scripts.command_line import UserError
@@ -47,7 +47,7 @@ def demonstrate(installation: Installation, options: argparse.Namespace) -> Clus
     client = Client(program, cluster, table.search_statement(K), queries, K, warm_up=0.5)
     scans = replace(client, parameters=queries[:TABLE_SCANS]).each_query()
     progress("building the index")
-    build = table.build_index({})
+    build = table.build_index(Index())
     progress(f"searching the index for {QUERIES:,} other images")
     table.require_index_scan(K, queries[0].tobytes(), {})
     searches = client.each_query()

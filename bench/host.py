@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import threading
 from collections.abc import Callable
@@ -32,11 +33,19 @@ def memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def free_shared_memory_bytes() -> int:
+    try:
+        return shutil.disk_usage("/dev/shm").free
+    except OSError:
+        return 0
+
+
 def describe() -> dict[str, object]:
     return {
         "cpu": _field("/proc/cpuinfo", "model name"),
         "cores": cores(),
         "memory_bytes": memory_bytes(),
+        "huge_pages_reserved": int(_field("/proc/meminfo", "HugePages_Total") or 0),
         "gpus": _nvidia_smi("--query-gpu=name,driver_version"),
     }
 

@@ -2,8 +2,10 @@
 
 import argparse
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
+from bench import host, peers
 from bench.table import OPERATORS
 from bench.vector_files import READERS
 from scripts import command_line
@@ -23,6 +25,7 @@ _TINY = {
     "clients": [1, 4],
     "seconds": 0.5,
     "warm_up": 0.1,
+    "sweep_seconds": 0.2,
     "load_clients": 2,
     "crowd": 8,
     "write_rate": 100,
@@ -54,10 +57,26 @@ def _dataset(text: str) -> str:
     return text
 
 
+def _names(text: str, known: Sequence[str]) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if unknown := set(names) - set(known):
+        raise argparse.ArgumentTypeError(f"{min(unknown)!r} is not one of {', '.join(known)}")
+    return names
+
+
 def _scenarios(text: str) -> list[str]:
-    if unknown := set(text.split(",")) - set(SCENARIOS):
-        raise argparse.ArgumentTypeError(f"{min(unknown)!r} is not one of {', '.join(SCENARIOS)}")
-    return text.split(",")
+    return _names(text, SCENARIOS)
+
+
+def _peers(text: str) -> list[str]:
+    return [] if text in ("", "none") else _names(text, peers.NAMES)
+
+
+def _recalls(text: str) -> list[float]:
+    levels = sorted({_number(word) for word in text.split(",")})
+    if not 0 < levels[0] <= levels[-1] < 1:
+        raise argparse.ArgumentTypeError(f"expected recalls above 0 and below 1, not {text!r}")
+    return levels
 
 
 def add_share_directory(parser: argparse._ActionsContainer) -> None:
@@ -85,7 +104,7 @@ def _add_data_options(parser: argparse.ArgumentParser) -> None:
 def _add_search_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("search").add_argument
     add("-k", type=positive, default=10, help="rows per answer; default %(default)s")
-    add("--clients", type=_counts, default=[1, 4, 16, 64], help="default 1,4,16,64")
+    add("--clients", type=_counts, help="default 1,4,16,64; in a sweep also the number of cores")
     add("--seconds", type=_number, default=4, help="per throughput figure; default %(default)s")
     add("--warm-up", type=_number, default=1, help="seconds before each; default %(default)s")
     add("--min-recall", type=_number, default=0, help="fail if a variant's recall is lower")
@@ -99,6 +118,50 @@ def _add_search_options(parser: argparse.ArgumentParser) -> None:
             action="append",
             metavar="NAME=VALUE[,...]",
             help=f"{meaning}; '' means the defaults",
+        )
+
+
+def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("comparison").add_argument
+    add(
+        "--peers",
+        type=_peers,
+        help=f"none, or some of {','.join(peers.NAMES)}; by default all for {DATASETS[0]} and "
+        "--tiny, else none",
+    )
+    add("--peers-only", action="store_true", help="leave gpuivfpq to another run")
+    add("--sweep", action="store_true", help="sweep recall and time writes even without peers")
+    add("--recalls", type=_recalls, default=[0.95, 0.99], help="to compare at; default 0.95,0.99")
+    add(
+        "--sweep-seconds",
+        type=_number,
+        default=2,
+        help="per point and write rate; default %(default)s",
+    )
+    for name, example in (("hnsw", "m=32,ef_construction=128"), ("ivfflat", "lists=2000")):
+        meaning = f"its index options, such as {example}"
+        add(f"--{name}", type=_assignments, default={}, metavar="NAME=VALUE[,...]", help=meaning)
+
+
+def _settle_comparison(options: argparse.Namespace, concurrency_only: bool) -> None:
+    options.peers_named = options.peers is not None or options.peers_only
+    if options.peers is None:
+        usual = options.dataset == DATASETS[0] or options.tiny
+        options.peers = (
+            peers.NAMES if options.peers_only or (usual and not concurrency_only) else []
+        )
+    options.sweep = options.sweep or bool(options.peers)
+    if options.sweep and concurrency_only:
+        raise UserError("the comparison is part of make bench, which takes --concurrency too")
+    if options.peers_only and (options.concurrency or not options.peers):
+        raise UserError("--peers-only goes with neither --concurrency nor --peers none")
+    for name in peers.NAMES:
+        if getattr(options, name) and name not in options.peers:
+            raise UserError(f"--{name} needs {name} among --peers")
+    if options.clients is None:
+        # A peer is usually at its best with a client for each core.
+        options.clients = sorted(
+            {1, 4, 16, 64, *([min(host.cores(), 64)] if options.sweep else [])}
         )
 
 
@@ -119,6 +182,7 @@ def parse(program: str, description: str | None, concurrency: bool = False) -> a
     parser.add_argument("--output", type=Path, help="the JSON file; by default in build/results")
     _add_data_options(parser)
     _add_search_options(parser)
+    _add_comparison_options(parser)
     _add_concurrency_options(parser)
     command_line.add_server_options(parser)
     parser.set_defaults(concurrency=concurrency)
@@ -127,10 +191,11 @@ def parse(program: str, description: str | None, concurrency: bool = False) -> a
     options = parser.parse_args()
     options.index = options.index or [{}]
     options.variant = options.variant or [{}]
-    if options.seconds == 0:
-        parser.error("--seconds must be more than 0")
+    if 0 in (options.seconds, options.sweep_seconds):
+        parser.error("--seconds and --sweep-seconds must be more than 0")
     if options.photographs and options.dataset != "sift":
         parser.error("--photographs needs --dataset sift")
+    _settle_comparison(options, concurrency_only=concurrency)
     check_scenarios(options)
     return options
 

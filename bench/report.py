@@ -19,12 +19,13 @@ def label(assignments: Mapping[str, str]) -> str:
     return ",".join(pairs) or "defaults"
 
 
-def print_table(rows: Sequence[Mapping[str, str]]) -> None:
-    """A Markdown table, headed by the rows' keys."""
+def markdown_table(rows: Sequence[Mapping[str, str]]) -> str:
+    """Headed by the rows' keys."""
     lines = [list(rows[0]), *(list(row.values()) for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    print()
-    for line in lines:
-        print("|", " | ".join(map(str.ljust, line, widths)), "|")
-    print(flush=True)
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def print_table(rows: Sequence[Mapping[str, str]]) -> None:
+    print(f"\n{markdown_table(rows)}\n", flush=True)

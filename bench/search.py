@@ -3,50 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bench import concurrency, options
+from bench import comparison, concurrency, ingest, measurements, options, summary, sweep
+from bench.peers import Peer
 from bench.report import label, megabytes, print_table, progress
-from bench.table import index_statistics
+from bench.table import Index
 from bench.workbench import Workbench, workbench
 from scripts import command_line
-
-
-def measure(bench: Workbench, settings: Mapping[str, str]) -> dict[str, Any]:
-    progress(f"searching ({label(settings)})")
-    client = bench.client(settings)
-    before = index_statistics(client.cluster)
-    alone = client.each_query()
-    verdicts = bench.oracle.judge(alone.calls)
-    runs = {n: client.for_seconds(n, bench.options.seconds) for n in bench.options.clients}
-    after = index_statistics(client.cluster)
-
-    gpu_scans, cpu_scans, reranked = (
-        int(after[name] - before[name]) for name in ("gpu_scans", "cpu_scans", "rows_reranked")
-    )
-    recall = float(verdicts.recall.mean())
-    every_run = [alone, *runs.values()]
-    bench.expect_none(sum(run.errors for run in every_run), "searches failed")
-    bench.expect_none(int(verdicts.malformed.sum()), "answers were not k rows in distance order")
-    if recall < bench.options.min_recall:
-        bench.faults.append(f"recall {recall:.4f} is below {bench.options.min_recall}")
-    return {
-        "settings": dict(settings),
-        "recall": recall,
-        "p50_ms": alone.latency_ms(50),
-        "p99_ms": alone.latency_ms(99),
-        "throughput": [
-            {
-                "clients": clients,
-                "per_second": run.per_second,
-                "p50_ms": run.latency_ms(50),
-                "p99_ms": run.latency_ms(99),
-            }
-            for clients, run in runs.items()
-        ],
-        "rows_reranked_per_query": reranked / sum(run.all_calls for run in every_run),
-        "gpu_scans": gpu_scans,
-        "cpu_scans": cpu_scans,
-        "last_fallback": after.get("last_fallback"),
-    }
 
 
 def build_row(build: Mapping[str, Any]) -> dict[str, str]:
@@ -74,17 +36,58 @@ def search_row(search: Mapping[str, Any], k: int) -> dict[str, str]:
     }
 
 
+def _finish_method(bench: Workbench, build: dict[str, Any]) -> None:
+    build["writes"] = ingest.measure(bench)
+    bench.save()
+    output = bench.output
+    summary.write(bench.results, output.with_suffix(".md"), output.with_suffix(".svg"))
+
+
+def measure_gpuivfpq(bench: Workbench, index: Index) -> None:
+    chosen = bench.options
+    build = bench.build_index(index)
+    print_table([build_row(build)])
+    searches = build["searches"] = []
+    for settings in chosen.variant:
+        searches.append(measurements.in_full(bench, settings))
+        if (recall := searches[-1]["recall"]) < chosen.min_recall:
+            bench.faults.append(f"recall {recall:.4f} is below {chosen.min_recall}")
+        bench.save()
+    print_table([search_row(search, chosen.k) for search in searches])
+    if chosen.sweep:
+        sweep.sweep_gpuivfpq(bench, build)
+        _finish_method(bench, build)
+
+
+def measure_peer(bench: Workbench, peer: Peer) -> None:
+    build = bench.build_index(peer.index)
+    memory = megabytes(build["maintenance_work_mem_bytes"])
+    progress(
+        f"  {build['seconds']:.2f} s with {memory}; {megabytes(build['index_bytes'])} of index"
+    )
+    for message in build["messages"]:
+        if message.endswith("parallel workers") or "maintenance_work_mem" in message:
+            progress(f"  {message}")
+    sweep.sweep_peer(bench, peer, build)
+    _finish_method(bench, build)
+
+
 def main() -> int:
     chosen = options.parse("python -m bench.search", __doc__)
+    indexes = [] if chosen.peers_only else [Index(options=given) for given in chosen.index]
     with workbench(chosen) as bench:
-        for index_options in chosen.index:
-            build = bench.build_index(index_options)
-            print_table([build_row(build)])
-            searches = build["searches"] = []
-            for settings in chosen.variant:
-                searches.append(measure(bench, settings))
-            print_table([search_row(search, chosen.k) for search in searches])
+        for name, reason in bench.results["skipped"].items():
+            progress(f"skipping {name}: {reason}")
+        for index in indexes:
+            measure_gpuivfpq(bench, index)
+        for peer in bench.peers:
+            measure_peer(bench, peer)
+        if chosen.sweep:
+            print(f"\n{comparison.markdown(bench.results)}", flush=True)
         if chosen.concurrency:
+            if chosen.sweep:
+                progress("building gpuivfpq again, for the scenarios")
+                bench.table.build_index(indexes[-1])
             concurrency.run_scenarios(bench)
     return 0
 

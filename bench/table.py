@@ -1,9 +1,9 @@
 """The table `items(id, embedding)` that is searched, and its index."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,25 @@ def warm_buffers(cluster: Cluster) -> None:
             )
 
 
+def copy_in(connection: Connection, parts: Iterable[bytes]) -> None:
+    """One COPY of parts that `Table.copy_rows` made."""
+    with connection.cursor().copy("COPY items FROM STDIN (FORMAT binary)") as copy:
+        copy.write(_COPY_HEADER)
+        for part in parts:
+            copy.write(part)
+        copy.write(_COPY_TRAILER)
+
+
+@dataclass(frozen=True)
+class Index:
+    """What to build. With None, the server's own settings apply."""
+
+    method: str = "gpuivfpq"
+    options: Mapping[str, str] = field(default_factory=dict)
+    workers: int | None = None
+    memory_bytes: int | None = None
+
+
 @dataclass(frozen=True)
 class Table:
     cluster: Cluster
@@ -120,45 +139,76 @@ class Table:
             connection.execute("CHECKPOINT")
 
     def _copy(self, vectors: Vectors, starts: Sequence[int], step: int) -> None:
-        with (
-            self.cluster.connect() as connection,
-            connection.cursor().copy("COPY items FROM STDIN (FORMAT binary)") as copy,
-        ):
-            copy.write(_COPY_HEADER)
-            for start in starts:
-                values = self.encode(vectors[start : start + step])
-                layout = [("columns", ">i2"), ("id_size", ">i4"), ("id", ">i4"), ("size", ">i4")]
-                rows = np.empty(len(values), np.dtype([*layout, ("value", values.dtype)]))
-                rows["columns"], rows["id_size"], rows["size"] = 2, 4, values.itemsize
-                rows["id"], rows["value"] = np.arange(start, start + len(values)), values
-                copy.write(rows.tobytes())
-            copy.write(_COPY_TRAILER)
+        with self.cluster.connect() as connection:
+            copy_in(connection, (self.copy_rows(vectors[i : i + step], i) for i in starts))
 
-    def build_index(self, options: Mapping[str, str]) -> dict[str, Any]:
-        """Builds the index anew in a fresh backend, and returns what that took."""
-        statement = sql.SQL("CREATE INDEX {} ON items USING gpuivfpq (embedding {})").format(
-            sql.Identifier(INDEX), sql.Identifier(f"{self.element_type}_{self.metric}_ops")
-        )
-        if options:
-            pairs = [sql.SQL("{} = {}").format(sql.Identifier(n), v) for n, v in options.items()]
-            statement += sql.SQL(" WITH ({})").format(sql.SQL(", ").join(pairs))
+    def copy_rows(self, vectors: Vectors, first_id: int) -> bytes:
+        """Rows with consecutive ids, in COPY's binary format."""
+        values = self.encode(vectors)
+        layout = [("columns", ">i2"), ("id_size", ">i4"), ("id", ">i4"), ("size", ">i4")]
+        rows = np.empty(len(values), np.dtype([*layout, ("value", values.dtype)]))
+        rows["columns"], rows["id_size"], rows["size"] = 2, 4, values.itemsize
+        rows["id"], rows["value"] = np.arange(first_id, first_id + len(values)), values
+        return rows.tobytes()
+
+    def restore(self, loaded_rows: int) -> int:
+        """Drops the index, and removes the rows added since loading. Returns their number."""
         with self.cluster.connect() as connection:
             connection.execute(f"DROP INDEX IF EXISTS {INDEX}")
+            removed = connection.execute("DELETE FROM items WHERE id >= %s", [loaded_rows]).rowcount
+            connection.execute("VACUUM (ANALYZE, INDEX_CLEANUP ON) items")
+            connection.execute("CHECKPOINT")
+        return removed
+
+    def _create_statement(self, index: Index) -> sql.Composed:
+        names = INDEX, index.method, f"{self.element_type}_{self.metric}_ops"
+        statement = sql.SQL("CREATE INDEX {} ON items USING {} (embedding {})").format(
+            *map(sql.Identifier, names)
+        )
+        if index.options:
+            pair = sql.SQL("{} = {}")
+            pairs = [pair.format(sql.Identifier(n), v) for n, v in index.options.items()]
+            statement += sql.SQL(" WITH ({})").format(sql.SQL(", ").join(pairs))
+        return statement
+
+    def build_index(self, index: Index) -> dict[str, Any]:
+        """Builds the index in a fresh backend, in place of the last, and returns what that took."""
+        statement = self._create_statement(index)
+        messages: list[str | None] = []
+        with self.cluster.connect() as connection:
+            connection.execute(f"DROP INDEX IF EXISTS {INDEX}")
+            if index.memory_bytes is not None:
+                connection.execute(f"SET maintenance_work_mem = '{index.memory_bytes >> 20}MB'")
+            if index.workers is not None:
+                # PostgreSQL would go by the heap's size, which leaves out vectors kept in TOAST.
+                connection.execute(f"ALTER TABLE items SET (parallel_workers = {index.workers})")
+                connection.execute(f"SET max_parallel_maintenance_workers = {index.workers}")
+                connection.execute("SET client_min_messages = debug1")  # How many did start.
+            connection.add_notice_handler(lambda notice: messages.append(notice.message_primary))
             start = time.perf_counter()
             peak = host.peak_private_bytes(
                 connection.info.backend_pid, lambda: connection.execute(statement)
             )
             seconds = time.perf_counter() - start
-            size = scalar(connection, "SELECT pg_relation_size(%s)", INDEX)
-            limit = "SELECT pg_size_bytes(current_setting('maintenance_work_mem'))"
+            connection.execute("ALTER TABLE items RESET (parallel_workers)")
+            setting = "SELECT pg_size_bytes(current_setting(%s))"
+            total = scalar(connection, "SELECT pg_total_relation_size('items')")
+            huge_pages = "SELECT current_setting('huge_pages_status', true)"  # From version 17.
             figures = {
-                "options": dict(options),
+                "method": index.method,
+                "options": dict(index.options),
                 "seconds": seconds,
-                "index_bytes": size,
+                "index_bytes": scalar(connection, "SELECT pg_relation_size(%s)", INDEX),
                 "peak_private_bytes": peak,
-                "maintenance_work_mem_bytes": scalar(connection, limit),
-                "info": scalar(connection, "SELECT to_json(i) FROM gpuivfpq_info(%s) i", INDEX),
+                "maintenance_work_mem_bytes": scalar(connection, setting, "maintenance_work_mem"),
+                "messages": messages,
+                "total_bytes": total,
+                "fits_shared_buffers": total <= scalar(connection, setting, "shared_buffers"),
+                "huge_pages_status": scalar(connection, huge_pages),
             }
+            if index.method == "gpuivfpq":
+                info = "SELECT to_json(i) FROM gpuivfpq_info(%s) i"
+                figures["info"] = scalar(connection, info, INDEX)
         warm_buffers(self.cluster)
         return figures
 

@@ -10,16 +10,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bench import datasets, host, sift
+import numpy as np
+
+from bench import datasets, host, peers, sift
 from bench.client import Client
 from bench.datasets import Dataset
 from bench.options import check_scenarios
 from bench.oracle import Oracle
+from bench.peers import Peer
 from bench.report import label, progress
-from bench.table import Table, connect, select_dictionaries
+from bench.table import Index, Table, connect, select_dictionaries
 from scripts import command_line
-from scripts.cluster import REPOSITORY, Installation, check_extension_settings
+from scripts.cluster import REPOSITORY, Cluster, Installation, check_extension_settings
 from scripts.command_line import UserError
+
+_PAGE_BYTES = 8192
 
 
 @dataclass
@@ -28,25 +33,45 @@ class Workbench:
     dataset: Dataset
     oracle: Oracle
     table: Table
-    results: dict[str, Any]  # Written as JSON at the end, also after a failure.
+    peers: list[Peer]
+    output: Path
+    results: dict[str, Any]  # Written to `output` by `save`, and at the end, also after a failure.
     faults: list[str] = field(default_factory=list)  # Wrong behaviour. Slowness is never a fault.
 
     def client(self, settings: Mapping[str, str]) -> Client:
         """A client for the held-out queries, whose plan is known to use the index."""
-        k = self.options.k
+        client = self.unchecked_client(settings)
+        self.table.require_index_scan(client.k, client.parameters[0].tobytes(), settings)
+        return client
+
+    def unchecked_client(self, settings: Mapping[str, str]) -> Client:
+        k, warm_up = self.options.k, self.options.warm_up
         parameters = self.table.encode(self.dataset.queries)
-        self.table.require_index_scan(k, parameters[0].tobytes(), settings)
         program = self.options.build_dir / "bench_client"
         statement = self.table.search_statement(k)
-        warm_up = self.options.warm_up
         return Client(program, self.table.cluster, statement, parameters, k, warm_up, settings)
 
-    def build_index(self, index_options: Mapping[str, str]) -> dict[str, Any]:
-        progress(f"building the index ({label(index_options)})")
-        build = self.table.build_index(index_options)
+    def build_index(self, index: Index) -> dict[str, Any]:
+        remarks = [label(index.options)] if index.options else []
+        if index.method == "gpuivfpq" and self.results["settings"]["gpuivfpq.device"] == "cpu":
+            remarks.append("CPU")
+        name = index.method + (f" ({', '.join(remarks)})" if remarks else "")
+        progress(f"building {name}")
+        build = {"name": name, **self.table.build_index(index)}
         build["share_of_vectors"] = build["index_bytes"] / self.dataset.rows.nbytes
         self.results["builds"].append(build)
+        self.save()
         return build
+
+    def save(self) -> None:
+        """A run that is killed leaves a whole file, with what it had measured by then."""
+        text = json.dumps(self.results, indent=2, default=str) + "\n"
+        if self.output.exists() and not self.output.is_file():
+            self.output.write_text(text)  # A device or a pipe must not be replaced.
+            return
+        partial = self.output.with_name(f"{self.output.name}.partial")
+        partial.write_text(text)
+        partial.replace(self.output)
 
     def expect_none(self, count: int, what: str) -> None:
         if count:
@@ -69,14 +94,54 @@ def _load_dataset(options: argparse.Namespace) -> Dataset:
     return datasets.from_file(Path(options.dataset), rows, queries, options.metric)
 
 
-def _settings(options: argparse.Namespace, dataset: Dataset) -> dict[str, str]:
-    cache_bytes = min(2 * dataset.rows.nbytes + 2**28, host.memory_bytes() // 4)
+def _choose_peers(
+    options: argparse.Namespace, dataset: Dataset, element_type: str
+) -> tuple[list[Peer], dict[str, str]]:
+    """Those that take part, and why the others do not. One asked for by name is never skipped."""
+    chosen, skipped = [], {}
+    for name in peers.NAMES:
+        obstacle = peers.obstacle(name, dataset, element_type, options.k)
+        if name not in options.peers:
+            skipped[name] = "it is not among --peers"
+        elif obstacle and options.peers_named:
+            raise UserError(f"cannot run {name}: {obstacle}")
+        elif obstacle:
+            skipped[name] = obstacle
+        elif name == "hnsw":
+            chosen.append(peers.hnsw(dataset, options.hnsw, options.k))
+        else:
+            chosen.append(peers.ivfflat(dataset, options.ivfflat))
+    return chosen, skipped
+
+
+def _try_peer_options(options: argparse.Namespace, trial: Cluster) -> None:
+    given = {name: getattr(options, name) for name in peers.NAMES if getattr(options, name)}
+    if given and trial.installation.has_pgvector:
+        table = Table(trial, "vector", 1, "l2")
+        table.load(np.empty((0, 1), np.float32))
+        for name, index_options in given.items():
+            table.build_index(Index(name, index_options, memory_bytes=host.memory_bytes() // 2))
+
+
+def _cache_bytes(options: argparse.Namespace, dataset: Dataset) -> int:
+    copies = 2 * dataset.rows.nbytes
+    if options.sweep:
+        # The table and a peer's index each hold every vector, in pages that it may fill badly.
+        row = 4 * dataset.dimensions + 400
+        row_in_pages = _PAGE_BYTES / (_PAGE_BYTES // row) if row <= _PAGE_BYTES else row
+        copies = int(2.2 * row_in_pages * len(dataset.rows))
+    return min(copies + 2**28, host.memory_bytes() // 4)
+
+
+def _settings(options: argparse.Namespace, dataset: Dataset, rivals: list[Peer]) -> dict[str, str]:
     clients = max(*options.clients, options.crowd, options.load_clients + options.writers)
     return {
-        "shared_buffers": f"{cache_bytes >> 20}MB",
+        "shared_buffers": f"{_cache_bytes(options, dataset) >> 20}MB",
         "max_connections": str(clients + 50),
         "max_wal_size": "16GB",
         "hot_standby_feedback": "on",
+        "checkpoint_timeout": "1h",
+        **peers.server_settings(rivals),
         **command_line.server_settings(options),
     }
 
@@ -89,6 +154,8 @@ def workbench(options: argparse.Namespace) -> Iterator[Workbench]:
         output.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"cannot write {output}: {error.strerror}") from error
+    if output.is_dir() or output.suffix in (".md", ".svg"):
+        raise UserError(f"--output names the JSON file, which {output} cannot be")
 
     with Installation(options.pg_config, options.build_dir) as installation:
         element_type = options.type or ("vector" if installation.has_pgvector else "real")
@@ -99,24 +166,28 @@ def workbench(options: argparse.Namespace) -> Iterator[Workbench]:
         check_extension_settings(trial, command_line.server_settings(options))
         for variant in options.variant:
             connect(trial, variant).close()
+        _try_peer_options(options, trial)
         trial.remove()
 
         progress(f"preparing the data set {options.dataset}")
         dataset = _load_dataset(options)
         options.metric = options.metric or dataset.metric
         check_scenarios(options)
+        rivals, skipped = _choose_peers(options, dataset, element_type)
         progress(f"finding the true neighbours of {len(dataset.queries):,} queries")
         oracle = Oracle(dataset, options.metric, options.k)
-        settings = _settings(options, dataset)
+        settings = _settings(options, dataset, rivals)
         cluster = installation.cluster(settings)
         table = Table(cluster, element_type, dataset.dimensions, options.metric)
         progress(f"loading {len(dataset.rows):,} rows of {table.column_type}")
         table.load(dataset.rows, options.plain_storage)
 
+        query = "SELECT max(extversion) AS version FROM pg_extension WHERE extname = 'vector'"
         results: dict[str, Any] = {
             "arguments": sys.argv[1:],
             "host": host.describe(),
             "postgresql": installation.version,
+            "pgvector": select_dictionaries(cluster, query)[0]["version"],
             "settings": settings,
             "dataset": {
                 "name": dataset.name,
@@ -126,10 +197,14 @@ def workbench(options: argparse.Namespace) -> Iterator[Workbench]:
                 "type": table.column_type,
                 "metric": options.metric,
                 "k": options.k,
+                "storage": "plain" if options.plain_storage else "default",
+                "fingerprint": dataset.fingerprint(),
             },
+            "skipped": skipped,
             "builds": [],
         }
-        bench = Workbench(options, dataset, oracle, table, results)
+        bench = Workbench(options, dataset, oracle, table, rivals, output, results)
+        results["faults"] = bench.faults
         try:
             yield bench
             results["devices"] = select_dictionaries(cluster, "SELECT * FROM gpuivfpq_devices")
@@ -137,8 +212,7 @@ def workbench(options: argparse.Namespace) -> Iterator[Workbench]:
             print("The server's log ends:", *cluster.log().splitlines()[-20:], sep="\n")
             raise
         finally:
-            results["faults"] = bench.faults
-            output.write_text(json.dumps(results, indent=2, default=str) + "\n")
+            bench.save()
             progress(f"wrote {output}")
         if bench.faults:
             raise UserError("; ".join(bench.faults))

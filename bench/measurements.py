@@ -1,0 +1,99 @@
+"""Recall, latency and throughput under one choice of settings."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from bench import host
+from bench.client import Calls, Client, Run
+from bench.report import label, progress
+from bench.table import index_statistics
+from bench.workbench import Workbench
+
+Figures = dict[str, Any]
+
+_FEWEST_TIMED_QUERIES = 10
+
+
+def _recall(bench: Workbench, calls: Calls, strict: bool) -> Figures:
+    """Each query counts once. A peer may come back short of k rows, which only costs it recall."""
+    _, first = np.unique(calls["query"], return_index=True)
+    verdicts = bench.oracle.judge(calls[first])
+    malformed = int(verdicts.malformed.sum())
+    if strict:
+        bench.expect_none(malformed, "answers were not k rows in distance order")
+    recall = float(verdicts.recall.mean())
+    return {"recall": recall, "recall_queries": len(first), "malformed": malformed}
+
+
+def _latency(run: Run) -> Figures:
+    timed = len(run.calls)
+    return {
+        "p50_ms": run.latency_ms(50) if timed else None,
+        "p99_ms": run.latency_ms(99) if timed else None,
+        "timed_queries": timed,
+    }
+
+
+def _throughput(runs: Mapping[int, Run]) -> list[Figures]:
+    return [
+        {"clients": n, "per_second": run.per_second, **_latency(run)} for n, run in runs.items()
+    ]
+
+
+def _under_load(
+    bench: Workbench, client: Client, counts: Iterable[int], seconds: float
+) -> dict[int, Run]:
+    runs = {clients: client.for_seconds(clients, seconds) for clients in counts}
+    bench.expect_none(sum(run.errors for run in runs.values()), "searches failed")
+    return runs
+
+
+def in_full(bench: Workbench, settings: Mapping[str, str]) -> Figures:
+    """This index, over every query and at every client count."""
+    progress(f"searching ({label(settings)})")
+    client = bench.client(settings)
+    before = index_statistics(client.cluster)
+    alone = client.each_query()
+    bench.expect_none(alone.errors, "searches failed")
+    runs = _under_load(bench, client, bench.options.clients, bench.options.seconds)
+    after = index_statistics(client.cluster)
+
+    gpu_scans, cpu_scans, reranked = (
+        int(after[name] - before[name]) for name in ("gpu_scans", "cpu_scans", "rows_reranked")
+    )
+    calls = sum(len(run.all_calls) for run in (alone, *runs.values()))
+    return {
+        "settings": dict(settings),
+        **_recall(bench, alone.calls, strict=True),
+        **_latency(alone),
+        "throughput": _throughput(runs),
+        "rows_reranked_per_query": reranked / calls,
+        "gpu_scans": gpu_scans,
+        "cpu_scans": cpu_scans,
+        "last_fallback": after.get("last_fallback"),
+    }
+
+
+def briefly(bench: Workbench, client: Client, strict: bool) -> Figures:
+    """Recall and throughput from one short run, with a client for each core."""
+    runs = _under_load(bench, client, [host.cores()], bench.options.sweep_seconds)
+    calls = runs[host.cores()].all_calls
+    return {
+        **_recall(bench, calls, strict),
+        "throughput": _throughput(runs),
+        "loaded_p50_ms": float(np.median(calls["latency"])) / 1e6,
+    }
+
+
+def latency(bench: Workbench, client: Client, brief: Figures, seconds: float) -> Figures:
+    """One client's, over as many of the queries as should fit into `seconds`."""
+    fitting = max(int(1e3 * seconds / brief["loaded_p50_ms"]), _FEWEST_TIMED_QUERIES)
+    run = client.each_query(min(fitting, len(client.parameters)))
+    bench.expect_none(run.errors, "searches failed")
+    return _latency(run)
+
+
+def throughput(bench: Workbench, client: Client) -> list[Figures]:
+    return _throughput(_under_load(bench, client, bench.options.clients, bench.options.seconds))
