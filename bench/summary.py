@@ -58,7 +58,7 @@ def merge(paths: Sequence[Path]) -> Results:
                 builds[build["name"]] = build
     methods = {build["method"] for build in builds.values()}
     return runs[-1] | {
-        "builds": list(builds.values()),
+        "builds": sorted(builds.values(), key=lambda build: build["method"]),
         "pgvector": next((run["pgvector"] for run in runs if run["pgvector"]), None),
         "skipped": {
             n: why for run in runs for n, why in run["skipped"].items() if n not in methods
