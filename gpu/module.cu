@@ -29,6 +29,16 @@ class GpuEngine final : public Engine {
   }
   std::unique_ptr<Lane> lane(Urgency urgency) override { return make_lane(context_, urgency); }
 
+  // Copies from pageable memory work too, so a refusal is no error.
+  std::shared_ptr<void> pin(std::span<float> memory) override {
+    if (cudaHostRegister(memory.data(), memory.size_bytes(), cudaHostRegisterDefault) !=
+        cudaSuccess) {
+      cudaGetLastError();
+      return nullptr;
+    }
+    return {memory.data(), [context = context_](void* data) { cudaHostUnregister(data); }};
+  }
+
   size_t resident_bytes(const Shape& shape, uint64_t rows) const override {
     return GpuResident::estimate_bytes(shape, rows);
   }

@@ -16,14 +16,14 @@ constexpr size_t kUntrainedBufferBytes = size_t{32} << 10;
 class BatchEncoder {
  public:
   BatchEncoder(Training& training, IndexWriter& writer)
-      : training_(training), writer_(writer), shape_(training.plan.shape) {
-    rows_.reserve(training.plan.batch_rows * shape_.padded());
-  }
+      : training_(training),
+        writer_(writer),
+        shape_(training.plan.shape),
+        rows_(training.plan.batch_rows * shape_.padded()) {}
 
   void add(RowId id, std::span<const float> vector) {
-    const size_t at = ids_.size() * shape_.padded();
-    if (rows_.size() == at) rows_.resize(at + shape_.padded());
-    const Prepared prepared = training_.space.prepare(vector, &rows_[at]);
+    const Prepared prepared =
+        training_.space.prepare(vector, &rows_[ids_.size() * shape_.padded()]);
     if (prepared.kind != RowKind::kCoded) {
       return writer_.add(writer_.meta().plain_list(prepared.kind), {.id = id});
     }
@@ -39,6 +39,7 @@ class BatchEncoder {
     codes_.resize(count * shape_.subvectors);
     training_.engine.run([&](Engine& engine, bool again) {
       if (again || !encoder_) {
+        pin_ = engine.pin(rows_);
         encoder_ = engine.encoder(training_.quantizer);
         matcher_ = training_.calibrator.matcher(engine);
       }
@@ -60,7 +61,8 @@ class BatchEncoder {
   Shape shape_;
   std::unique_ptr<Encoder> encoder_;
   std::unique_ptr<Matcher> matcher_;
-  std::vector<float> rows_;  // [ids][padded]
+  std::vector<float> rows_;  // [batch_rows][padded]
+  std::shared_ptr<void> pin_;
   std::vector<RowId> ids_;
   std::vector<float> lengths_;
   std::vector<Encoding> encodings_;
@@ -74,15 +76,17 @@ IndexBuildResult write_rows(TableReader& table, std::optional<Training>& trainin
   std::optional<BatchEncoder> encoder;
   if (training) encoder.emplace(*training, writer);
   int64 rows = 0;
-  const double table_rows = table.read_all([&](RowId id, std::span<const float> vector) {
-    if (encoder && !vector.empty()) {
-      encoder->add(id, vector);
-    } else {
-      writer.add(writer.meta().plain_list(vector.empty() ? RowKind::kNull : RowKind::kUncoded),
-                 {.id = id});
-    }
-    pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, ++rows);
-  });
+  const size_t queue_bytes = training ? training->plan.queue_bytes : 0;
+  const double table_rows =
+      table.read_all(queue_bytes, [&](RowId id, std::span<const float> vector) {
+        if (encoder && !vector.empty()) {
+          encoder->add(id, vector);
+        } else {
+          writer.add(writer.meta().plain_list(vector.empty() ? RowKind::kNull : RowKind::kUncoded),
+                     {.id = id});
+        }
+        pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, ++rows);
+      });
   if (encoder) encoder->flush();
   pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_TOTAL, rows);
   writer.finish_lists(table.dimensions());

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "access/options.h"
+#include "access/parallel_reader.h"
 #include "postgres/guard.h"
 #include "postgres/row_id.h"
 
@@ -22,12 +23,12 @@ uint64_t golden_stride(uint64_t blocks) {
 
 }  // namespace
 
-TableReader::TableReader(Relation table, Relation index, IndexInfo* info)
+TableReader::TableReader(Relation table, Relation index, IndexInfo* info, uint32_t dimensions)
     : table_(table),
       index_(index),
       info_(info),
       column_(index),
-      dimensions_(column_.declared_dimensions()),
+      dimensions_(dimensions != 0 ? dimensions : column_.declared_dimensions()),
       blocks_(pg::call([&] { return RelationGetNumberOfBlocks(table); })),
       stride_(golden_stride(blocks_)) {
   check_options(options_of(index), dimensions_);
@@ -43,7 +44,8 @@ std::span<const float> TableReader::read(Datum value) {
   return vector;
 }
 
-double TableReader::scan(BlockNumber first, BlockNumber count, const RawVisitor& visit) {
+double TableReader::scan(BlockNumber first, BlockNumber count, TableScanDesc shared,
+                         const RawVisitor& visit) {
   const IndexBuildCallback callback = [](Relation /*index*/, ItemPointer tid, Datum* values,
                                          bool* nulls, bool /*alive*/, void* state) {
     pg::guard(
@@ -51,14 +53,15 @@ double TableReader::scan(BlockNumber first, BlockNumber count, const RawVisitor&
   };
   const bool whole = count == InvalidBlockNumber;
   return pg::call([&] {
-    return table_index_build_range_scan(table_, index_, info_, whole, false, whole, first, count,
-                                        callback, const_cast<RawVisitor*>(&visit), nullptr);
+    return table_index_build_range_scan(table_, index_, info_, whole, false,
+                                        whole && shared == nullptr, first, count, callback,
+                                        const_cast<RawVisitor*>(&visit), shared);
   });
 }
 
 void TableReader::scan_sampled(uint64_t number, const RawVisitor& visit) {
   pg::poll();
-  scan(static_cast<BlockNumber>(number * stride_ % blocks_), 1, visit);
+  scan(static_cast<BlockNumber>(number * stride_ % blocks_), 1, nullptr, visit);
 }
 
 double TableReader::survey(size_t vectors) {
@@ -69,9 +72,14 @@ double TableReader::survey(size_t vectors) {
          (surveyed_blocks_ < kLeastBlocks || surveyed_vectors_ < vectors)) {
     scan_sampled(surveyed_blocks_++, count);
   }
-  return blocks_ == 0 ? 0
-                      : static_cast<double>(surveyed_vectors_) * static_cast<double>(blocks_) /
-                            static_cast<double>(surveyed_blocks_);
+  return estimate();
+}
+
+double TableReader::estimate() const {
+  return surveyed_blocks_ == 0
+             ? 0
+             : static_cast<double>(surveyed_vectors_) * static_cast<double>(blocks_) /
+                   static_cast<double>(surveyed_blocks_);
 }
 
 void TableReader::sample(size_t count, const Visitor& visit) {
@@ -86,8 +94,21 @@ void TableReader::sample(size_t count, const Visitor& visit) {
   for (uint64_t number = 0; number < surveyed_blocks_; ++number) scan_sampled(number, choose);
 }
 
-double TableReader::read_all(const Visitor& visit) {
-  return scan(0, InvalidBlockNumber, [&](RowId id, Datum value, bool null) {
+double TableReader::read_all(size_t queue_bytes, const Visitor& visit) {
+  const int workers =
+      queue_bytes == 0 ? 0
+                       : choose_workers(table_, index_, estimate() * dimensions_ * sizeof(float));
+  if (workers > 0) {
+    pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_TOTAL, static_cast<int64>(blocks_));
+    const auto rows =
+        read_in_parallel(table_, index_, info_, dimensions_, workers, queue_bytes, visit);
+    if (rows) return *rows;
+  }
+  return read_share(nullptr, visit);
+}
+
+double TableReader::read_share(TableScanDesc parallel_scan, const Visitor& visit) {
+  return scan(0, InvalidBlockNumber, parallel_scan, [&](RowId id, Datum value, bool null) {
     visit(id, null ? std::span<const float>() : read(value));
   });
 }

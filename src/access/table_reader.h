@@ -14,7 +14,8 @@ class TableReader {
   // The vector is empty for NULL, and valid during the call.
   using Visitor = std::function<void(RowId, std::span<const float>)>;
 
-  TableReader(Relation table, Relation index, IndexInfo* info);
+  // `dimensions` is 0 unless another reader of this table has already learned it.
+  TableReader(Relation table, Relation index, IndexInfo* info, uint32_t dimensions = 0);
 
   Metric metric() const { return column_.metric(); }
   // 0 until a vector has been seen, unless the column's type says.
@@ -27,13 +28,16 @@ class TableReader {
   // Shows `count` of the surveyed vectors, chosen at random.
   void sample(size_t count, const Visitor& visit);
 
-  // Returns the number of table rows.
-  double read_all(const Visitor& visit);
+  // These return the number of table rows. With `queue_bytes` of shared memory, and after a survey,
+  // the first uses parallel workers where they pay; each of those calls the second.
+  double read_all(size_t queue_bytes, const Visitor& visit);
+  double read_share(TableScanDesc parallel_scan, const Visitor& visit);
 
  private:
   using RawVisitor = std::function<void(RowId, Datum, bool null)>;
 
-  double scan(BlockNumber first, BlockNumber count, const RawVisitor& visit);
+  double estimate() const;
+  double scan(BlockNumber first, BlockNumber count, TableScanDesc shared, const RawVisitor& visit);
   void scan_sampled(uint64_t number, const RawVisitor& visit);
   std::span<const float> read(Datum value);
 

@@ -136,6 +136,9 @@ class Engine {
   virtual std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer) = 0;
   virtual std::unique_ptr<Lane> lane(Urgency urgency) = 0;
 
+  // Lets the engine read this memory faster, for as long as the result lives.
+  virtual std::shared_ptr<void> pin(std::span<float> /*memory*/) { return nullptr; }
+
   // At least what Resident::bytes() will be for an index of this size.
   virtual size_t resident_bytes(const Shape& shape, uint64_t rows) const = 0;
   virtual size_t free_bytes() const = 0;
@@ -153,7 +156,7 @@ struct Device {
 // What the CUDA module exports, as `gpuivfpq_module`.
 struct Module {
   // Raised with any change to this file or those it includes, to refuse a stale module.
-  static constexpr uint32_t kVersion = 1;
+  static constexpr uint32_t kVersion = 2;
 
   uint32_t version;
   std::vector<Device> (*devices)();

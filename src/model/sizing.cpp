@@ -21,7 +21,8 @@ constexpr double kAmpleCodebookRows = 128.0 * kCodewords;
 constexpr double kLeastQueries = 32;
 constexpr double kAmpleQueries = 512;
 constexpr double kLeastBatchRows = Panels::kBlockRows;
-constexpr double kAmpleBatchRows = 8192;
+constexpr double kAmpleBatchRows = 4096;
+constexpr double kAmpleQueueBytes = 16 << 20;  // containers often have only 64 MB of /dev/shm
 constexpr double kAmpleBufferBytes = 64 << 20;
 
 // Two bits a dimension, and more for short vectors, where codes are cheap and errors tell more.
@@ -85,9 +86,9 @@ BuildPlan plan_build(const SizingInput& input) {
   const double least_sample = std::max(kLeastCodebookRows, kLeastRowsPerList * lists);
   const auto needed = [&](double held_out) {
     return std::max(costs.training(lists, held_out, least_sample + held_out),
-                    costs.encoding(lists, held_out, 2 * kLeastBatchRows));
+                    costs.encoding(lists, held_out, 3 * kLeastBatchRows));
   };
-  BuildPlan plan{shape, 0, 0, 0, 0, 0};
+  BuildPlan plan{shape, 0, 0, 0, 0, 0, 0};
   if (needed(queries) > memory) {
     // More memory would also be spent on more queries.
     plan.needed_bytes = static_cast<size_t>(needed(kAmpleQueries) / kUsableShare) + 1;
@@ -96,13 +97,15 @@ BuildPlan plan_build(const SizingInput& input) {
 
   const double ample_sample = std::max(kAmpleCodebookRows, kAmpleRowsPerList * lists) + queries;
   const double spare = memory - costs.encoding(lists, queries, 0);
-  const double batch = std::min(kAmpleBatchRows, spare / 2 / costs.batch_row);
+  const double batch = std::min({kAmpleBatchRows, input.rows, spare / 3 / costs.batch_row});
+  const double queue = std::min(kAmpleQueueBytes, spare / 3);
   plan.sample_rows = static_cast<size_t>(
       std::min(ample_sample, (memory - costs.training(lists, queries, 0)) / costs.sample_row));
   plan.queries = static_cast<size_t>(queries);
   plan.batch_rows = static_cast<size_t>(batch);
+  plan.queue_bytes = static_cast<size_t>(queue);
   plan.buffer_bytes =
-      static_cast<size_t>(std::min(kAmpleBufferBytes, spare - batch * costs.batch_row));
+      static_cast<size_t>(std::min(kAmpleBufferBytes, spare - queue - batch * costs.batch_row));
   return plan;
 }
 
