@@ -57,7 +57,7 @@ __device__ inline uint32_t first_group(const Probe* probes, uint32_t probe) {
 
 // coarse → probes, and vectors → tables
 void plan_batch(cudaStream_t stream, const Batch& batch);
-// probes, tables → keys, minima. `groups` is about what the largest query will scan.
+// probes, tables → keys, minima. `groups` is the most that one query can scan.
 void scan_batch(cudaStream_t stream, const Context& context, const Batch& batch, size_t groups);
 // keys, minima → results, found
 void select_batch(cudaStream_t stream, const Batch& batch);

@@ -31,6 +31,10 @@ std::shared_ptr<Context> Context::open(int device) {
     const BlockedSignals blocked;
     current = context = std::make_shared<Context>(device);
   }
+  if (context->device_ != device) {
+    throw EngineError(EngineError::Kind::kUnavailable,
+                      format("this process still has GPU %d open", context->device_));
+  }
   return context;
 }
 

@@ -28,20 +28,18 @@ class GpuLane final : public Lane {
   }
 
   void start(Resident& resident, std::span<const Query> queries) override {
-    const auto& index = static_cast<const GpuResident&>(resident);
+    auto& index = static_cast<GpuResident&>(resident);
     const Batch batch = prepare(index, queries);
     uint32_t probes = 0;
     for (const Query& query : queries) probes = std::max(probes, query.search.probes);
     const size_t padded = batch.index.shape.padded();
 
-    context_->uploader().begin_reading(stream_, done_);
+    context_->uploader().begin_reading(batch.index.lists, stream_, done_);
     squared_distances(stream_,
                       {batch.vectors, batch.size, padded, 1, static_cast<uint32_t>(padded)},
                       batch.index.centroids, batch.index.shape.lists, batch.coarse);
     plan_batch(stream_, batch);
-    // Queries tend to fall among the longer lists.
-    scan_batch(stream_, *context_, batch,
-               std::min(index.most_groups(probes), 4 * index.usual_groups(probes)));
+    scan_batch(stream_, *context_, batch, index.most_groups(probes));
     select_batch(stream_, batch);
     done_.record(stream_);
   }
@@ -59,7 +57,7 @@ class GpuLane final : public Lane {
 
  private:
   // Sends the tasks and their vectors in one copy, and sizes the arrays for the worst case.
-  Batch prepare(const GpuResident& index, std::span<const Query> queries) {
+  Batch prepare(GpuResident& index, std::span<const Query> queries) {
     const IndexView view = index.view();
     const size_t size = queries.size();
     const size_t task_bytes = divide_up(size * sizeof(Task), 128) * 128;

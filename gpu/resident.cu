@@ -1,6 +1,7 @@
 #include "resident.cuh"
 
 #include <algorithm>
+#include <numeric>
 
 namespace gpuivfpq::gpu {
 namespace {
@@ -49,7 +50,7 @@ GpuResident::GpuResident(std::shared_ptr<Context> context, const Quantizer& quan
   uploader_.stream().wait();
 }
 
-GpuResident::~GpuResident() { uploader_.discard(table_.data(), shape_.lists); }
+GpuResident::~GpuResident() { uploader_.discard(table_.data()); }
 
 void GpuResident::grow(List& list, size_t groups) {
   const size_t size = group_bytes(shape_.subvectors);
@@ -58,21 +59,32 @@ void GpuResident::grow(List& list, size_t groups) {
     DeviceArray<std::byte> larger(uploader_.stream());
     larger.zeros(with_headroom(groups) * size);
     if (list.groups > 0) {
-      uploader_.settle();
+      uploader_.settle(table_.data());
       larger.upload(list.memory.data(), list.groups * size);
     }
     list_bytes_ += larger.size() - list.memory.size();
     list.memory.swap(larger);
   }
   groups_ += groups - list.groups;
-  longest_ = std::max(longest_, groups);
   list.groups = groups;
+}
+
+// Sorting the lists again waits until they have grown by a few percent.
+size_t GpuResident::most_groups(uint32_t probes) {
+  if (longest_.empty() || groups_ - longest_.back() > groups_ / 64) {
+    longest_.resize(lists_.size());
+    std::transform(lists_.begin(), lists_.end(), longest_.begin(),
+                   [](const List& list) { return list.groups; });
+    std::sort(longest_.rbegin(), longest_.rend());
+    std::partial_sum(longest_.begin(), longest_.end(), longest_.begin());
+  }
+  return longest_[probes - 1] + (groups_ - longest_.back());
 }
 
 void GpuResident::put(uint32_t list, const RowRun& run) {
   const size_t groups = divide_up(size_t{run.first} + run.count, kWarp);
   if (groups > lists_[list].groups) grow(lists_[list], groups);
-  uploader_.stage(table_.data() + list, lists_[list].memory.data(), run);
+  uploader_.stage({run, table_.data(), list, lists_[list].memory.data()});
 }
 
 }  // namespace gpuivfpq::gpu

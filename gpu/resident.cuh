@@ -26,9 +26,8 @@ class GpuResident final : public Resident {
   IndexView view() const {
     return {shape_, encoder_.centroids(), codewords_.data(), table_.data()};
   }
-  // The groups in this many lists: at most, and as a rule.
-  size_t most_groups(uint32_t probes) const { return std::min(groups_, probes * longest_); }
-  size_t usual_groups(uint32_t probes) const { return groups_ * probes / shape_.lists; }
+  size_t most_groups(uint32_t probes);
+  size_t most_rows(uint32_t probes) override { return most_groups(probes) * kWarp; }
 
  private:
   struct List {
@@ -53,7 +52,7 @@ class GpuResident final : public Resident {
   std::vector<List> lists_;
   size_t list_bytes_ = 0;
   size_t groups_ = 0;
-  size_t longest_ = 0;
+  std::vector<size_t> longest_;  // [i]: groups in the i + 1 longest lists, when last sorted
 };
 
 }  // namespace gpuivfpq::gpu

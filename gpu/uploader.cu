@@ -30,14 +30,17 @@ __global__ void place_runs(const Placement* placements) {
   }
   if (threadIdx.x == 0) {
     // Runs of one list agree on its address, since a list that moves settles first.
-    placement.list->groups = placement.groups;
-    atomicMax(&placement.list->rows, run.first + run.count);
+    DeviceList& list = placement.table[placement.list];
+    list.groups = placement.groups;
+    atomicMax(&list.rows, run.first + run.count);
   }
 }
 
 }  // namespace
 
-void Uploader::stage(DeviceList* list, std::byte* groups, const RowRun& run) {
+void Uploader::stage(const Placement& placement) {
+  const RowRun& run = placement.run;
+  const DeviceList* list = placement.table + placement.list;
   const size_t size = divide_up(run.layout.bytes(), 16) * 16;
   // Blocks run in no order, so two versions of one run cannot share a launch.
   if (used_runs_ == kRuns || used_bytes_ + size > kRunBytes ||
@@ -53,28 +56,32 @@ void Uploader::stage(DeviceList* list, std::byte* groups, const RowRun& run) {
   }
   staged_.emplace(list, run.first);
   std::memcpy(host_bytes_.data() + used_bytes_, run.bytes, run.layout.bytes());
-  Placement& placement = host_placements_.data()[used_runs_++];
-  placement = {run, list, groups};
-  placement.run.bytes = bytes_.data() + used_bytes_;
+  Placement& staged = host_placements_.data()[used_runs_++] = placement;
+  staged.run.bytes = bytes_.data() + used_bytes_;
   used_bytes_ += size;
 }
 
-void Uploader::discard(const DeviceList* first, size_t count) noexcept {
+void Uploader::discard(const DeviceList* table) noexcept {
   Placement* begin = host_placements_.data();
-  used_runs_ = std::remove_if(begin, begin + used_runs_,
-                              [&](const Placement& placement) {
-                                return placement.list >= first && placement.list < first + count;
-                              }) -
-               begin;
+  used_runs_ =
+      std::remove_if(begin, begin + used_runs_,
+                     [&](const Placement& placement) { return placement.table == table; }) -
+      begin;
 }
 
-void Uploader::settle() {
+void Uploader::settle(const DeviceList* table) {
   if (used_runs_ > 0) {
     bytes_.upload(host_bytes_.data(), used_bytes_);
     placements_.upload(host_placements_.data(), used_runs_);
     copied_.record(stream_);
   }
-  for (const Event* reader : readers_) reader->precede(stream_);
+  const Placement* staged = host_placements_.data();
+  for (const auto& reader : readers_) {
+    const auto changes = [&](const Placement& each) { return each.table == reader.second; };
+    if (reader.second == table || std::any_of(staged, staged + used_runs_, changes)) {
+      reader.first->precede(stream_);
+    }
+  }
   if (used_runs_ > 0) {
     place_runs<<<used_runs_, kThreads, 0, stream_>>>(placements_.data());
     check_launch();
@@ -84,13 +91,13 @@ void Uploader::settle() {
   changed_ = true;
 }
 
-void Uploader::begin_reading(cudaStream_t reader, const Event& done) {
+void Uploader::begin_reading(const DeviceList* table, cudaStream_t reader, const Event& done) {
   if (used_runs_ > 0) settle();
   if (std::exchange(changed_, false)) placed_.record(stream_);
   placed_.precede(reader);
-  readers_.push_back(&done);
+  readers_[&done] = table;
 }
 
-void Uploader::end_reading(const Event& done) noexcept { std::erase(readers_, &done); }
+void Uploader::end_reading(const Event& done) noexcept { readers_.erase(&done); }
 
 }  // namespace gpuivfpq::gpu

@@ -1,10 +1,11 @@
 // Carries runs of rows to their lists, many in one copy, and keeps changes and searches apart: a
-// change waits on the card for the batches in flight, and a later batch waits for the change.
+// change waits on the card for its index's batches in flight, and a later batch waits for the
+// change.
 #pragma once
 
+#include <map>
 #include <set>
 #include <utility>
-#include <vector>
 
 #include "layout.cuh"
 #include "runtime.cuh"
@@ -13,8 +14,9 @@ namespace gpuivfpq::gpu {
 
 // One run, and where it goes.
 struct Placement {
-  RowRun run;  // once staged, `bytes` points to the card
-  DeviceList* list;
+  RowRun run;         // once staged, `bytes` points to the card
+  DeviceList* table;  // of the index
+  uint32_t list;
   std::byte* groups;
 };
 
@@ -23,14 +25,15 @@ class Uploader : Immovable {
   // Lists are allocated and freed on this stream.
   const Stream& stream() const { return stream_; }
 
-  void stage(DeviceList* list, std::byte* groups, const RowRun& run);
-  // Forgets what is staged for these lists, which are about to be freed.
-  void discard(const DeviceList* first, size_t count) noexcept;
-  // Whatever is queued on stream() after this follows all staged runs and all running batches.
-  void settle();
+  void stage(const Placement& placement);
+  // Forgets what is staged for an index that is about to be freed.
+  void discard(const DeviceList* table) noexcept;
+  // Whatever is queued on stream() after this follows all staged runs and the running batches
+  // of their indexes and of this one.
+  void settle(const DeviceList* table = nullptr);
 
   // A batch calls these around its kernels. `done` is recorded after its last one.
-  void begin_reading(cudaStream_t reader, const Event& done);
+  void begin_reading(const DeviceList* table, cudaStream_t reader, const Event& done);
   void end_reading(const Event& done) noexcept;
 
  private:
@@ -48,7 +51,7 @@ class Uploader : Immovable {
   size_t used_bytes_ = 0;
   size_t used_runs_ = 0;
   std::set<std::pair<const DeviceList*, uint32_t>> staged_;
-  std::vector<const Event*> readers_;
+  std::map<const Event*, const DeviceList*> readers_;
 };
 
 }  // namespace gpuivfpq::gpu

@@ -55,3 +55,14 @@ SELECT * FROM trial('CASE WHEN $1 % 10 < 3 THEN scaled(sample($1), 1e-4, 0.5) EL
 SELECT * FROM trial('scaled(sample($1), 0.3, 0.5)::integer[]::real[]');
 
 ROLLBACK;
+
+-- Many copies of a vector unlike the others have low bounds, and still hide no nearer row.
+BEGIN;
+CALL make_table('placeholders', 3000);
+CALL make_indexes('placeholders');
+INSERT INTO placeholders
+  SELECT -n, ARRAY(SELECT 2 * noise(n % 5, d + 500) FROM generate_series(1, 32) d)
+  FROM generate_series(1, 1500) n;
+SELECT name, recalls_well(nearest('placeholders', 'v ' || op || ' sample($1)'))
+FROM operators ORDER BY name;
+ROLLBACK;

@@ -15,7 +15,6 @@ CALL make_table('shared', 6000, 'CASE WHEN id % 100 <> 0 THEN sample(id) END');
 ALTER TABLE shared SET (parallel_workers = 2);
 CREATE VIEW shared_state AS
   SELECT (gpuivfpq_info('shared_l2'::text::regclass)).rows,
-         (SELECT reltuples FROM pg_class WHERE oid = 'shared'::regclass),
          is_exact(nearest('shared', 'in_worker(v, id) <-> sample(-1)', NULL));
 
 -- Workers read the table, and each row is indexed once, NULLs too.

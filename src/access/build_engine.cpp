@@ -16,7 +16,7 @@ namespace {
 constexpr double kSmallBuild = 2e6;
 
 // Held to the end of the transaction, which may build an index for each of many partitions. Then
-// the context's memory goes back to the card, unless this backend searches by itself anyway.
+// the context's memory goes back to the card, unless this backend also searches by itself.
 Engine* gpu = nullptr;
 int gpu_identity = 0;
 
@@ -25,7 +25,7 @@ void release_gpu() { delete std::exchange(gpu, nullptr); }
 void on_transaction_event(XactEvent event, void* /*argument*/) {
   const bool ended =
       event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE;
-  if (ended && settings().shared_worker) release_gpu();
+  if (ended) release_gpu();
 }
 
 Engine& open_gpu() {

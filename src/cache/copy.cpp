@@ -16,7 +16,7 @@ Copy::Copy(Engine& engine, uint64_t id, const IndexKey& key, const IndexFacts& f
       key_(key),
       facts_(facts),
       quantizer_(std::make_shared<Quantizer>(facts.shape)),
-      clocks_(facts.stripes),
+      stripes_(facts.stripes),
       versions_(facts.shape.lists) {}
 
 void Copy::add_quantizer(uint64_t offset, std::span<const std::byte> bytes) {
@@ -28,15 +28,27 @@ void Copy::add_quantizer(uint64_t offset, std::span<const std::byte> bytes) {
   }
 }
 
+void Copy::advance(const Change& change) {
+  StripeState& stripe = stripes_[change.target];
+  if (change.first > stripe.partial_lists) return;
+  const Clock reached =
+      change.first == 0 ? change.value : std::min(change.value, stripe.partial_clock);
+  if (reached <= stripe.clock) return;
+  if (change.count == Change::kAllLists) {
+    if (stripe.clock == 0) ++loaded_stripes_;
+    stripe = {reached, 0, 0};
+  } else if (change.count > stripe.partial_lists) {
+    stripe = {stripe.clock, reached, change.count};
+  }
+}
+
 void Copy::apply(const Change& change, std::span<const std::byte> bytes) {
   if (change.kind == Change::Kind::kQuantizer) {
     add_quantizer(change.value, bytes);
   } else if (!resident_) {
     return;
   } else if (change.kind == Change::Kind::kClock) {
-    Clock& clock = clocks_[change.target];
-    if (clock == 0 && change.value > 0) ++loaded_stripes_;
-    clock = std::max(clock, change.value);
+    advance(change);
   } else {
     auto& versions = versions_[change.target];
     const size_t run = change.first / facts_.layout.capacity();
@@ -47,9 +59,18 @@ void Copy::apply(const Change& change, std::span<const std::byte> bytes) {
   }
 }
 
-bool Copy::covers(std::span<const Clock> needed) const {
-  return !loading() && std::equal(needed.begin(), needed.end(), clocks_.begin(), clocks_.end(),
-                                  std::less_equal<>());
+uint64_t Copy::pages_behind(std::span<const Clock> needed) const {
+  uint64_t behind = 0;
+  for (size_t s = 0; s < stripes_.size(); ++s) {
+    const Clock held = stripes_[s].clock;
+    behind +=
+        held == 0 ? divide_up(pages(), stripes_.size()) : needed[s] - std::min(needed[s], held);
+  }
+  return behind;
+}
+
+void Copy::release(int32_t client) {
+  if (client == loader_) claimed_until_ = {};
 }
 
 bool Copy::claim(int32_t client) {
@@ -64,7 +85,6 @@ Reply Copy::describe(Outcome outcome) const {
   reply.outcome = outcome;
   reply.copy = id_;
   reply.quantizer_bytes = quantizer_bytes_;
-  reply.progress = static_cast<float>(loaded_stripes_) / static_cast<float>(clocks_.size());
   reply.bytes = resident_ ? resident_->bytes() : 0;
   return reply;
 }

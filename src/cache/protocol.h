@@ -2,7 +2,8 @@
 // the backend itself. docs/design.md, "The cache", argues why the exchange is coherent.
 //
 // A request is a Request, the stripe clocks that the caller needs, a vector, then any Changes.
-// The reply overwrites it: a Reply, then clocks (kStale), candidates (kSearch) or codes (kEncode).
+// The reply overwrites it: a Reply, then StripeStates (kStale), candidates (kSearch) or codes
+// (kEncode).
 #pragma once
 
 #include <algorithm>
@@ -20,6 +21,13 @@ namespace gpuivfpq {
 
 // Counts the changes to one stripe of an index's lists. A build leaves it at 1.
 using Clock = uint64_t;
+
+// How far a copy has caught up with one stripe. A long catch-up can be left and taken up again.
+struct StripeState {
+  Clock clock = 0;
+  Clock partial_clock = 0;     // reached already by the stripe's first ...
+  uint64_t partial_lists = 0;  // ... this many lists
+};
 
 // Text of bounded length that can live in shared memory.
 template <size_t kSize>
@@ -77,8 +85,12 @@ struct Change {
   enum class Kind : uint32_t {
     kQuantizer,  // `size` bytes of it, from offset `value`
     kRun,        // of list `target`, at version `value`
-    kClock,      // everything in stripe `target` up to clock `value` has been sent
+    // In stripe `target`, everything up to clock `value` has been sent for the lists from its
+    // `first` to before its `count`-th, which is kAllLists at the end.
+    kClock,
   };
+
+  static constexpr uint32_t kAllLists = UINT32_MAX;
 
   Kind kind = Kind::kClock;
   uint32_t target = 0;
@@ -100,7 +112,7 @@ struct Reply {
   uint32_t count = 0;  // of candidates
   uint64_t copy = 0;   // never repeats
   uint64_t quantizer_bytes = 0;
-  float progress = 0;
+  float missing = 0;         // about what share of the pages; kStale and kLoading only
   uint64_t bytes = 0;        // of the copy
   uint64_t total_bytes = 0;  // of all copies; kStatus only
   uint64_t free_bytes = 0;   // on the card; kStatus only

@@ -11,8 +11,10 @@ namespace {
 // A search is large past either of these.
 constexpr double kSmallLookups = 256e6;
 constexpr uint32_t kSmallCandidates = 1024;
-// A batch is closed at this many rows, which bounds its scratch memory.
-constexpr double kBatchRows = 16e6;
+// A batch is closed when it could scan this many rows, which bounds its scratch memory.
+constexpr double kBatchRows = 32e6;
+// Clients may all send this many pages at once, rather than wait for one of them to.
+constexpr uint64_t kFewPages = 256;
 
 }  // namespace
 
@@ -91,15 +93,17 @@ void Service::accept(Message& message) {
     return refuse(message, cache_.refusal());
   }
 
-  if (copy->covers(needed)) {
+  const uint64_t behind = copy->pages_behind(needed);
+  if (behind == 0) {
+    copy->release(request.client);
     if (request.operation == Operation::kSearch) return enqueue(message, std::move(copy), vector);
     return answer(message, copy->describe(Outcome::kDone));
   }
-  if (copy->loading() && !copy->claim(request.client)) {
-    return answer(message, copy->describe(Outcome::kLoading));
-  }
-  message.reset(copy->describe(Outcome::kStale));
-  message.append(copy->clocks());
+  const bool may_send = (!copy->loading() && behind <= kFewPages) || copy->claim(request.client);
+  Reply reply = copy->describe(may_send ? Outcome::kStale : Outcome::kLoading);
+  reply.missing = std::min(1.0F, static_cast<float>(behind) / static_cast<float>(copy->pages()));
+  message.reset(reply);
+  message.append(copy->stripes());
   answered_(message);
 }
 
@@ -108,7 +112,7 @@ void Service::enqueue(Message& message, std::shared_ptr<Copy> copy, const float*
   const Shape& shape = request.facts.shape;
   Search search = request.search;
   if (request.cursor_copy != copy->id()) search.from = {};
-  const double rows = static_cast<double>(request.facts.slots) * search.probes / shape.lists;
+  const auto rows = static_cast<double>(copy->resident()->most_rows(search.probes));
   const bool large = rows * shape.subvectors > kSmallLookups || search.count > kSmallCandidates;
   (large ? large_ : small_).push_back({&message, std::move(copy), {search, vector}, rows});
 }

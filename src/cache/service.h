@@ -39,7 +39,7 @@ class Service {
     Message* message;
     std::shared_ptr<Copy> copy;
     Query query;
-    double rows;  // about how many it scans
+    double rows;  // the most that it can scan
   };
 
   struct Track {

@@ -122,12 +122,14 @@ class CpuResident final : public Resident {
   void put(uint32_t list, const RowRun& run) override {
     OwnedRun& owned = lists_[list][run.first];
     row_bytes_ += run.layout.bytes() - owned.bytes.size();
+    rows_ += size_t{run.count} - owned.run.count;
     owned.bytes.assign(run.bytes, run.bytes + run.layout.bytes());
     owned.run = run;
     owned.run.bytes = owned.bytes.data();
   }
 
   size_t bytes() const override { return quantizer_.bytes() + row_bytes_; }
+  size_t most_rows(uint32_t /*probes*/) override { return rows_; }
 
   std::vector<Candidate> search(const Query& query) const {
     return quantizer_.search(query, [this](uint32_t list, const RunVisitor& visit) {
@@ -144,6 +146,7 @@ class CpuResident final : public Resident {
   std::vector<std::map<uint32_t, OwnedRun>> lists_;
   CpuQuantizer quantizer_;
   size_t row_bytes_ = 0;
+  size_t rows_ = 0;
 };
 
 class CpuLane final : public Lane {

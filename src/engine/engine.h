@@ -111,6 +111,8 @@ class Resident : public Encoder {
   // Adds or replaces rows. Batches that have already started do not see the change.
   virtual void put(uint32_t list, const RowRun& run) = 0;
   virtual size_t bytes() const = 0;
+  // A bound on the rows in any so many lists, which sizes the scratch memory of a search.
+  virtual size_t most_rows(uint32_t probes) = 0;
 };
 
 // Runs one batch of searches at a time. Batches on different lanes overlap.

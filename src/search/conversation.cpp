@@ -34,13 +34,15 @@ std::optional<Reply> Conversation::exchange() {
   if (!host_.exchange(message_)) return last_;
   last_ = message_.head<Reply>();
   if (last_->outcome == Outcome::kStale) {
-    const auto held = payload<Clock>(file_.meta().stripes);
+    const auto held = payload<StripeState>(file_.meta().stripes);
     held_.assign(held.begin(), held.end());
   }
   return last_;
 }
 
-std::optional<Reply> Conversation::ask() {
+std::optional<Reply> Conversation::ask(Time deadline) {
+  deadline_ = deadline;
+  overdue_ = false;
   if (!last_ || last_->outcome != Outcome::kStale) {
     begin();
     return exchange();
@@ -49,22 +51,26 @@ std::optional<Reply> Conversation::ask() {
   begin();
   bool wanted = send_quantizer(last_->quantizer_bytes);
   for (uint32_t stripe = 0; wanted && stripe < clocks_.size(); ++stripe) {
-    if (held_[stripe] < clocks_[stripe]) wanted = send_stripe(stripe, held_[stripe]);
+    if (held_[stripe].clock < clocks_[stripe]) wanted = send_stripe(stripe, held_[stripe]);
   }
   // The last changes travel with the request itself.
   if (wanted) return exchange();
   if (!last_ || last_->outcome != Outcome::kDone) return last_;
-  // Another client has finished the copy meanwhile.
+  // The copy is current already.
   begin();
   return exchange();
 }
 
-bool Conversation::make_room(size_t bytes) {
-  if (message_.room() >= sizeof(Change) + bytes + 16) return true;
+bool Conversation::flush() {
   message_.head<Request>().operation = Operation::kUpdate;
   const std::optional<Reply> reply = exchange();
   begin();
+  overdue_ = now() > deadline_;
   return reply && reply->outcome == Outcome::kStale && reply->copy == request_.copy;
+}
+
+bool Conversation::make_room(size_t bytes) {
+  return message_.room() >= sizeof(Change) + bytes + 16 || flush();
 }
 
 void Conversation::add(const Change& change, std::span<const std::byte> bytes) {
@@ -80,7 +86,7 @@ bool Conversation::send_quantizer(uint64_t from) {
   uint64_t offset = 0;
   file_.read_quantizer([&](std::span<const std::byte> piece) {
     if (offset >= from) {
-      wanted = make_room(piece.size());
+      wanted = make_room(piece.size()) && !overdue_;
       if (wanted) add({.kind = Change::Kind::kQuantizer, .value = offset}, piece);
     }
     offset += piece.size();
@@ -90,16 +96,25 @@ bool Conversation::send_quantizer(uint64_t from) {
 }
 
 // Pages are read after the directory, so they are at least as new as the clock that is claimed.
-bool Conversation::send_stripe(uint32_t stripe, Clock held) {
+bool Conversation::send_stripe(uint32_t stripe, StripeState held) {
   const Meta& meta = file_.meta();
   const DirectoryPage directory = file_.read_stripe(stripe);
-  for (uint32_t list = stripe; list < meta.shape.lists; list += meta.stripes) {
-    const ListEntry& entry = directory.entries[list / meta.stripes];
-    if (entry.version > held && !send_list(list, entry, held)) return false;
+  const auto first = static_cast<uint32_t>(held.partial_lists);
+  const auto mark = [&](uint32_t lists) {
+    if (!make_room(0)) return false;
+    add({Change::Kind::kClock, stripe, first, lists, directory.clock}, {});
+    if (!overdue_) return true;
+    flush();
+    return false;
+  };
+  for (uint32_t place = first; stripe + place * meta.stripes < meta.shape.lists; ++place) {
+    const ListEntry& entry = directory.entries[place];
+    if (entry.version <= held.clock) continue;
+    if (!send_list(stripe + place * meta.stripes, entry, held.clock) || !mark(place + 1)) {
+      return false;
+    }
   }
-  if (!make_room(0)) return false;
-  add({.kind = Change::Kind::kClock, .target = stripe, .value = directory.clock}, {});
-  return true;
+  return mark(Change::kAllLists);
 }
 
 bool Conversation::send_list(uint32_t list, const ListEntry& entry, Clock held) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "cache/copy.h"
 #include "storage/index_file.h"
 #include "worker/host.h"
 
@@ -21,9 +22,10 @@ class Conversation {
   Conversation(Host& host, const IndexFile& file, const Request& request,
                std::span<const Clock> clocks, std::span<const float> vector);
 
-  // One attempt. After kStale, the next brings the copy up to date on its way. Returns nothing if
-  // the host stopped.
-  std::optional<Reply> ask();
+  // One attempt. After kStale, the next brings the copy up to date on its way; past the
+  // deadline it stops short, and is kStale again. Returns nothing if the host stopped.
+  std::optional<Reply> ask(Time deadline = Time::max());
+  bool stopped_short() const { return overdue_; }
 
   // What follows the last reply.
   template <class Item>
@@ -35,10 +37,12 @@ class Conversation {
 
  private:
   void begin();
-  // These return false if the rest is pointless: the host stopped, or gave up the copy.
+  // These return false if the rest is pointless: the host stopped or gave up the copy, or
+  // the deadline has passed.
+  bool flush();
   bool make_room(size_t bytes);
   bool send_quantizer(uint64_t from);
-  bool send_stripe(uint32_t stripe, Clock held);
+  bool send_stripe(uint32_t stripe, StripeState held);
   bool send_list(uint32_t list, const ListEntry& entry, Clock held);
   void add(const Change& change, std::span<const std::byte> bytes);
   std::optional<Reply> exchange();
@@ -50,7 +54,9 @@ class Conversation {
   std::span<const float> vector_;
   Message& message_ = message_buffer();
   std::optional<Reply> last_;
-  std::vector<Clock> held_;  // by the copy, as of the last kStale
+  Time deadline_;
+  bool overdue_ = false;           // only ever after a whole message of changes
+  std::vector<StripeState> held_;  // by the copy, as of the last kStale
 };
 
 }  // namespace gpuivfpq

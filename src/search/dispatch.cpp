@@ -18,10 +18,12 @@ constexpr Seconds kWorkerStart(1);
 constexpr Seconds kLongestWait(5);
 // For a caller that cannot use the CPU, how long a start may take.
 constexpr Seconds kLongestStart(60);
-constexpr long kPollMilliseconds = 5;
+constexpr long kPollMilliseconds = 2;
 // A copy that is lost this often during one request will not stay.
 constexpr int kMostSetbacks = 8;
 constexpr uint32_t kMostCpuCandidates = 1 << 17;
+
+Time after(Seconds time) { return now() + std::chrono::duration_cast<Time::duration>(time); }
 
 Host& host_for(const IndexFile& file) {
   const bool temporary = RelationUsesLocalBuffers(file.relation());
@@ -42,22 +44,28 @@ class Errand {
                    kLoadedBytesPerSecond) {}
 
   std::optional<Reply> run() {
+    Time deadline = Time::max();
     for (int setbacks = 0; setbacks < kMostSetbacks && await_host();) {
-      const std::optional<Reply> reply = conversation_.ask();
+      const std::optional<Reply> reply = conversation_.ask(deadline);
       if (!reply) {
         reason_ = "the GPU worker stopped";
         ++setbacks;
       } else if (reply->outcome == Outcome::kDone) {
         return reply;
-      } else if (reply->outcome == Outcome::kStale) {
-        reason_ = "the index does not stay on the GPU";
-        ++setbacks;
       } else if (reply->outcome == Outcome::kRefused) {
         reason_ = reply->reason.c_str();
         break;
-      } else {
+      } else if (reply->outcome == Outcome::kLoading || conversation_.stopped_short()) {
         reason_ = "the index is loading";
-        if (!wait(load_time_ * (1 - reply->progress))) break;
+        if (!wait(load_time_ * reply->missing)) break;
+        deadline = patience_ends_.value_or(Time::max());
+      } else {
+        reason_ = "the index does not stay on the GPU";
+        ++setbacks;
+        // A scan that is better off on the CPU still does its share, or nobody would load.
+        if (cpu_time_)
+          deadline = worth_waiting(load_time_ * reply->missing) ? patience_ends_.value_or(deadline)
+                                                                : after(*cpu_time_);
       }
     }
     return std::nullopt;
@@ -88,12 +96,16 @@ class Errand {
   }
 
   // Every search that is already on the CPU makes another look dearer, which ends a stampede.
-  bool wait(Seconds expected) {
-    if (cpu_time_ && !waiting_since_) {
-      if (*cpu_time_ * (1 + FallbackSearch::running()) < expected) return false;
-      waiting_since_ = now();
+  bool worth_waiting(Seconds expected) {
+    if (!cpu_time_) return true;
+    if (!patience_ends_ && *cpu_time_ * (1 + FallbackSearch::running()) >= expected) {
+      patience_ends_ = after(kLongestWait);
     }
-    if (waiting_since_ && now() - *waiting_since_ > kLongestWait) return false;
+    return patience_ends_ && now() < *patience_ends_;
+  }
+
+  bool wait(Seconds expected) {
+    if (!worth_waiting(expected)) return false;
     pg::sleep(kPollMilliseconds);
     return true;
   }
@@ -102,7 +114,7 @@ class Errand {
   Conversation conversation_;
   std::optional<Seconds> cpu_time_;
   Seconds load_time_;
-  std::optional<Time> waiting_since_;
+  std::optional<Time> patience_ends_;
   std::string reason_;
 };
 

@@ -1,6 +1,6 @@
 #include "search/ordered_scan.h"
 
-#include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "postgres/settings.h"
@@ -11,6 +11,8 @@ namespace {
 // The copies of one vector all have a bound just short of their distance, so all would be read
 // before the first is returned. After this many in a row, an inexact scan takes the hint.
 constexpr uint64_t kConvincingTies = 256;
+// How short, relative to the distance. A lower bound leaves room for rows that are really nearer.
+constexpr double kRounding = 1e-3;
 
 }  // namespace
 
@@ -25,8 +27,10 @@ OrderedScan::OrderedScan(IndexFile file, std::span<const float> query, Measure m
 bool OrderedScan::can_return() const {
   if (pending_.empty()) return false;
   const Distance nearest = pending_.top().distance;
-  return cut_short_ || nearest <= candidates_.bound() ||
-         (ties_ >= kConvincingTies && nearest <= tied_ && candidates_.in_key_order());
+  const Distance bound = candidates_.bound();
+  if (cut_short_ || nearest <= bound) return true;
+  return ties_ >= kConvincingTies && nearest <= tied_ &&
+         nearest.value() - bound.value() <= kRounding * std::abs(nearest.value());
 }
 
 void OrderedScan::rerank(RowId id) {

@@ -16,6 +16,7 @@ using SegmentHandle = std::atomic<dsm_handle>;
 struct Control {
   slock_t lock;  // for changes to the worker's fields
   std::atomic<WorkerState> state;
+  std::atomic<bool> stalled;  // a backend gave up waiting; the worker clears it when next idle
   TimestampTz launched;
   TimestampTz stopped;
   Outage outage;

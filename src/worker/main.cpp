@@ -74,6 +74,8 @@ void serve(Queue& queue, Service& service) {
       if (queue.has_work()) queue.take([&](Message& message) { service.accept(message); });
       service.advance();
       if (may_spin()) awake_until = time + kLinger;
+    } else if (control().stalled) {
+      control().stalled = false;
     } else if (time < awake_until) {
       SPIN_DELAY();
     } else {

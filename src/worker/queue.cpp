@@ -35,19 +35,14 @@ bool may_spin() {
 
 class Queue::Tenancy {
  public:
-  explicit Tenancy(Queue& queue) : slot_(queue.acquire()) { held_slot = slot_; }
+  explicit Tenancy(uint32_t slot) { held_slot = slot; }
   ~Tenancy() { end(nullptr, 0); }
   Tenancy(const Tenancy&) = delete;
   Tenancy& operator=(const Tenancy&) = delete;
 
-  uint32_t slot() const { return slot_; }
-
   static void end(dsm_segment* /*segment*/, Datum /*argument*/) {
     if (const auto slot = std::exchange(held_slot, std::nullopt)) attach().leave(*slot);
   }
-
- private:
-  uint32_t slot_;
 };
 
 Queue::Queue() { ConditionVariableInit(&freed_); }
@@ -58,17 +53,23 @@ Queue& Queue::attach() {
   return *queue;
 }
 
-uint32_t Queue::acquire() {
-  for (bool waited = false;; waited = true) {
-    for (uint64_t free = free_; free != 0;) {
-      const auto slot = static_cast<uint32_t>(std::countr_zero(free));
-      if (!free_.compare_exchange_weak(free, free & ~bit(slot))) continue;
-      if (waited) ConditionVariableCancelSleep();
-      return slot;
+std::optional<uint32_t> Queue::acquire(const Patience& keep_waiting) {
+  std::optional<uint32_t> slot;
+  bool waited = false;
+  for (uint64_t free = free_; !slot;) {
+    if (free != 0) {
+      const auto lowest = static_cast<uint32_t>(std::countr_zero(free));
+      if (free_.compare_exchange_weak(free, free & ~bit(lowest))) slot = lowest;
+      continue;
     }
+    if (!keep_waiting()) break;
     pg::call(
         [&] { ConditionVariableTimedSleep(&freed_, kRecheckMilliseconds, PG_WAIT_EXTENSION); });
+    waited = true;
+    free = free_;
   }
+  if (waited) ConditionVariableCancelSleep();
+  return slot;
 }
 
 void Queue::release(uint32_t slot) {
@@ -80,27 +81,29 @@ void Queue::leave(uint32_t slot) {
   if (slots_[slot].state.exchange(State::kAbandoned) != State::kRunning) release(slot);
 }
 
-Queue::State Queue::await(const Slot& slot, bool (*worker_ready)()) {
+Queue::State Queue::await(const Slot& slot, const Patience& keep_waiting) {
   const auto settled = [&] { return slot.state > State::kRunning; };
   if (may_spin()) {
     // Yielding returns at once on an idle host, and on a crowded one gives the core to real work.
     const auto until = std::chrono::steady_clock::now() + kSpin;
     while (!settled() && std::chrono::steady_clock::now() < until) sched_yield();
   }
-  while (!settled() && worker_ready()) pg::sleep(kRecheckMilliseconds);
+  while (!settled() && keep_waiting()) pg::sleep(kRecheckMilliseconds);
   return slot.state;
 }
 
-bool Queue::exchange(Message& message, bool (*worker_ready)()) {
-  const Tenancy tenancy(*this);
-  Slot& slot = slots_[tenancy.slot()];
-  Message& shared = messages_[tenancy.slot()];
+bool Queue::exchange(Message& message, const Patience& keep_waiting) {
+  const std::optional<uint32_t> number = acquire(keep_waiting);
+  if (!number) return false;
+  const Tenancy tenancy(*number);
+  Slot& slot = slots_[*number];
+  Message& shared = messages_[*number];
   shared.copy_from(message);
   slot.latch = MyLatch;
   slot.state = State::kSubmitted;
-  submitted_ |= bit(tenancy.slot());
-  SetLatch(worker_latch_);
-  if (await(slot, worker_ready) != State::kAnswered) return false;
+  submitted_ |= bit(*number);
+  wake_worker();
+  if (await(slot, keep_waiting) != State::kAnswered) return false;
   message.copy_from(shared);
   return true;
 }

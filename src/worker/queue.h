@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 #include "cache/protocol.h"
 #include "postgres/server.h"
@@ -17,8 +18,11 @@ class Queue {
   // Maps the queue, and makes it on the first call in the cluster.
   static Queue& attach();
 
-  // A backend's side. Returns false if the worker stopped, or `worker_ready` says that it has.
-  bool exchange(Message& message, bool (*worker_ready)());
+  // A backend's side. Returns false if the worker stopped, or once `keep_waiting` does.
+  using Patience = std::function<bool()>;
+  bool exchange(Message& message, const Patience& keep_waiting);
+
+  void wake_worker() { SetLatch(worker_latch_); }
 
   // The worker's side.
   void open();
@@ -42,8 +46,8 @@ class Queue {
   class Tenancy;
 
   Queue();
-  uint32_t acquire();
-  State await(const Slot& slot, bool (*worker_ready)());
+  std::optional<uint32_t> acquire(const Patience& keep_waiting);
+  static State await(const Slot& slot, const Patience& keep_waiting);
   void leave(uint32_t slot);
   void release(uint32_t slot);
   void settle(uint32_t slot, State outcome);

@@ -1,5 +1,7 @@
 // A backend's view of the shared worker: starting it, and sending it messages.
+#include "cache/copy.h"
 #include "postgres/guard.h"
+#include "postgres/settings.h"
 #include "worker/control.h"
 #include "worker/host.h"
 #include "worker/queue.h"
@@ -14,6 +16,12 @@ constexpr TimestampTz kLaunchTimeout = 10 * USECS_PER_SEC;
 constexpr TimestampTz kExitTime = 2 * USECS_PER_SEC;
 
 bool worker_ready() { return control().state == WorkerState::kReady; }
+
+// Whether the worker is to be passed over for not answering. Only `auto` has somewhere else to go.
+constexpr std::chrono::seconds kStall(5);
+constexpr const char* kStalled = "the GPU worker is not answering";
+bool may_give_up() { return settings().device() != DeviceChoice::kGpu; }
+bool stalled() { return control().stalled && may_give_up(); }
 
 bool register_worker() {
   BackgroundWorker worker{};
@@ -53,7 +61,10 @@ void launch_if_due(Control& shared) {
 class SharedHost final : public Host {
  public:
   Readiness start() override {
-    if (worker_ready()) return {Readiness::State::kReady, {}};
+    if (worker_ready()) {
+      return stalled() ? Readiness{Readiness::State::kDown, kStalled}
+                       : Readiness{Readiness::State::kReady, {}};
+    }
     Control& shared = control();
     launch_if_due(shared);
 
@@ -70,10 +81,17 @@ class SharedHost final : public Host {
             outage.reason()};
   }
 
-  bool running() override { return worker_ready(); }
+  bool running() override { return worker_ready() && !stalled(); }
 
   bool exchange(Message& message) override {
-    return Queue::attach().exchange(message, worker_ready);
+    const Time deadline = now() + kStall;
+    return Queue::attach().exchange(message, [this, deadline] {
+      if (may_give_up() && now() > deadline && !control().stalled.exchange(true)) {
+        Queue::attach().wake_worker();  // in case it has just gone idle
+        log_fallback(kStalled);
+      }
+      return running();
+    });
   }
 };
 

@@ -171,6 +171,20 @@ def test_requests_queued_for_a_terminated_worker_are_served(cluster, connection,
 
 
 @pytest.mark.usefixtures("worker_pass")
+def test_worker_that_stops_answering_is_passed_over_until_it_wakes(cluster, connection):
+    create_items(connection)
+    wait_for_gpu(connection)
+    logged = len(cluster.log())
+    with paused(worker_pid(connection)):
+        insert(connection, ROWS, 10)
+        assert_exact(connection, "cpu")
+        assert "not answering" in statistics(connection).last_fallback
+    wait_for_gpu(connection)
+    assert_exact(connection)
+    assert len(lines_since(cluster, logged, FALLBACK)) == 1
+
+
+@pytest.mark.usefixtures("worker_pass")
 def test_cursor_continues_across_the_loss_of_the_worker(connection):
     create_items(connection)
     wait_for_gpu(connection)

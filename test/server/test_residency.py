@@ -10,6 +10,7 @@ import psycopg
 import pytest
 from support import (
     ROWS,
+    answered_by,
     assert_exact,
     build,
     connect,
@@ -157,3 +158,17 @@ def test_loader_cancelled_half_way_does_not_block_the_next(cluster, connection, 
         assert search(connection, 1, 1) == [(1, 0)]
     assert_exact(connection)
     assert_exact(loader)
+
+
+def test_scans_that_are_quicker_on_the_cpu_load_an_index_piece_by_piece(client):
+    create_items(client, "small")
+    prewarm(client, "small")
+    create_items(client, lists=500)  # Many pages to load, and few rows to scan.
+    with using(client, "auto"):
+        with answered_by("cpu", client):
+            assert search(client, 1, 1) == [(1, 0)]
+        assert "loading" in statistics(client).last_fallback
+        for piece in range(100):
+            insert(client, ROWS + piece, 1)
+            assert search(client, ROWS + piece, 1) == [(ROWS + piece, 0)]
+        assert_exact(client)

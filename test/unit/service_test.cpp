@@ -99,7 +99,7 @@ class Services : public testing::Test {
               {run.bytes, run.layout.bytes()});
         },
         count);
-    add(message, {.kind = Change::Kind::kClock, .value = version}, {});
+    add(message, {.kind = Change::Kind::kClock, .count = Change::kAllLists, .value = version}, {});
   }
 
   Message& submit(Message& message) {
@@ -141,6 +141,32 @@ TEST_F(Services, AnOlderPageNeverReplacesANewerOne) {
   Message& older = request(Operation::kSearch, 2);
   add_rows(older, 20, 2);
   EXPECT_EQ(complete(older).count, 30U);
+}
+
+TEST_F(Services, ACatchUpInTwoPartsReachesOnlyTheClockOfTheFirst) {
+  Message& early = request(Operation::kUpdate, 9);
+  add(early, {Change::Kind::kClock, 0, 0, 1, 5}, {});
+  EXPECT_EQ(complete(early).outcome, Outcome::kStale);
+  Message& late = request(Operation::kUpdate, 9);
+  add(late, {Change::Kind::kClock, 0, 1, Change::kAllLists, 9}, {});
+  EXPECT_EQ(complete(late).outcome, Outcome::kStale);
+  EXPECT_EQ(complete(request(Operation::kUpdate, 5)).outcome, Outcome::kDone);
+
+  // A part that leaves out the lists before it proves nothing.
+  Message& gap = request(Operation::kUpdate, 6);
+  add(gap, {Change::Kind::kClock, 0, 1, Change::kAllLists, 9}, {});
+  EXPECT_EQ(complete(gap).outcome, Outcome::kStale);
+}
+
+TEST_F(Services, OneClientAtATimeDoesALongCatchUp) {
+  const auto ask = [&](int32_t client, Clock needed) {
+    Message& message = request(Operation::kUpdate, needed);
+    message.head<Request>().client = client;
+    return complete(message).outcome;
+  };
+  EXPECT_EQ(ask(1, 5000), Outcome::kStale);
+  EXPECT_EQ(ask(2, 5000), Outcome::kLoading);
+  EXPECT_EQ(ask(2, 5), Outcome::kStale);
 }
 
 TEST_F(Services, ChangesChosenForAnotherCopyAreIgnored) {
