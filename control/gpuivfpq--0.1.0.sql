@@ -51,12 +51,18 @@ CREATE OPERATOR CLASS real_cosine_ops FOR TYPE real[] USING gpuivfpq AS
   FUNCTION 1 gpuivfpq_cosine_metric(internal),
   FUNCTION 2 gpuivfpq_real_type(internal);
 
+-- Many searches at once. Each row of a two-dimensional array is a query.
+
+CREATE FUNCTION gpuivfpq_search(index regclass, queries real[], k integer)
+  RETURNS TABLE (query integer, rank integer, tid tid, distance double precision)
+  AS 'MODULE_PATHNAME' LANGUAGE C STABLE STRICT;
+
 -- Inspection.
 
 CREATE FUNCTION gpuivfpq_info(
   index regclass, OUT trained boolean, OUT rows bigint, OUT dimensions integer, OUT lists integer,
   OUT subvectors integer, OUT format_version integer, OUT imbalance double precision,
-  OUT gpu_bytes bigint)
+  OUT gpu_bytes bigint, OUT bits integer, OUT refine boolean)
   AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
 
 CREATE FUNCTION gpuivfpq_prewarm(index regclass) RETURNS bigint

@@ -31,6 +31,13 @@ CREATE OPERATOR CLASS halfvec_cosine_ops FOR TYPE halfvec USING gpuivfpq AS
   FUNCTION 1 gpuivfpq_cosine_metric(internal),
   FUNCTION 2 gpuivfpq_halfvec_type(internal);
 
+CREATE FUNCTION gpuivfpq_search(index regclass, queries vector[], k integer)
+  RETURNS TABLE (query integer, rank integer, tid tid, distance double precision)
+  AS 'MODULE_PATHNAME' LANGUAGE C STABLE STRICT;
+CREATE FUNCTION gpuivfpq_search(index regclass, queries halfvec[], k integer)
+  RETURNS TABLE (query integer, rank integer, tid tid, distance double precision)
+  AS 'MODULE_PATHNAME' LANGUAGE C STABLE STRICT;
+
 -- pgvector casts vector to real[] implicitly, so "vector <-> real[]" would resolve to the real[]
 -- operator, which no index on the vector serves. These cast the array instead, and are inlined.
 

@@ -33,6 +33,7 @@ struct Batch {
   Key* keys;             // per query: [groups][32]
   Key* minima;           // per query: [groups]
   uint32_t* picks;       // per query: the best groups [count], then the best rows [count]
+  Candidate* selected;   // per query: [count]; the same as `results` unless they are to be refined
   Candidate* results;    // per query: [count]; host memory
   uint32_t* found;       // [size]; host memory
 };
@@ -59,8 +60,11 @@ __device__ inline uint32_t first_group(const Probe* probes, uint32_t probe) {
 void plan_batch(cudaStream_t stream, const Batch& batch);
 // probes, tables → keys, minima. `groups` is the most that one query can scan.
 void scan_batch(cudaStream_t stream, const Context& context, const Batch& batch, size_t groups);
-// keys, minima → results, found
+// keys, minima → selected, found
 void select_batch(cudaStream_t stream, const Batch& batch);
+
+// selected → results. `count` is the most that one query asks for.
+void refine_batch(cudaStream_t stream, const Batch& batch, uint32_t count);
 
 // Lets the scan use all of a block's shared memory. Once for each context.
 void configure_scan(const Context& context);

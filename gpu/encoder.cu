@@ -1,5 +1,7 @@
 #include "encoder.cuh"
 
+#include "engine/fine_code.h"
+
 namespace gpuivfpq::gpu {
 namespace {
 
@@ -11,8 +13,8 @@ __global__ void residual_kernel(float* rows, size_t count, size_t padded,
   if (at < count * padded) rows[at] -= centroids[lists[at / padded] * padded + at % padded];
 }
 
-// A warp decodes one row, a lane to a component, to find its term and its error.
-// labels, codes: [count][subvectors]
+// A warp decodes one row, a lane to a component, to find its term, its error and its fine code.
+// labels: [count][subvectors]; codes: [count][code_bytes]
 __global__ void describe_kernel(Shape shape, size_t count, const float* __restrict__ residuals,
                                 const float* __restrict__ centroids,
                                 const float* __restrict__ codebooks,
@@ -22,18 +24,32 @@ __global__ void describe_kernel(Shape shape, size_t count, const float* __restri
   const size_t row = thread_number() / kWarp;
   if (row >= count) return;
   const size_t padded = shape.padded();
-  float term = 0, error = 0, residual_norm = 0, centroid_norm = 0;
-  for (uint32_t i = threadIdx.x % kWarp; i < padded; i += kWarp) {
+  const uint32_t* row_labels = labels + row * shape.subvectors;
+  uint8_t* row_codes = codes + row * shape.code_bytes();
+  const auto decode = [&](uint32_t i) {
     const size_t s = i / shape.width;
-    const uint32_t code = labels[row * shape.subvectors + s];
-    const float decoded = codebooks[(s * kCodewords + code) * shape.width + i % shape.width];
+    return codebooks[(s * kCodewords + row_labels[s]) * shape.width + i % shape.width];
+  };
+
+  float term = 0, error = 0, residual_norm = 0, centroid_norm = 0, largest = 0;
+  for (uint32_t i = threadIdx.x % kWarp; i < padded; i += kWarp) {
+    const float decoded = decode(i);
     const float centroid = centroids[lists[row] * padded + i];
     const float residual = residuals[row * padded + i];
     term += decoded * (decoded + 2 * centroid);
     error += (residual - decoded) * (residual - decoded);
     residual_norm += residual * residual;
     centroid_norm += centroid * centroid;
-    if (i % shape.width == 0) codes[row * shape.subvectors + s] = code;
+    largest = fmaxf(largest, fabsf(residual - decoded));
+    if (i % shape.width == 0) row_codes[i / shape.width] = row_labels[i / shape.width];
+  }
+  if (shape.refined != 0) {
+    const FineScale scale(-warp_min(-largest));
+    uint8_t* fine = row_codes + shape.subvectors;
+    if (threadIdx.x % kWarp == 0) scale.write(fine);
+    for (uint32_t i = threadIdx.x % kWarp; i < padded; i += kWarp) {
+      fine[FineScale::kBytes + i] = scale.encode(residuals[row * padded + i] - decode(i));
+    }
   }
   const Encoding encoding{
       lists[row], warp_sum(term),
@@ -52,10 +68,10 @@ GpuEncoder::GpuEncoder(std::shared_ptr<Context> context, const Quantizer& quanti
 void GpuEncoder::encode(const float* rows, size_t count, Encoding* encodings, uint8_t* codes) {
   const cudaStream_t stream = context_->stream();
   const size_t padded = shape_.padded();
-  const size_t code_count = count * shape_.subvectors;
+  const size_t code_count = count * shape_.code_bytes();
   float* values = rows_.upload(rows, count * padded);
   uint32_t* lists = lists_.reserve(count);
-  uint32_t* labels = labels_.reserve(code_count);
+  uint32_t* labels = labels_.reserve(count * shape_.subvectors);
   encodings_.reserve(count);
   codes_.reserve(code_count);
 

@@ -31,7 +31,11 @@ class GpuLane final : public Lane {
     auto& index = static_cast<GpuResident&>(resident);
     const Batch batch = prepare(index, queries);
     uint32_t probes = 0;
-    for (const Query& query : queries) probes = std::max(probes, query.search.probes);
+    uint32_t count = 0;
+    for (const Query& query : queries) {
+      probes = std::max(probes, query.search.probes);
+      count = std::max(count, query.search.count);
+    }
     const size_t padded = batch.index.shape.padded();
 
     context_->uploader().begin_reading(batch.index.lists, stream_, done_);
@@ -41,6 +45,7 @@ class GpuLane final : public Lane {
     plan_batch(stream_, batch);
     scan_batch(stream_, *context_, batch, index.most_groups(probes));
     select_batch(stream_, batch);
+    if (batch.selected != batch.results) refine_batch(stream_, batch, count);
     done_.record(stream_);
   }
 
@@ -78,6 +83,7 @@ class GpuLane final : public Lane {
 
     const Precision precision = queries.front().search.precision;
     const size_t table_words = size_t{plane_count(view.shape.subvectors, precision)} * kPlaneWords;
+    Candidate* results = results_.reserve(next.first_result);
     const Batch batch{view,
                       static_cast<uint32_t>(size),
                       precision,
@@ -89,7 +95,8 @@ class GpuLane final : public Lane {
                       room(keys_, next.first_group * kWarp),
                       room(minima_, next.first_group),
                       room(picks_, 2 * next.first_result),
-                      results_.reserve(next.first_result),
+                      queries.front().search.refine ? room(selected_, next.first_result) : results,
+                      results,
                       found_.reserve(size)};
     input_.upload(input, input_bytes);
     return batch;
@@ -108,6 +115,7 @@ class GpuLane final : public Lane {
   DeviceArray<Key> keys_{stream_};
   DeviceArray<Key> minima_{stream_};
   DeviceArray<uint32_t> picks_{stream_};
+  DeviceArray<Candidate> selected_{stream_};
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 // loads a tile with two coalesced 16-byte reads. Byte j of a lane's tile is the code of subvector
 // j ^ lane. A table is [tile][code][32] words, so at each step the 32 lanes read 32 different
 // banks, whatever their codes. In half precision two neighbouring tiles share each word.
+// Fine codes, if there are any, end the group, row by row.
 #pragma once
 
 #include "engine/engine.h"
@@ -26,8 +27,13 @@ __host__ __device__ inline uint32_t tile_count(uint32_t subvectors) {
   return divide_up(subvectors, kWarp);
 }
 
-__host__ __device__ inline size_t group_bytes(uint32_t subvectors) {
-  return sizeof(GroupHead) + size_t{tile_count(subvectors)} * kTileCodeBytes;
+// Where a row's fine code lies, from the end of its GroupHead.
+__host__ __device__ inline size_t fine_offset(const Shape& shape, uint32_t lane) {
+  return size_t{tile_count(shape.subvectors)} * kTileCodeBytes + lane * shape.fine_bytes();
+}
+
+__host__ __device__ inline size_t group_bytes(const Shape& shape) {
+  return sizeof(GroupHead) + fine_offset(shape, kWarp);
 }
 
 __host__ __device__ constexpr uint32_t tiles_per_plane(Precision precision) {
@@ -53,6 +59,7 @@ struct DeviceList {
 struct IndexView {
   Shape shape;
   const float* centroids;  // [lists][padded]
+  const float* codebooks;  // [subvector][code][width]
   const float* codewords;  // [tile][code][width][32], zero past the last subvector
   const DeviceList* lists;
 };

@@ -29,7 +29,7 @@ __global__ void transpose_codebooks(Shape shape, const float* __restrict__ codeb
 
 size_t GpuResident::estimate_bytes(const Shape& shape, uint64_t rows) {
   return (shape.floats() + codeword_floats(shape)) * sizeof(float) +
-         with_headroom(rows / kWarp + shape.lists) * group_bytes(shape.subvectors);
+         with_headroom(rows / kWarp + shape.lists) * group_bytes(shape);
 }
 
 GpuResident::GpuResident(std::shared_ptr<Context> context, const Quantizer& quantizer)
@@ -53,7 +53,7 @@ GpuResident::GpuResident(std::shared_ptr<Context> context, const Quantizer& quan
 GpuResident::~GpuResident() { uploader_.discard(table_.data()); }
 
 void GpuResident::grow(List& list, size_t groups) {
-  const size_t size = group_bytes(shape_.subvectors);
+  const size_t size = group_bytes(shape_);
   if (groups * size > list.memory.size()) {
     // Rows that have not arrived yet read as freed slots.
     DeviceArray<std::byte> larger(uploader_.stream());
@@ -84,7 +84,7 @@ size_t GpuResident::most_groups(uint32_t probes) {
 void GpuResident::put(uint32_t list, const RowRun& run) {
   const size_t groups = divide_up(size_t{run.first} + run.count, kWarp);
   if (groups > lists_[list].groups) grow(lists_[list], groups);
-  uploader_.stage({run, table_.data(), list, lists_[list].memory.data()});
+  uploader_.stage({run, shape_, table_.data(), list, lists_[list].memory.data()});
 }
 
 }  // namespace gpuivfpq::gpu

@@ -24,7 +24,7 @@ class GpuResident final : public Resident {
   size_t bytes() const override { return encoder_.bytes() + codewords_.bytes() + list_bytes_; }
 
   IndexView view() const {
-    return {shape_, encoder_.centroids(), codewords_.data(), table_.data()};
+    return {shape_, encoder_.centroids(), encoder_.codebooks(), codewords_.data(), table_.data()};
   }
   size_t most_groups(uint32_t probes);
   size_t most_rows(uint32_t probes) override { return most_groups(probes) * kWarp; }

@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
       const DeviceList list = batch.index.lists[number];
       const uint32_t within = group - first_group(probes, probe);
       const auto* head =
-          reinterpret_cast<const GroupHead*>(list.groups + within * group_bytes(shape.subvectors));
+          reinterpret_cast<const GroupHead*>(list.groups + within * group_bytes(shape));
       const float term = __ldg(&head->terms[lane]);
       const float error = __ldg(&head->errors[lane]);
       const float length = search.scoring.slope != 0 ? __ldg(&head->lengths[lane]) : 0;

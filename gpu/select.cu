@@ -16,6 +16,7 @@ __global__ void __launch_bounds__(kSelectThreads) select_kernel(Batch batch) {
   const Key* minima = batch.minima + task.first_group;
   uint32_t* groups = batch.picks + 2 * task.first_result;
   uint32_t* rows = groups + task.search.count;
+  Candidate* selected = batch.selected + task.first_result;
 
   const uint32_t group_count = selector.select(
       probes[probe_count - 1].end, task.search.count, [&](uint32_t group) { return minima[group]; },
@@ -32,10 +33,14 @@ __global__ void __launch_bounds__(kSelectThreads) select_kernel(Batch batch) {
     const uint32_t probe = find_probe(probes, probe_count, group);
     const uint32_t list = probes[probe].list;
     const uint32_t within = group - first_group(probes, probe);
-    const auto* head = reinterpret_cast<const GroupHead*>(
-        batch.index.lists[list].groups + within * group_bytes(batch.index.shape.subvectors));
-    batch.results[task.first_result + place] = {{key_at(i), list, within * kWarp + i % kWarp},
-                                                head->ids[i % kWarp]};
+    const auto* head = reinterpret_cast<const GroupHead*>(batch.index.lists[list].groups +
+                                                          within * group_bytes(batch.index.shape));
+    selected[place] = {{key_at(i), list, within * kWarp + i % kWarp}, 0, head->ids[i % kWarp]};
+  }
+  if (batch.selected != batch.results) {
+    for (uint32_t place = found + threadIdx.x; place < task.search.count; place += kSelectThreads) {
+      selected[place].position.key = kExcluded;
+    }
   }
   if (threadIdx.x == 0) batch.found[blockIdx.x] = found;
 }

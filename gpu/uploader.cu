@@ -10,16 +10,18 @@ namespace {
 __global__ void place_runs(const Placement* placements) {
   const Placement placement = placements[blockIdx.x];
   const RowRun& run = placement.run;
-  const uint32_t subvectors = run.layout.subvectors();
+  const Shape& shape = placement.shape;
   for (uint32_t slot = threadIdx.x / kWarp; slot < run.count; slot += kWarps) {
     const Entry entry = run[slot];
     const uint32_t row = run.first + slot;
     const uint32_t lane = row % kWarp;
-    auto* head =
-        reinterpret_cast<GroupHead*>(placement.groups + row / kWarp * group_bytes(subvectors));
+    auto* head = reinterpret_cast<GroupHead*>(placement.groups + row / kWarp * group_bytes(shape));
     auto* codes = reinterpret_cast<uint8_t*>(head + 1);
-    for (uint32_t s = threadIdx.x % kWarp; s < subvectors; s += kWarp) {
-      codes[code_offset(lane, s)] = entry.codes[s];
+    for (uint32_t s = threadIdx.x % kWarp; s < shape.subvectors; s += kWarp) {
+      codes[code_offset(lane, s)] = entry.code(s);
+    }
+    for (uint32_t i = threadIdx.x % kWarp; i < shape.fine_bytes(); i += kWarp) {
+      codes[fine_offset(shape, lane) + i] = entry.code(shape.subvectors + i);
     }
     if (threadIdx.x % kWarp == 0) {
       head->terms[lane] = entry.term;

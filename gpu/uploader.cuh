@@ -14,7 +14,8 @@ namespace gpuivfpq::gpu {
 
 // One run, and where it goes.
 struct Placement {
-  RowRun run;         // once staged, `bytes` points to the card
+  RowRun run;  // once staged, `bytes` points to the card
+  Shape shape;
   DeviceList* table;  // of the index
   uint32_t list;
   std::byte* groups;

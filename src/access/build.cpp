@@ -36,7 +36,7 @@ class BatchEncoder {
     const size_t count = ids_.size();
     if (count == 0) return;
     encodings_.resize(count);
-    codes_.resize(count * shape_.subvectors);
+    codes_.resize(count * shape_.code_bytes());
     training_.engine.run([&](Engine& engine, bool again) {
       if (again || !encoder_) {
         pin_ = engine.pin(rows_);
@@ -49,7 +49,7 @@ class BatchEncoder {
     for (size_t r = 0; r < count; ++r) {
       const Encoding& encoding = encodings_[r];
       writer_.add(encoding.list, {ids_[r], encoding.term, encoding.error, lengths_[r],
-                                  &codes_[r * shape_.subvectors]});
+                                  &codes_[r * shape_.code_bytes()]});
     }
     ids_.clear();
     lengths_.clear();

@@ -94,6 +94,12 @@ std::span<const float> Column::read(Datum value) {
   return values_;
 }
 
+std::span<const float> Column::read_query(Datum value, uint32_t dimensions) {
+  const std::span<const float> query = read(value);
+  if (dimensions != 0) require_dimensions(query, dimensions);
+  return query;
+}
+
 void Column::require_dimensions(std::span<const float> vector, uint32_t dimensions) const {
   if (vector.size() == dimensions) return;
   pg::fail(ERRCODE_DATA_EXCEPTION,

@@ -26,7 +26,7 @@ void insert_vector(const IndexFile& file, Datum value, RowId id) {
   if (prepared.kind != RowKind::kCoded) {
     return insert_row(file, meta.plain_list(prepared.kind), {.id = id});
   }
-  std::vector<uint8_t> codes(meta.shape.subvectors);
+  std::vector<uint8_t> codes(meta.shape.code_bytes());
   const Encoding encoding = encode_row(file, *model, row, codes.data());
   insert_row(file, encoding.list,
              {id, encoding.term, encoding.error, prepared.length, codes.data()});

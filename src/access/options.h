@@ -1,15 +1,22 @@
 // The options of CREATE INDEX ... WITH. They take effect when the index is built.
 #pragma once
 
+#include "model/sizing.h"
 #include "postgres/server.h"
 
 namespace gpuivfpq {
 
-// 0 is the default, which model/sizing.h chooses.
 struct Options {
-  int32 varlena_header;
-  int lists;
-  int subvectors;
+  int32 varlena_header = 0;
+  // 0 lets model/sizing.h choose.
+  int lists = 0;
+  int subvectors = 0;
+  int bits = 8;
+  bool refine = false;
+
+  Shape codes(uint32_t dimensions) const {
+    return choose_codes(dimensions, subvectors, bits, refine);
+  }
 };
 
 // Raises PostgreSQL errors directly.

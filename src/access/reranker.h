@@ -1,4 +1,4 @@
-// Reads table rows for a scan, and applies the ORDER BY operator itself to them.
+// Reads table rows for a scan, and applies the index's distance operator itself to them.
 //
 // What it holds is PostgreSQL's: close() releases it at the end of a scan, and an abort otherwise.
 #pragma once
@@ -13,21 +13,22 @@ namespace gpuivfpq {
 
 class Reranker {
  public:
-  // Allocates in the current memory context.
-  explicit Reranker(IndexScanDesc scan);
+  Reranker(Relation table, Relation index, Snapshot snapshot, MemoryContext memory);
 
-  // Takes the scan's current query, detoasted once for all rows. Returns nothing if it is NULL.
-  std::optional<Datum> restart();
-  // Nothing if no version of the row is visible to the scan.
+  // Keeps a copy of the query, detoasted once for all rows, and returns it. Nothing is NULL.
+  std::optional<Datum> set_query(std::optional<Datum> query);
+  // These return nothing if no version of the row is visible.
   std::optional<Distance> measure(RowId id);
+  std::optional<ItemPointerData> locate(RowId id);
   void close();
 
  private:
-  void open();
+  bool fetch(RowId id);
   Datum indexed_value(bool& null);
 
-  IndexScanDesc scan_;
-  MemoryContext scan_memory_;
+  Relation index_;
+  Snapshot snapshot_;
+  FmgrInfo operator_{};
   MemoryContext query_memory_ = nullptr;
   MemoryContext row_memory_ = nullptr;
   std::optional<Datum> query_;

@@ -8,62 +8,55 @@
 #include "postgres/row_id.h"
 #include "postgres/settings.h"
 #include "search/ordered_scan.h"
-#include "worker/statistics.h"
 
 namespace gpuivfpq {
 namespace {
 
 class Scan {
  public:
-  explicit Scan(IndexScanDesc scan) : scan_(scan), reranker_(scan) {}
+  explicit Scan(IndexScanDesc scan) : scan_(scan), memory_(CurrentMemoryContext) {}
 
-  std::optional<RankedRow> next() {
-    if (!rows_) start();
-    return rows_->next();
-  }
+  std::optional<RankedRow> next() { return (rows_ ? *rows_ : start()).next(); }
 
   // Before a rescan, and at the end.
   void stop() {
-    if (!rows_) return;
-    const Effort effort = rows_->effort();
-    const uint64_t reranked = rows_->rows_reranked();
+    if (rows_) rows_->report();
     rows_.reset();
-    const bool gpu = effort.gpu_rounds > 0;
-    const bool cpu = effort.cpu_rounds > 0 || !gpu;
-    add_counts(RelationGetRelid(scan_->indexRelation), {gpu, cpu, reranked, effort.fallback});
-    if (!message_level_is_interesting(DEBUG1)) return;
-    pg::report(DEBUG1, format("gpuivfpq scan of \"%s\": engine %s, rounds %u, probes %u, rows "
-                              "reranked %llu",
-                              RelationGetRelationName(scan_->indexRelation),
-                              gpu && cpu ? "gpu and cpu" : (gpu ? "gpu" : "cpu"),
-                              effort.gpu_rounds + effort.cpu_rounds, effort.probes,
-                              static_cast<unsigned long long>(reranked)));
   }
 
   void close() {
     stop();
-    reranker_.close();
+    if (reranker_) reranker_->close();
   }
 
  private:
-  // By the first fetch the scan holds its snapshot, which the cache protocol depends on.
-  void start() {
-    Relation index = scan_->indexRelation;
+  // By the first fetch the scan knows its table, and holds the snapshot that the cache depends on.
+  OrderedScan& start() {
+    Relation relation = scan_->indexRelation;
     pg::call([&] { pg::count_search(scan_); });
-    IndexFile file(index);
-    Column column(index);
+    Reranker& reranker =
+        reranker_ ? *reranker_
+                  : reranker_.emplace(scan_->heapRelation, relation, scan_->xs_snapshot, memory_);
+    const OpenIndex& index = index_.emplace(relation);
+    const bool ordered = scan_->numberOfOrderBys > 0;
+
+    Column column(relation);
     std::span<const float> query;
-    if (const std::optional<Datum> value = reranker_.restart()) query = column.read(*value);
-    if (!query.empty() && file.meta().dimensions != 0) {
-      column.require_dimensions(query, file.meta().dimensions);
-    }
-    rows_.emplace(
-        std::move(file), query, [this](RowId id) { return reranker_.measure(id); },
-        scan_->numberOfOrderBys > 0 ? settings().max_scan_rows : 0);
+    std::optional<Datum> value;
+    if (ordered && (scan_->orderByData->sk_flags & SK_ISNULL) == 0)
+      value = scan_->orderByData->sk_argument;
+    if (value = reranker.set_query(value); value)
+      query = column.read_query(*value, index.file.meta().dimensions);
+    terms_.measure = [&reranker](RowId id) { return reranker.measure(id); };
+    terms_.row_limit = ordered ? settings().max_scan_rows : 0;
+    return rows_.emplace(index, query, terms_);
   }
 
   IndexScanDesc scan_;
-  Reranker reranker_;
+  MemoryContext memory_;
+  std::optional<Reranker> reranker_;
+  std::optional<OpenIndex> index_;
+  OrderedScan::Terms terms_;
   std::optional<OrderedScan> rows_;
 };
 

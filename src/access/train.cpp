@@ -20,9 +20,9 @@ struct Sample {
 
 BuildPlan plan_or_fail(Relation index, const TableReader& table, double rows) {
   const Options options = options_of(index);
-  const BuildPlan plan = plan_build({table.dimensions(), rows, static_cast<uint32_t>(options.lists),
-                                     static_cast<uint32_t>(options.subvectors),
-                                     static_cast<size_t>(maintenance_work_mem) << 10});
+  const BuildPlan plan =
+      plan_build({rows, static_cast<uint32_t>(options.lists), options.codes(table.dimensions()),
+                  static_cast<size_t>(maintenance_work_mem) << 10});
   if (plan.needed_bytes == 0) return plan;
   const size_t megabytes = divide_up(plan.needed_bytes, 1 << 20);
   pg::fail(

@@ -1,9 +1,9 @@
 // The messages between a scan and whoever holds resident copies of indexes: the shared worker, or
 // the backend itself. docs/design.md, "The cache", argues why the exchange is coherent.
 //
-// A request is a Request, the stripe clocks that the caller needs, a vector, then any Changes.
-// The reply overwrites it: a Reply, then StripeStates (kStale), candidates (kSearch) or codes
-// (kEncode).
+// A request is a Request, the stripe clocks that the caller needs, a Search and a vector for
+// each query (or for the row to encode), then any Changes. The reply overwrites it: a Reply, then
+// StripeStates (kStale), codes (kEncode), or for each search a count and that many Candidates.
 #pragma once
 
 #include <algorithm>
@@ -72,13 +72,12 @@ struct Request {
   Operation operation = Operation::kStatus;
   IndexKey key;
   IndexFacts facts;
-  uint32_t clocks = 0;      // that follow
-  uint32_t components = 0;  // of the vector that follows
+  uint32_t clocks = 0;  // that follow
+  uint32_t queries = 0;
   int32_t client = 0;
   bool insist = false;       // evict even copies that are in use
   uint64_t copy = 0;         // that the changes were chosen for
-  uint64_t cursor_copy = 0;  // that `search.from` came from
-  Search search;             // for at most Message::kMaxCandidates
+  uint64_t cursor_copy = 0;  // that Search::from came from
 };
 
 struct Change {
@@ -109,8 +108,7 @@ enum class Outcome : uint32_t {
 
 struct Reply {
   Outcome outcome = Outcome::kDone;
-  uint32_t count = 0;  // of candidates
-  uint64_t copy = 0;   // never repeats
+  uint64_t copy = 0;  // never repeats
   uint64_t quantizer_bytes = 0;
   float missing = 0;         // about what share of the pages; kStale and kLoading only
   uint64_t bytes = 0;        // of the copy
@@ -125,6 +123,11 @@ class Message {
  public:
   static constexpr size_t kCapacity = size_t{256} << 10;
   static constexpr uint32_t kMaxCandidates = 8192;
+
+  // What the searches of one message may take, on their way out and on their way back.
+  static constexpr size_t kQueryBytes = kCapacity / 4 * 3;
+  static constexpr size_t kResultBytes = kCapacity - sizeof(Reply) - 16;
+  static constexpr size_t result_bytes(uint32_t count) { return 32 + count * sizeof(Candidate); }
 
   // Takes items off a message in the order in which they were appended.
   class Reader {
@@ -182,9 +185,8 @@ class Message {
 };
 
 static_assert(sizeof(Change) % 16 == 0);
-static_assert(sizeof(Reply) + 16 + Message::kMaxCandidates * sizeof(Candidate) <=
-              Message::kCapacity);
-static_assert((kMaxDimensions + kMaxSubvectors) * sizeof(float) <= Message::kCapacity / 2,
-              "a request must have room for a page after its vector");
+static_assert(Message::result_bytes(Message::kMaxCandidates) <= Message::kResultBytes);
+static_assert((kMaxDimensions + 2 * kMaxSubvectors) * sizeof(float) + sizeof(Search) <=
+              Message::kQueryBytes);
 
 }  // namespace gpuivfpq

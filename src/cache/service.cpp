@@ -78,11 +78,15 @@ void Service::accept(Message& message) {
 
   std::shared_ptr<Copy> copy = cache_.find(request.key);
   const auto needed = reader.array<Clock>(request.clocks);
-  const float* vector = reader.array<float>(request.components).data();
+  std::vector<Query> queries(request.queries);
+  for (Query& query : queries) {
+    query.search = reader.item<Search>();
+    query.vector = reader.array<float>(request.facts.shape.padded()).data();
+  }
   if (request.operation == Operation::kEncode) {
     if (!copy || copy->resident() == nullptr) return refuse(message, "the index is not resident");
     copy->touch();
-    encodes_.push_back({&message, std::move(copy), {{}, vector}, 0});
+    encodes_.push_back({&message, std::move(copy), std::move(queries), 0});
     return;
   }
 
@@ -96,7 +100,9 @@ void Service::accept(Message& message) {
   const uint64_t behind = copy->pages_behind(needed);
   if (behind == 0) {
     copy->release(request.client);
-    if (request.operation == Operation::kSearch) return enqueue(message, std::move(copy), vector);
+    if (request.operation == Operation::kSearch) {
+      return enqueue(message, std::move(copy), std::move(queries));
+    }
     return answer(message, copy->describe(Outcome::kDone));
   }
   const bool may_send = (!copy->loading() && behind <= kFewPages) || copy->claim(request.client);
@@ -107,14 +113,18 @@ void Service::accept(Message& message) {
   answered_(message);
 }
 
-void Service::enqueue(Message& message, std::shared_ptr<Copy> copy, const float* vector) {
+void Service::enqueue(Message& message, std::shared_ptr<Copy> copy, std::vector<Query> queries) {
   const auto& request = message.head<Request>();
   const Shape& shape = request.facts.shape;
-  Search search = request.search;
-  if (request.cursor_copy != copy->id()) search.from = {};
-  const auto rows = static_cast<double>(copy->resident()->most_rows(search.probes));
-  const bool large = rows * shape.subvectors > kSmallLookups || search.count > kSmallCandidates;
-  (large ? large_ : small_).push_back({&message, std::move(copy), {search, vector}, rows});
+  Job job{&message, std::move(copy), std::move(queries), 0};
+  size_t candidates = 0;
+  for (auto& [search, vector] : job.queries) {
+    if (request.cursor_copy != job.copy->id()) search.from = {};
+    job.rows += static_cast<double>(job.copy->resident()->most_rows(search.probes));
+    candidates += search.count;
+  }
+  const bool large = job.rows * shape.subvectors > kSmallLookups || candidates > kSmallCandidates;
+  (large ? large_ : small_).push_back(std::move(job));
 }
 
 void Service::encode_waiting() {
@@ -125,12 +135,13 @@ void Service::encode_waiting() {
   std::erase_if(encodes_, [&](const Job& job) {
     if (job.copy != copy) return false;
     messages.push_back(job.message);
-    rows.insert(rows.end(), job.query.vector, job.query.vector + shape.padded());
+    const float* row = job.queries.front().vector;
+    rows.insert(rows.end(), row, row + shape.padded());
     return true;
   });
 
   std::vector<Encoding> encodings(messages.size());
-  std::vector<uint8_t> codes(messages.size() * shape.subvectors);
+  std::vector<uint8_t> codes(messages.size() * shape.code_bytes());
   const bool encoded = attempt(*copy, [&] {
     copy->resident()->encode(rows.data(), messages.size(), encodings.data(), codes.data());
   });
@@ -142,7 +153,7 @@ void Service::encode_waiting() {
     Reply reply = copy->describe(Outcome::kDone);
     reply.encoding = encodings[i];
     messages[i]->reset(reply);
-    messages[i]->append(std::span(codes).subspan(i * shape.subvectors, shape.subvectors));
+    messages[i]->append(std::span(codes).subspan(i * shape.code_bytes(), shape.code_bytes()));
     answered_(*messages[i]);
   }
 }
@@ -153,14 +164,14 @@ void Service::start(Track& track) {
   std::deque<Job>& waiting = alone ? large_ : small_;
   if (waiting.empty()) return;
   const std::shared_ptr<Copy> copy = waiting.front().copy;
-  const Precision precision = waiting.front().query.search.precision;
+  const Search first = waiting.front().queries.front().search;
   std::vector<Query> queries;
   double rows = 0;
   std::erase_if(waiting, [&](const Job& job) {
     const bool full = !queries.empty() && (alone || rows + job.rows > kBatchRows);
-    if (full || job.copy != copy || job.query.search.precision != precision) return false;
+    if (full || job.copy != copy || !job.queries.front().search.batches_with(first)) return false;
     track.jobs.push_back(job);
-    queries.push_back(job.query);
+    queries.insert(queries.end(), job.queries.begin(), job.queries.end());
     rows += job.rows;
     return true;
   });
@@ -175,14 +186,16 @@ void Service::start(Track& track) {
 }
 
 void Service::finish(Track& track) {
-  for (size_t i = 0; i < track.jobs.size(); ++i) {
-    Message& message = *track.jobs[i].message;
-    const std::span<const Candidate> candidates = track.lane->result(i);
-    Reply reply = track.jobs[i].copy->describe(Outcome::kDone);
-    reply.count = candidates.size();
-    message.reset(reply);
-    message.append(candidates);
-    answered_(message);
+  size_t query = 0;
+  for (const Job& job : track.jobs) {
+    job.message->reset(job.copy->describe(Outcome::kDone));
+    for (size_t i = 0; i < job.queries.size(); ++i) {
+      const std::span<const Candidate> candidates = track.lane->result(query++);
+      const size_t count = candidates.size();
+      job.message->append(std::span(&count, 1));
+      job.message->append(candidates);
+    }
+    answered_(*job.message);
   }
   track.jobs.clear();
 }

@@ -38,7 +38,7 @@ class Service {
   struct Job {
     Message* message;
     std::shared_ptr<Copy> copy;
-    Query query;
+    std::vector<Query> queries;
     double rows;  // the most that it can scan
   };
 
@@ -52,7 +52,7 @@ class Service {
   void refuse(Message& message, const std::string& reason);
   void report_status(Message& message);
   bool update(Copy& copy, Message::Reader& changes);
-  void enqueue(Message& message, std::shared_ptr<Copy> copy, const float* vector);
+  void enqueue(Message& message, std::shared_ptr<Copy> copy, std::vector<Query> queries);
   void encode_waiting();
   void start(Track& track);
   void finish(Track& track);

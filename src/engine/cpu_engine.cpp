@@ -66,7 +66,7 @@ class CpuEncoder final : public Encoder {
     for (size_t first = 0; first < count; first += Panels::kBlockRows) {
       poll_();
       quantizer_.encode(rows + first * shape_.padded(), std::min(Panels::kBlockRows, count - first),
-                        encodings + first, codes + first * shape_.subvectors);
+                        encodings + first, codes + first * shape_.code_bytes());
     }
   }
 
@@ -185,7 +185,8 @@ class CpuEngine final : public Engine {
 
   size_t resident_bytes(const Shape& shape, uint64_t rows) const override {
     return (shape.floats() + shape.codebook_floats()) * sizeof(float) +
-           rows * RowLayout(0, shape.subvectors, true).row_bytes();
+           rows * (RowLayout(RowLayout::kOverrun, shape, true).row_bytes() +
+                   (shape.bits == 4 ? RowLayout::kOverrun : 0));
   }
   size_t free_bytes() const override {
     return static_cast<size_t>(sysconf(_SC_PHYS_PAGES) / 4 * sysconf(_SC_PAGESIZE));

@@ -30,7 +30,11 @@ class CpuQuantizer final : public Encoder {
 
  private:
   void assign(const float* rows, size_t count, uint32_t* lists);
-  Encoding describe(uint32_t list, const float* residual, const uint8_t* codes) const;
+  // r, for codes that lie together.
+  std::vector<float> decode(const uint8_t* codes) const;
+  // Also writes the fine code, if there is one.
+  Encoding describe(uint32_t list, const float* residual, uint8_t* codes) const;
+  float refined_distance(const float* vector, uint32_t list, const uint8_t* codes) const;
 
   std::shared_ptr<const Quantizer> quantizer_;
   Panels codebooks_;

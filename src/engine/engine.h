@@ -48,7 +48,7 @@ struct Encoding {
 class Encoder {
  public:
   virtual ~Encoder() = default;
-  // rows: [count][padded]; encodings: [count]; codes: [count][subvectors]
+  // rows: [count][padded]; encodings: [count]; codes: [count][code_bytes]
   virtual void encode(const float* rows, size_t count, Encoding* encodings, uint8_t* codes) = 0;
 };
 
@@ -82,6 +82,7 @@ struct Position {
 
 struct Candidate {
   Position position;
+  float refined = 0;  // Scoring::rank by the row's fine code, if the search asked for it
   RowId id = kNoRow;
 
   bool operator<(const Candidate& other) const { return position < other.position; }
@@ -98,6 +99,11 @@ struct Search {
   Position from;
   Precision precision = Precision::kSingle;  // of the lookup table; the CPU always uses single
   float table_scale = 1;                     // brings a half-precision table into range
+  bool refine = false;                       // only for an index with fine codes
+
+  bool batches_with(const Search& other) const {
+    return precision == other.precision && refine == other.refine;
+  }
 };
 
 struct Query {
@@ -119,7 +125,7 @@ class Resident : public Encoder {
 class Lane {
  public:
   virtual ~Lane() = default;
-  // The queries, which share one precision, are copied. The index must outlive the batch.
+  // The queries, which batch with each other, are copied. The index must outlive the batch.
   virtual void start(Resident& index, std::span<const Query> queries) = 0;
   virtual bool finished() = 0;
   // In no order; valid from the end of the batch to the start of the next.

@@ -25,12 +25,28 @@ GPUIVFPQ_SHARED constexpr Integer divide_up(Integer value, uint32_t divisor) {
 }
 
 // Engines see only prepared vectors (model/space.h), which have padded() components.
+//
+// To an engine every code is a byte. With 4 bits, a subvector is two halves that have 16 codewords
+// each, and its 256 codewords are their pairs, the first half's in the low bits.
 struct Shape {
   uint32_t lists = 0;
   uint32_t subvectors = 0;
   uint32_t width = 0;  // components per subvector
+  uint32_t bits = 8;
+  uint32_t refined = 0;  // 1 if rows also have a fine code: see fine_code.h
+
+  // For so many codes of so many bits, which need not divide the dimension.
+  static Shape of_codes(uint32_t dimensions, uint32_t codes, uint32_t code_bits) {
+    const uint32_t per_byte = 8 / code_bits;
+    const uint32_t bytes = divide_up(codes, per_byte);
+    return {1, bytes, per_byte * divide_up(dimensions, bytes * per_byte), code_bits};
+  }
+  uint32_t codes() const { return subvectors * 8 / bits; }
 
   GPUIVFPQ_SHARED size_t padded() const { return size_t{subvectors} * width; }
+  GPUIVFPQ_SHARED size_t fine_bytes() const { return refined * (sizeof(float) + padded()); }
+  // A row's codes, then its fine code.
+  GPUIVFPQ_SHARED size_t code_bytes() const { return subvectors + fine_bytes(); }
   size_t centroid_floats() const { return lists * padded(); }
   size_t codebook_floats() const { return kCodewords * padded(); }
   size_t floats() const { return centroid_floats() + codebook_floats(); }

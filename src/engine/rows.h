@@ -22,22 +22,29 @@ struct Entry {
   float error = 0;   // at least the distance from the row to c + r
   float length = 0;  // the row's norm; stored for inner product only
   const uint8_t* codes = nullptr;
+  size_t stride = 1;  // from one byte of them to the next
+
+  GPUIVFPQ_SHARED uint8_t code(size_t i) const { return codes[i * stride]; }
 };
 
 // Arrays of `capacity` items each: terms, errors, lengths, ids, codes. Rows that have no codes
-// have ids alone.
+// have ids alone. Codes lie row by row; but 4-bit ones as [byte][capacity], so that the CPU looks
+// up many rows at once, and with room after them for it to read past the last.
 class RowLayout {
  public:
+  static constexpr size_t kOverrun = 32;
+
   RowLayout() = default;
-  RowLayout(size_t bytes, uint32_t subvectors, bool lengths)
-      : subvectors_(subvectors), floats_(subvectors == 0 ? 0 : 2 + uint32_t{lengths}) {
-    capacity_ = static_cast<uint32_t>(bytes / row_bytes());
+  RowLayout(size_t bytes, const Shape& shape, bool lengths)
+      : code_bytes_(shape.code_bytes()),
+        floats_(code_bytes_ == 0 ? 0 : 2 + uint32_t{lengths}),
+        by_column_(shape.bits == 4) {
+    capacity_ = static_cast<uint32_t>((bytes - spare_bytes()) / row_bytes());
   }
 
   GPUIVFPQ_SHARED uint32_t capacity() const { return capacity_; }
-  GPUIVFPQ_SHARED uint32_t subvectors() const { return subvectors_; }
-  size_t row_bytes() const { return floats_ * sizeof(float) + kIdBytes + subvectors_; }
-  size_t bytes() const { return capacity_ * row_bytes(); }
+  size_t row_bytes() const { return floats_ * sizeof(float) + kIdBytes + code_bytes_; }
+  size_t bytes() const { return capacity_ * row_bytes() + spare_bytes(); }
 
   GPUIVFPQ_SHARED RowId id(const std::byte* run, uint32_t slot) const {
     RowId id = 0;
@@ -47,9 +54,12 @@ class RowLayout {
 
   GPUIVFPQ_SHARED Entry read(const std::byte* run, uint32_t slot) const {
     const auto* floats = reinterpret_cast<const float*>(run) + slot;
-    return {id(run, slot), floats_ > 0 ? floats[0] : 0, floats_ > 1 ? floats[capacity_] : 0,
+    return {id(run, slot),
+            floats_ > 0 ? floats[0] : 0,
+            floats_ > 1 ? floats[capacity_] : 0,
             floats_ > 2 ? floats[size_t{2} * capacity_] : 0,
-            reinterpret_cast<const uint8_t*>(run + code_offset(slot))};
+            reinterpret_cast<const uint8_t*>(run + code_offset(slot)),
+            code_stride()};
   }
 
   void set_id(std::byte* run, uint32_t slot, RowId id) const {
@@ -58,12 +68,17 @@ class RowLayout {
 
   void write(std::byte* run, uint32_t slot, const Entry& entry) const {
     set_id(run, slot, entry.id);
-    if (subvectors_ == 0) return;
+    if (code_bytes_ == 0) return;
     auto* floats = reinterpret_cast<float*>(run) + slot;
     floats[0] = entry.term;
     floats[capacity_] = entry.error;
     if (floats_ > 2) floats[size_t{2} * capacity_] = entry.length;
-    memcpy(run + code_offset(slot), entry.codes, subvectors_);
+    std::byte* codes = run + code_offset(slot);
+    if (code_stride() == 1 && entry.stride == 1) {
+      memcpy(codes, entry.codes, code_bytes_);
+      return;
+    }
+    for (size_t i = 0; i < code_bytes_; ++i) codes[i * code_stride()] = std::byte{entry.code(i)};
   }
 
  private:
@@ -74,12 +89,15 @@ class RowLayout {
     return size_t{capacity_} * floats_ * sizeof(float) + slot * kIdBytes;
   }
   GPUIVFPQ_SHARED size_t code_offset(uint32_t slot) const {
-    return id_offset(capacity_) + size_t{slot} * subvectors_;
+    return id_offset(capacity_) + size_t{slot} * (by_column_ ? 1 : code_bytes_);
   }
+  GPUIVFPQ_SHARED size_t code_stride() const { return by_column_ ? capacity_ : 1; }
+  size_t spare_bytes() const { return by_column_ ? kOverrun : 0; }
 
   uint32_t capacity_ = 0;
-  uint32_t subvectors_ = 0;
+  uint32_t code_bytes_ = 0;
   uint32_t floats_ = 0;
+  bool by_column_ = false;
 };
 
 // The first `count` slots of a run, which are rows `first` and up of their list.

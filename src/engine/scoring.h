@@ -87,6 +87,13 @@ struct Scoring {
     return to_key(rank(distance * distance, length));
   }
 
+  // Whether a row's key is surely above `limit`, given only a lower bound on its lookups.
+  bool rules_out(Key limit, float coarse, float lookups, float term, float error,
+                 float length) const {
+    return coarse * shrink + term + lookups - slack > error * error &&
+           key(coarse, lookups, term, error, length) > limit;
+  }
+
   // The other way: the least margin at which a row's key is within a distance. Both are squared.
   float margin_for(float distance, float estimate, float error) const {
     const float excess = estimate - error * error;

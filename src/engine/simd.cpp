@@ -112,8 +112,43 @@ float sum_lookups(const float* table, const uint8_t* codes, size_t subvectors) {
   return total;
 }
 
-[[maybe_unused]] const Simd kLoops = {accumulate<false>, accumulate<true>, smallest, score_panels,
-                                      sum_lookups};
+// A 16-entry table fits a register, so one shuffle looks up a code of each of 32 rows. The results
+// are added in pairs as 16-bit words; the odd rows are summed apart and then taken out of those.
+void sum_halves(const uint8_t* tables, const uint8_t* codes, size_t subvectors, size_t stride,
+                size_t rows, uint16_t* sums) {
+#if HWY_TARGET == HWY_SCALAR
+  std::fill_n(sums, rows, 0);
+  for (size_t s = 0; s < subvectors; ++s) {
+    for (size_t r = 0; r < rows; ++r) {
+      const uint8_t code = codes[s * stride + r];
+      sums[r] += tables[s * 32 + code % 16] + tables[s * 32 + 16 + code / 16];
+    }
+  }
+#else
+  const hn::CappedTag<uint8_t, 32> bytes;
+  const hn::Repartition<uint16_t, decltype(bytes)> words;
+  const auto low_bits = hn::Set(bytes, 15);
+  for (size_t first = 0; first < rows; first += hn::Lanes(bytes)) {
+    auto pairs = hn::Zero(words);
+    auto odd = hn::Zero(words);
+    for (size_t s = 0; s < subvectors; ++s) {
+      const auto both = hn::LoadU(bytes, codes + s * stride + first);
+      const auto low = hn::BitCast(
+          words,
+          hn::TableLookupBytes(hn::LoadDup128(bytes, tables + s * 32), hn::And(both, low_bits)));
+      const auto high =
+          hn::BitCast(words, hn::TableLookupBytes(hn::LoadDup128(bytes, tables + s * 32 + 16),
+                                                  hn::ShiftRight<4>(both)));
+      pairs = hn::Add(pairs, hn::Add(low, high));
+      odd = hn::Add(odd, hn::Add(hn::ShiftRight<8>(low), hn::ShiftRight<8>(high)));
+    }
+    hn::StoreInterleaved2(hn::Sub(pairs, hn::ShiftLeft<8>(odd)), odd, words, sums + first);
+  }
+#endif
+}
+
+[[maybe_unused]] const Simd kLoops = {accumulate<false>, accumulate<true>, smallest,
+                                      score_panels,      sum_lookups,      sum_halves};
 
 }  // namespace
 }  // namespace gpuivfpq::HWY_NAMESPACE

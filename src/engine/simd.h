@@ -20,6 +20,10 @@ struct Simd {
                        const float* points, size_t stride, size_t rows, float* scores);
   // The sum over s of table[s][codes[s]]. table: [subvectors][256]
   float (*sum_lookups)(const float* table, const uint8_t* codes, size_t subvectors);
+  // For 4-bit codes[subvectors][stride] and tables[subvectors][2][16], low half first, each row's
+  // sum, which must fit 16 bits. Reads codes and writes sums for up to 31 rows more.
+  void (*sum_halves)(const uint8_t* tables, const uint8_t* codes, size_t subvectors, size_t stride,
+                     size_t rows, uint16_t* sums);
 };
 
 const Simd& simd();

@@ -114,7 +114,7 @@ void Calibrator::measure(const Sighting& sighting, uint32_t list, const Entry& e
   float squared = 0;
   float residual = 0;
   for (uint32_t s = 0, i = 0; s < shape.subvectors; ++s) {
-    const float* codeword = quantizer_->codeword(s, entry.codes[s]);
+    const float* codeword = quantizer_->codeword(s, entry.code(s));
     for (uint32_t j = 0; j < shape.width; ++j, ++i) {
       const float difference = vector[i] - centroid[i] - codeword[j];
       squared += difference * difference;

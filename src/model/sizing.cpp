@@ -25,20 +25,14 @@ constexpr double kAmpleBatchRows = 4096;
 constexpr double kAmpleQueueBytes = 16 << 20;  // containers often have only 64 MB of /dev/shm
 constexpr double kAmpleBufferBytes = 64 << 20;
 
-// Two bits a dimension, and more for short vectors, where codes are cheap and errors tell more.
-Shape choose_codes(uint32_t dimensions, uint32_t subvectors) {
-  if (subvectors == 0) subvectors = divide_up(dimensions, std::min(4U, divide_up(dimensions, 32)));
-  return {1, subvectors, divide_up(dimensions, subvectors)};
-}
-
 // Bytes in use at the peak of each phase, as linear functions of what the plan may vary.
 struct Costs {
   explicit Costs(const Shape& shape)
       : vector(static_cast<double>(shape.padded() * sizeof(float))),
-        sample_row(vector + 16 + sizeof(uint32_t) * codebooks_per_round(shape)),
+        sample_row(vector + 16 + 2 * sizeof(uint32_t) * codebooks_per_round(shape)),
         list(3 * vector + 256),
         query(2 * vector + Calibrator::kBytesPerQuery),
-        batch_row(vector + 2.0 * shape.subvectors + 64),
+        batch_row(vector + 2.0 * static_cast<double>(shape.code_bytes()) + 64),
         codebook_round(2.0 * kCodewords * sizeof(float) * codebooks_per_round(shape) *
                        shape.width) {}
 
@@ -61,12 +55,23 @@ struct Costs {
 
 }  // namespace
 
+// Two bits a dimension, and more for short vectors, where codes are cheap and errors tell more.
+Shape choose_codes(uint32_t dimensions, uint32_t codes, uint32_t bits, bool refined) {
+  if (codes == 0) {
+    const uint32_t bytes = divide_up(dimensions, std::min(4U, divide_up(dimensions, 32)));
+    codes = std::min(dimensions, bytes * 8 / bits);
+  }
+  Shape shape = Shape::of_codes(dimensions, codes, bits);
+  shape.refined = refined ? 1 : 0;
+  return shape;
+}
+
 uint32_t codebooks_per_round(const Shape& shape) {
   return std::min(shape.subvectors, std::clamp(128 / shape.width, 1U, 32U));
 }
 
 BuildPlan plan_build(const SizingInput& input) {
-  Shape shape = choose_codes(input.dimensions, input.subvectors);
+  Shape shape = input.codes;
   const Costs costs(shape);
   const double memory = kUsableShare * static_cast<double>(input.memory_bytes);
   const double queries = std::floor(
@@ -77,7 +82,8 @@ BuildPlan plan_build(const SizingInput& input) {
     const double affordable = (memory - costs.training(0, queries, queries)) /
                               (costs.list + kFairRowsPerList * costs.sample_row);
     // Each list's last page is half empty, so short lists waste space.
-    const double filling = input.rows / std::max(64.0, 16384.0 / (shape.subvectors + 14));
+    const double filling =
+        input.rows / std::max(64.0, 16384.0 / static_cast<double>(shape.code_bytes() + 14));
     lists = std::min({2 * std::sqrt(input.rows), affordable, filling, double{kMaxLists}});
   }
   lists = std::max(1.0, std::floor(std::min(lists, input.rows / kLeastRowsPerList)));

@@ -12,12 +12,14 @@ namespace gpuivfpq {
 inline constexpr size_t kMinTrainingRows = 1024;
 
 struct SizingInput {
-  uint32_t dimensions;
-  double rows;          // an estimate
-  uint32_t lists;       // 0 for the default
-  uint32_t subvectors;  // 0 for the default
+  double rows;     // an estimate
+  uint32_t lists;  // 0 for the default
+  Shape codes;     // from choose_codes
   size_t memory_bytes;
 };
+
+// `codes` is 0 for the default.
+Shape choose_codes(uint32_t dimensions, uint32_t codes, uint32_t bits, bool refined);
 
 struct BuildPlan {
   Shape shape;

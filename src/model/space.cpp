@@ -66,10 +66,11 @@ Prepared Space::prepare(std::span<const float> vector, float* prepared) const {
     std::transform(vector.begin(), vector.end(), prepared, normalize);
   } else {
     std::fill_n(prepared, shape_.padded(), 0.0F);
-    for (size_t s = 0; s < shape_.subvectors; ++s) {
-      std::transform(vector.data() + s * dimensions_ / shape_.subvectors,
-                     vector.data() + (s + 1) * dimensions_ / shape_.subvectors,
-                     prepared + s * shape_.width, normalize);
+    const size_t codes = shape_.codes();
+    for (size_t s = 0; s < codes; ++s) {
+      std::transform(vector.data() + s * dimensions_ / codes,
+                     vector.data() + (s + 1) * dimensions_ / codes,
+                     prepared + s * (shape_.padded() / codes), normalize);
     }
   }
   if (!standardize(prepared)) result.kind = RowKind::kUncoded;

@@ -93,6 +93,24 @@ class KMeans {
   std::unique_ptr<Clustering> clustering_;
 };
 
+// Learns 16 codewords for each half of each subvector, and writes all their pairs.
+void train_halves(Engine& engine, Points points, float* codebooks,
+                  const std::function<void()>& poll) {
+  constexpr size_t kHalfCodewords = 16;
+  points.groups *= 2;
+  points.width /= 2;
+  std::vector<float> halves(points.groups * kHalfCodewords * points.width);
+  KMeans(engine, points, kHalfCodewords, 1, halves.data()).run(poll);
+  for (size_t group = 0; group < points.groups; group += 2) {
+    const float* low = &halves[group * kHalfCodewords * points.width];
+    const float* high = low + kHalfCodewords * points.width;
+    for (size_t code = 0; code < kCodewords; ++code) {
+      codebooks = std::copy_n(low + code % kHalfCodewords * points.width, points.width, codebooks);
+      codebooks = std::copy_n(high + code / kHalfCodewords * points.width, points.width, codebooks);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<uint32_t> train_lists(Engine& engine, std::span<const float> sample,
@@ -125,7 +143,12 @@ void train_codebooks(Engine& engine, std::span<const float> residuals, Quantizer
     const size_t offset = size_t{first} * shape.width;
     const Points points{residuals.data() + offset, rows, shape.padded(),
                         std::min(round, shape.subvectors - first), shape.width};
-    KMeans(engine, points, kCodewords, 1, quantizer.codebooks() + offset * kCodewords).run(poll);
+    float* codebooks = quantizer.codebooks() + offset * kCodewords;
+    if (shape.bits == 4) {
+      train_halves(engine, points, codebooks, poll);
+    } else {
+      KMeans(engine, points, kCodewords, 1, codebooks).run(poll);
+    }
   }
 }
 

@@ -1,7 +1,6 @@
 #include "search/candidate_stream.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace gpuivfpq {
 namespace {
@@ -12,18 +11,17 @@ constexpr uint64_t kGonePerRank = 4;
 
 }  // namespace
 
-CandidateStream::CandidateStream(IndexFile file, std::span<const float> query)
-    : file_(std::move(file)), summary_(file_.summarize()), null_query_(query.empty()) {
-  if (!null_query_ && file_.meta().trained()) {
-    model_ = Model::of(file_);
-    query_.emplace(model_->profile(), query);
+CandidateStream::CandidateStream(const OpenIndex& index, std::span<const float> query, bool refine)
+    : file_(index.file), summary_(index.summary), null_query_(query.empty()) {
+  if (!null_query_ && index.model) {
+    query_.emplace(index.model->profile(), query);
+    if (!query_->constant_bound()) coded_.emplace(index, *query_, refine, effort_);
   }
   enter(Part::kUncoded);
 }
 
 void CandidateStream::enter(Part part) {
   part_ = part;
-  coded_.reset();
   list_ = end_list_ = 0;
   const auto walk_plain = [this](RowKind kind, Distance bound) {
     list_ = file_.meta().plain_list(kind);
@@ -37,11 +35,7 @@ void CandidateStream::enter(Part part) {
     walk_plain(RowKind::kUndefined, Distance(NAN));
   } else if (part == Part::kNull) {
     walk_plain(RowKind::kNull, Distance::null());
-  } else if (part == Part::kCoded && file_.meta().trained()) {
-    if (query_ && !query_->constant_bound()) {
-      coded_.emplace(OpenIndex{file_, summary_, *model_}, *query_, effort_);
-      return;
-    }
+  } else if (part == Part::kCoded && file_.meta().trained() && !coded_) {
     end_list_ = file_.meta().shape.lists;
     cursor_ = {0, file_.read_entry(0)};
     if (query_) walk_bound_ = Distance(query_->constant_bound().value_or(NAN));
@@ -49,14 +43,14 @@ void CandidateStream::enter(Part part) {
 }
 
 void CandidateStream::provide_for(Distance distance, uint64_t returned, uint64_t invisible) {
-  if (!coded_) return;
+  if (!in_key_order()) return;
   coded_->provide_for(std::max(returned, (invisible + coded_->freed_slots()) / kGonePerRank),
                       distance.value());
 }
 
 Distance CandidateStream::bound() const {
   if (null_query_ || done()) return Distance::null();
-  return coded_ ? Distance(coded_->bound()) : walk_bound_;
+  return in_key_order() ? Distance(coded_->bound()) : walk_bound_;
 }
 
 void CandidateStream::read_page() {
@@ -70,12 +64,12 @@ void CandidateStream::read_page() {
   });
 }
 
-std::optional<RowId> CandidateStream::step() {
-  if (coded_ && !coded_->done()) return coded_->step();
+std::optional<Prospect> CandidateStream::step() {
+  if (in_key_order() && !coded_->done()) return coded_->step();
   if (!page_rows_.empty()) {
     const RowId id = page_rows_.back();
     page_rows_.pop_back();
-    return id;
+    return Prospect{id, std::nullopt};
   }
   if (!cursor_.done()) {
     read_page();

@@ -2,7 +2,6 @@
 // uncoded rows, then the coded ones, then those whose distance is NaN, then the NULLs.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -14,8 +13,8 @@ namespace gpuivfpq {
 
 class CandidateStream {
  public:
-  // Reads the directory, so the caller must hold its snapshot. An empty query is NULL.
-  CandidateStream(IndexFile file, std::span<const float> query);
+  // An empty query is NULL. `refine` asks for distances by fine codes.
+  CandidateStream(const OpenIndex& index, std::span<const float> query, bool refine);
   CandidateStream(const CandidateStream&) = delete;
   CandidateStream& operator=(const CandidateStream&) = delete;
 
@@ -26,9 +25,11 @@ class CandidateStream {
   Distance bound() const;
   bool done() const { return part_ == Part::kEnd; }
   // Whether rows are now coming roughly nearest first.
-  bool in_key_order() const { return coded_.has_value(); }
+  bool in_key_order() const { return part_ == Part::kCoded && coded_; }
+  // Null if the scan makes no search.
+  CodedRows* coded() { return coded_ ? &*coded_ : nullptr; }
   // Moves on by a little, which may raise the bound, and returns the row if that gave one.
-  std::optional<RowId> step();
+  std::optional<Prospect> step();
 
   const Effort& effort() const { return effort_; }
 
@@ -38,16 +39,15 @@ class CandidateStream {
   void enter(Part part);
   void read_page();
 
-  IndexFile file_;
-  Summary summary_;
+  const IndexFile& file_;
+  const Summary& summary_;
   bool null_query_;
-  std::shared_ptr<Model> model_;
   std::optional<PreparedQuery> query_;
   Effort effort_;
 
   Part part_ = Part::kUncoded;
   std::optional<CodedRows> coded_;
-  // Without coded_, the part's lists are walked in storage order, under one bound.
+  // Unless they come in key order, the part's lists are walked in storage order, under one bound.
   Distance walk_bound_ = Distance::lowest();
   uint32_t list_ = 0;
   uint32_t end_list_ = 0;

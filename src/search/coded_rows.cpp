@@ -13,17 +13,20 @@ constexpr uint32_t kGrowth = 4;
 
 }  // namespace
 
-CodedRows::CodedRows(const OpenIndex& index, const PreparedQuery& query, Effort& effort)
+CodedRows::CodedRows(const OpenIndex& index, const PreparedQuery& query, bool refine,
+                     Effort& effort)
     : index_(index),
       query_(query),
+      refine_(refine),
       effort_(effort),
       goal_{settings().target_recall, static_cast<uint32_t>(settings().probes)},
-      stage_(stage_at(index.model.profile(), goal_, index.summary.coded_rows, {0, -INFINITY})) {
+      stage_(stage_at(index.model->profile(), goal_, index.summary.coded_rows, {0, -INFINITY})) {
   restart();
 }
 
 void CodedRows::restart() {
   search_ = query_.search(stage_.margin, settings().lookup_table());
+  search_.refine = refine_;
   search_.probes = stage_.probes;
   search_.count = stage_.candidates;
   answer_ = {};
@@ -35,7 +38,7 @@ void CodedRows::provide_for(uint64_t depth, double distance) {
   const Progress progress{depth, query_.rank(distance)};
   if (stage_.covers(progress)) return;
   const Stage before = std::exchange(
-      stage_, stage_at(index_.model.profile(), goal_, index_.summary.coded_rows, progress));
+      stage_, stage_at(index_.model->profile(), goal_, index_.summary.coded_rows, progress));
   stage_.margin = std::max(stage_.margin, before.margin);
   stage_.probes = std::max(stage_.probes, before.probes);
   if (stage_.probes != before.probes || stage_.margin != before.margin) restart();
@@ -54,10 +57,14 @@ void CodedRows::fetch() {
     ++search_.from.row;
     search_.count = std::min(search_.count, UINT32_MAX / kGrowth) * kGrowth;
   }
-  const uint64_t source = answer_.source;
-  answer_ = search_index(index_, {search_, query_.vector()}, source);
+  const Query query = question();
+  accept(std::move(search_index(index_, {&query, 1}, answer_.source).front()));
+}
+
+void CodedRows::accept(Answer answer) {
+  if (answer.source != answer_.source) freed_ = 0;
+  answer_ = std::move(answer);
   next_ = 0;
-  if (answer_.source != source) freed_ = 0;
   ++(answer_.source == kCpuSource ? effort_.cpu_rounds : effort_.gpu_rounds);
   effort_.probes = search_.probes;
   if (!answer_.fallback.empty()) effort_.fallback = answer_.fallback;
@@ -76,14 +83,16 @@ bool CodedRows::first_sight(RowId id) {
   return (std::exchange(bits, bits | bit) & bit) == 0;
 }
 
-std::optional<RowId> CodedRows::step() {
+std::optional<Prospect> CodedRows::step() {
   if (next_ == answer_.candidates.size()) {
     fetch();
     return std::nullopt;
   }
-  const RowId id = answer_.candidates[next_++].id;
-  if (id == kNoRow) most_freed_ = std::max(most_freed_, ++freed_);
-  return id != kNoRow && first_sight(id) ? std::optional(id) : std::nullopt;
+  const Candidate& candidate = answer_.candidates[next_++];
+  if (candidate.id == kNoRow) most_freed_ = std::max(most_freed_, ++freed_);
+  if (candidate.id == kNoRow || !first_sight(candidate.id)) return std::nullopt;
+  if (!refine_) return Prospect{candidate.id, std::nullopt};
+  return Prospect{candidate.id, query_.bound(search_.scoring, to_key(candidate.refined))};
 }
 
 }  // namespace gpuivfpq

@@ -19,9 +19,18 @@ struct Effort {
   std::string fallback;
 };
 
+struct Prospect {
+  RowId id;
+  std::optional<double> refined;  // its distance by its fine code, if the scan goes by those
+};
+
 class CodedRows {
  public:
-  CodedRows(const OpenIndex& index, const PreparedQuery& query, Effort& effort);
+  CodedRows(const OpenIndex& index, const PreparedQuery& query, bool refine, Effort& effort);
+
+  // For making the first round of several scans at once. Otherwise step() makes it.
+  Query question() const { return {search_, query_.vector()}; }
+  void accept(Answer answer);
 
   // Widens the search, if the scan has outrun it. Rows that were taken do not come again.
   void provide_for(uint64_t depth, double distance);
@@ -30,7 +39,7 @@ class CodedRows {
   double bound() const;
   bool done() const { return next_ == answer_.candidates.size() && answer_.exhausted; }
   // Moves on by one candidate or one round, and returns the row if that gave a new one.
-  std::optional<RowId> step();
+  std::optional<Prospect> step();
 
   // How many freed slots have been passed. They show that the index was denser when calibrated.
   uint64_t freed_slots() const { return most_freed_; }
@@ -40,8 +49,9 @@ class CodedRows {
   void fetch();
   bool first_sight(RowId id);
 
-  OpenIndex index_;
+  const OpenIndex& index_;
   const PreparedQuery& query_;
+  bool refine_;
   Effort& effort_;
   Goal goal_;
   Stage stage_;

@@ -8,8 +8,8 @@ Message& message_buffer() {
 }
 
 Conversation::Conversation(Host& host, const IndexFile& file, const Request& request,
-                           std::span<const Clock> clocks, std::span<const float> vector)
-    : host_(host), file_(file), request_(request), clocks_(clocks), vector_(vector) {
+                           std::span<const Clock> clocks, std::span<const Query> queries)
+    : host_(host), file_(file), request_(request), clocks_(clocks), queries_(queries) {
   IndexFacts& facts = request_.facts;
   facts.shape = file.meta().shape;
   facts.layout = file.meta().layout(0);
@@ -20,13 +20,16 @@ Conversation::Conversation(Host& host, const IndexFile& file, const Request& req
   });
   request_.client = MyProcPid;
   request_.clocks = clocks.size();
-  request_.components = vector.size();
+  request_.queries = queries.size();
 }
 
 void Conversation::begin() {
   message_.reset(request_);
   message_.append(clocks_);
-  message_.append(vector_);
+  for (const Query& query : queries_) {
+    message_.append(std::span(&query.search, 1));
+    message_.append(std::span(query.vector, request_.facts.shape.padded()));
+  }
 }
 
 std::optional<Reply> Conversation::exchange() {
@@ -34,7 +37,7 @@ std::optional<Reply> Conversation::exchange() {
   if (!host_.exchange(message_)) return last_;
   last_ = message_.head<Reply>();
   if (last_->outcome == Outcome::kStale) {
-    const auto held = payload<StripeState>(file_.meta().stripes);
+    const auto held = payload().array<StripeState>(file_.meta().stripes);
     held_.assign(held.begin(), held.end());
   }
   return last_;

@@ -18,9 +18,9 @@ Message& message_buffer();
 class Conversation {
  public:
   // `request` needs only what is particular to its operation. `clocks` are what the copy must have
-  // reached, and `vector` is prepared; either is empty where the operation has no use for it.
+  // reached, and none for kEncode, whose one query is the row to encode.
   Conversation(Host& host, const IndexFile& file, const Request& request,
-               std::span<const Clock> clocks, std::span<const float> vector);
+               std::span<const Clock> clocks, std::span<const Query> queries);
 
   // One attempt. After kStale, the next brings the copy up to date on its way; past the
   // deadline it stops short, and is kStale again. Returns nothing if the host stopped.
@@ -28,11 +28,10 @@ class Conversation {
   bool stopped_short() const { return overdue_; }
 
   // What follows the last reply.
-  template <class Item>
-  std::span<const Item> payload(size_t count) const {
+  Message::Reader payload() const {
     Message::Reader reader(message_);
     reader.item<Reply>();
-    return reader.array<Item>(count);
+    return reader;
   }
 
  private:
@@ -51,7 +50,7 @@ class Conversation {
   const IndexFile& file_;
   Request request_;
   std::span<const Clock> clocks_;
-  std::span<const float> vector_;
+  std::span<const Query> queries_;
   Message& message_ = message_buffer();
   std::optional<Reply> last_;
   Time deadline_;

@@ -21,6 +21,7 @@ constexpr Seconds kLongestStart(60);
 constexpr long kPollMilliseconds = 2;
 // A copy that is lost this often during one request will not stay.
 constexpr int kMostSetbacks = 8;
+constexpr double kRowsPerMessage = 16e6;
 constexpr uint32_t kMostCpuCandidates = 1 << 17;
 
 Time after(Seconds time) { return now() + std::chrono::duration_cast<Time::duration>(time); }
@@ -34,11 +35,11 @@ Host& host_for(const IndexFile& file) {
 class Errand {
  public:
   // `cpu_time` is what the alternative would take; without one, the errand insists.
-  Errand(const OpenIndex& index, Request request, std::span<const float> vector,
+  Errand(const OpenIndex& index, Request request, std::span<const Query> queries,
          std::optional<Seconds> cpu_time)
       : host_(host_for(index.file)),
         conversation_(host_, index.file, complete(index, request, !cpu_time), index.summary.clocks,
-                      vector),
+                      queries),
         cpu_time_(cpu_time),
         load_time_(static_cast<double>(index.summary.coded_pages) * BLCKSZ /
                    kLoadedBytesPerSecond) {}
@@ -76,7 +77,7 @@ class Errand {
 
  private:
   static Request complete(const OpenIndex& index, Request request, bool insist) {
-    request.key = index.model.key();
+    request.key = index.model->key();
     request.facts.slots = index.summary.coded_pages * index.file.meta().layout(0).capacity();
     request.insist = insist;
     return request;
@@ -118,49 +119,75 @@ class Errand {
   std::string reason_;
 };
 
-Seconds estimate_cpu_time(const OpenIndex& index, const Search& search) {
-  const Shape& shape = index.file.meta().shape;
-  const double rows = static_cast<double>(index.summary.coded_rows) * search.probes / shape.lists;
-  return Seconds((rows * shape.subvectors + static_cast<double>(shape.floats())) /
-                 kCpuLookupsPerSecond);
+double expected_rows(const OpenIndex& index, const Search& search) {
+  return static_cast<double>(index.summary.coded_rows) * search.probes /
+         index.file.meta().shape.lists;
 }
 
-// Returns false, with the reason in `answer`, if the CPU is to answer instead.
-bool search_gpu(const OpenIndex& index, const Query& query, uint64_t cursor_source,
-                Answer& answer) {
+// Takes as many of the first queries as suit one message and one batch.
+std::vector<Query> fill_message(const OpenIndex& index, std::span<const Query> queries) {
+  const size_t query_bytes = sizeof(Search) + index.file.meta().shape.padded() * sizeof(float) + 32;
+  std::vector<Query> taken;
+  size_t result_bytes = 0;
+  double rows = 0;
+  for (Query query : queries) {
+    query.search.count = std::min(query.search.count, Message::kMaxCandidates);
+    result_bytes += Message::result_bytes(query.search.count);
+    rows += expected_rows(index, query.search);
+    if (!taken.empty() && ((taken.size() + 1) * query_bytes > Message::kQueryBytes ||
+                           result_bytes > Message::kResultBytes || rows > kRowsPerMessage ||
+                           !query.search.batches_with(taken.front().search))) {
+      break;
+    }
+    taken.push_back(query);
+  }
+  return taken;
+}
+
+// Answers some of the first queries, or returns why the CPU is to instead.
+std::string search_gpu(const OpenIndex& index, std::span<const Query> queries,
+                       uint64_t cursor_source, std::vector<Answer>& answers) {
+  const Shape& shape = index.file.meta().shape;
   const bool required = settings().device() == DeviceChoice::kGpu;
+  const double lookups = expected_rows(index, queries.front().search) * shape.subvectors +
+                         static_cast<double>(shape.floats());
+  const Seconds cpu_time(static_cast<double>(queries.size()) * lookups / kCpuLookupsPerSecond);
+  const std::vector<Query> sent = fill_message(index, queries);
   Request request;
   request.operation = Operation::kSearch;
-  request.search = query.search;
-  request.search.count = std::min(query.search.count, Message::kMaxCandidates);
   request.cursor_copy = cursor_source;
-  Errand errand(index, request, {query.vector, index.file.meta().shape.padded()},
-                required ? std::nullopt : std::optional(estimate_cpu_time(index, query.search)));
+  Errand errand(index, request, sent, required ? std::nullopt : std::optional(cpu_time));
   const std::optional<Reply> reply = errand.run();
   if (!reply) {
     if (required) fail_without_gpu(errand.reason());
-    answer.fallback = errand.reason();
-    return false;
+    return errand.reason();
   }
-  const auto candidates = errand.conversation().payload<Candidate>(reply->count);
-  answer.candidates.assign(candidates.begin(), candidates.end());
-  answer.exhausted = reply->count < request.search.count;
-  answer.source = reply->copy;
-  index.model.release_cpu();
-  return true;
+  Message::Reader reader = errand.conversation().payload();
+  for (const Query& query : sent) {
+    const auto candidates = reader.array<Candidate>(reader.item<size_t>());
+    answers.push_back({{candidates.begin(), candidates.end()},
+                       candidates.size() < query.search.count,
+                       reply->copy,
+                       {}});
+  }
+  index.model->release_cpu();
+  return {};
 }
 
-void search_cpu(const OpenIndex& index, Query query, uint64_t cursor_source, Answer& answer) {
+Answer search_cpu(const OpenIndex& index, Query query, uint64_t cursor_source,
+                  const std::string& fallback) {
+  Answer answer{{}, false, kCpuSource, fallback};
   std::optional<FallbackSearch> mark;
   if (!answer.fallback.empty()) mark.emplace();
   if (cursor_source != kCpuSource) query.search.from = {};
   query.search.count = std::min(query.search.count, kMostCpuCandidates);
   const RowLayout layout = index.file.meta().layout(0);
   answer.candidates =
-      index.model.cpu(index.file).search(query, [&](uint32_t list, const RunVisitor& visit) {
+      index.model->cpu(index.file).search(query, [&](uint32_t list, const RunVisitor& visit) {
         index.file.read_list(list, [&](const DataPage& data) { visit(data.run(layout)); });
       });
   answer.exhausted = answer.candidates.size() < query.search.count;
+  return answer;
 }
 
 }  // namespace
@@ -170,14 +197,20 @@ void fail_without_gpu(const std::string& reason) {
            "With gpuivfpq.device = auto, builds and searches fall back to the CPU.");
 }
 
-Answer search_index(const OpenIndex& index, const Query& query, uint64_t cursor_source) {
-  Answer answer;
-  if (settings().device() == DeviceChoice::kCpu ||
-      !search_gpu(index, query, cursor_source, answer)) {
-    search_cpu(index, query, cursor_source, answer);
+std::vector<Answer> search_index(const OpenIndex& index, std::span<const Query> queries,
+                                 uint64_t cursor_source) {
+  std::vector<Answer> answers;
+  std::string fallback;
+  while (answers.size() < queries.size()) {
+    const auto rest = queries.subspan(answers.size());
+    if (settings().device() != DeviceChoice::kCpu && fallback.empty()) {
+      fallback = search_gpu(index, rest, cursor_source, answers);
+    } else {
+      answers.push_back(search_cpu(index, rest.front(), cursor_source, fallback));
+    }
   }
-  std::sort(answer.candidates.begin(), answer.candidates.end());
-  return answer;
+  for (Answer& answer : answers) std::sort(answer.candidates.begin(), answer.candidates.end());
+  return answers;
 }
 
 uint64_t prewarm(const OpenIndex& index) {
@@ -201,10 +234,12 @@ Encoding encode_row(const IndexFile& file, Model& model, std::span<const float> 
     Request request;
     request.operation = Operation::kEncode;
     request.key = model.key();
-    Conversation conversation(host, file, request, {}, row);
+    const Query query{{}, row.data()};
+    Conversation conversation(host, file, request, {}, {&query, 1});
     const std::optional<Reply> reply = conversation.ask();
     if (reply && reply->outcome == Outcome::kDone) {
-      std::ranges::copy(conversation.payload<uint8_t>(file.meta().shape.subvectors), codes);
+      std::ranges::copy(conversation.payload().array<uint8_t>(file.meta().shape.code_bytes()),
+                        codes);
       model.release_cpu();
       return reply->encoding;
     }

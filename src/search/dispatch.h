@@ -9,11 +9,16 @@
 
 namespace gpuivfpq {
 
-// A trained index, and its directory as read after the caller took its snapshot.
+// An index as one statement sees it. It must be opened after the statement has its snapshot.
 struct OpenIndex {
-  const IndexFile& file;
-  const Summary& summary;
-  Model& model;
+  explicit OpenIndex(Relation index)
+      : file(index),
+        summary(file.summarize()),
+        model(file.meta().trained() ? Model::of(file) : nullptr) {}
+
+  IndexFile file;
+  Summary summary;
+  std::shared_ptr<Model> model;  // null while untrained, when nothing below may be called
 };
 
 inline constexpr uint64_t kCpuSource = 0;
@@ -25,14 +30,15 @@ struct Answer {
   std::string fallback;               // why the GPU did not
 };
 
-// Keys differ slightly between sources, so `query.search.from` is ignored unless the answer comes
-// from `cursor_source` again.
-Answer search_index(const OpenIndex& index, const Query& query, uint64_t cursor_source);
+// An answer for each query. Keys differ slightly between sources, so Search::from is ignored unless
+// the answer comes from `cursor_source` again.
+std::vector<Answer> search_index(const OpenIndex& index, std::span<const Query> queries,
+                                 uint64_t cursor_source);
 
 // Makes the index resident, and returns its size there.
 uint64_t prewarm(const OpenIndex& index);
 
-// row: [padded], prepared; codes: [subvectors]
+// row: [padded], prepared; codes: [code_bytes]
 Encoding encode_row(const IndexFile& file, Model& model, std::span<const float> row,
                     uint8_t* codes);
 

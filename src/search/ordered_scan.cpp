@@ -1,9 +1,11 @@
 #include "search/ordered_scan.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "postgres/settings.h"
+#include "worker/statistics.h"
 
 namespace gpuivfpq {
 namespace {
@@ -16,13 +18,44 @@ constexpr double kRounding = 1e-3;
 
 }  // namespace
 
-OrderedScan::OrderedScan(IndexFile file, std::span<const float> query, Measure measure,
-                         uint64_t row_limit)
-    : index_name_(file.name()),
-      candidates_(std::move(file), query),
-      measure_(std::move(measure)),
-      row_limit_(row_limit),
+OrderedScan::OrderedScan(const OpenIndex& index, std::span<const float> query, const Terms& terms)
+    : file_(index.file),
+      candidates_(index, query, terms.refine),
+      terms_(terms),
       exact_(settings().target_recall >= 1) {}
+
+void OrderedScan::start_together(const OpenIndex& index, std::deque<OrderedScan>& scans,
+                                 uint64_t rows) {
+  std::vector<CodedRows*> searching;
+  for (OrderedScan& scan : scans) {
+    CodedRows* coded = scan.candidates_.coded();
+    if (coded == nullptr) continue;
+    coded->provide_for(rows - 1, -INFINITY);
+    searching.push_back(coded);
+  }
+  // A batch has one precision.
+  std::stable_partition(searching.begin(), searching.end(), [](const CodedRows* coded) {
+    return coded->question().search.precision == Precision::kHalf;
+  });
+  std::vector<Query> queries(searching.size());
+  std::transform(searching.begin(), searching.end(), queries.begin(),
+                 std::mem_fn(&CodedRows::question));
+  std::vector<Answer> answers = search_index(index, queries, kCpuSource);
+  for (size_t i = 0; i < answers.size(); ++i) searching[i]->accept(std::move(answers[i]));
+}
+
+void OrderedScan::report() const {
+  const Effort& effort = candidates_.effort();
+  const bool gpu = effort.gpu_rounds > 0;
+  const bool cpu = effort.cpu_rounds > 0 || !gpu;
+  add_counts(RelationGetRelid(file_.relation()), {gpu, cpu, reranked_, effort.fallback});
+  if (!message_level_is_interesting(DEBUG1)) return;
+  pg::report(DEBUG1,
+             format("gpuivfpq scan of \"%s\": engine %s, rounds %u, probes %u, rows reranked %llu",
+                    file_.name(), gpu && cpu ? "gpu and cpu" : (gpu ? "gpu" : "cpu"),
+                    effort.gpu_rounds + effort.cpu_rounds, effort.probes,
+                    static_cast<unsigned long long>(reranked_)));
+}
 
 bool OrderedScan::can_return() const {
   if (pending_.empty()) return false;
@@ -33,26 +66,30 @@ bool OrderedScan::can_return() const {
          nearest.value() - bound.value() <= kRounding * std::abs(nearest.value());
 }
 
-void OrderedScan::rerank(RowId id) {
-  if (row_limit_ != 0 && reranked_ == row_limit_) {
+std::optional<Distance> OrderedScan::read_distance(RowId id) {
+  if (terms_.row_limit != 0 && reranked_ == terms_.row_limit) {
     cut_short_ = true;
     pg::report(WARNING,
-               format("the scan of index \"%s\" ended after reading %llu table rows", index_name_,
+               format("the scan of index \"%s\" ended after reading %llu table rows", file_.name(),
                       static_cast<unsigned long long>(reranked_)),
                "Rows may be missing. Raise gpuivfpq.max_scan_rows, or set it to 0 for no limit.");
-    return;
+    return std::nullopt;
   }
   ++reranked_;
-  const std::optional<Distance> distance = measure_(id);
-  if (!distance) {
-    ++invisible_;
-    return;
-  }
+  const std::optional<Distance> distance = terms_.measure(id);
+  if (!distance) ++invisible_;
+  return distance;
+}
+
+void OrderedScan::rerank(const Prospect& prospect) {
+  const std::optional<Distance> distance =
+      prospect.refined ? Distance(*prospect.refined) : read_distance(prospect.id);
+  if (!distance) return;
   if (!exact_ && candidates_.in_key_order()) {
     ties_ = *distance == std::exchange(tied_, *distance) ? ties_ + 1 : 1;
   }
   // A row that turns up after a farther one was returned has missed its place.
-  if (*distance >= last_returned_) pending_.push({*distance, id});
+  if (*distance >= last_returned_) pending_.push({*distance, prospect.id});
 }
 
 std::optional<RankedRow> OrderedScan::next() {
@@ -63,7 +100,7 @@ std::optional<RankedRow> OrderedScan::next() {
     }
     if (cut_short_ || candidates_.done()) return std::nullopt;
     pg::poll();
-    if (const std::optional<RowId> id = candidates_.step()) rerank(*id);
+    if (const std::optional<Prospect> prospect = candidates_.step()) rerank(*prospect);
   }
   const RankedRow row = pending_.top();
   pending_.pop();

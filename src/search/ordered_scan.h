@@ -2,6 +2,7 @@
 // soon as no candidate that is still to come can beat it.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <optional>
 #include <queue>
@@ -24,22 +25,32 @@ class OrderedScan {
   // The operator's result for a row of the table, or nothing if the row is not visible.
   using Measure = std::function<std::optional<Distance>(RowId)>;
 
-  // An empty query is NULL. `row_limit` is on table reads, and 0 for none.
-  OrderedScan(IndexFile file, std::span<const float> query, Measure measure, uint64_t row_limit);
+  struct Terms {
+    Measure measure;
+    uint64_t row_limit = 0;  // on table reads; 0 for none
+    // Coded rows are ranked by their fine codes instead, and may then be returned though invisible.
+    bool refine = false;
+  };
+
+  // An empty query is NULL. The index and the terms must outlive the scan.
+  OrderedScan(const OpenIndex& index, std::span<const float> query, const Terms& terms);
+
+  // Makes the first search of each scan in as few batches as can be, wide enough for `rows`.
+  static void start_together(const OpenIndex& index, std::deque<OrderedScan>& scans, uint64_t rows);
 
   std::optional<RankedRow> next();
 
-  const Effort& effort() const { return candidates_.effort(); }
-  uint64_t rows_reranked() const { return reranked_; }
+  // Adds what the scan did to the statistics, and to the debug log.
+  void report() const;
 
  private:
   bool can_return() const;
-  void rerank(RowId id);
+  void rerank(const Prospect& prospect);
+  std::optional<Distance> read_distance(RowId id);
 
-  const char* index_name_;
+  const IndexFile& file_;
   CandidateStream candidates_;
-  Measure measure_;
-  uint64_t row_limit_;
+  const Terms& terms_;
   bool exact_;
   bool cut_short_ = false;
 

@@ -16,6 +16,8 @@ class ResultRow {
   ResultRow& add(uint32_t value) { return put(Int32GetDatum(static_cast<int32>(value))); }
   ResultRow& add(uint64_t value) { return put(Int64GetDatum(static_cast<int64>(value))); }
   ResultRow& add(double value) { return put(Float8GetDatum(value)); }
+  // It must last until the row has been made.
+  ResultRow& add(const ItemPointerData* value) { return put(PointerGetDatum(value)); }
   ResultRow& add(const std::string& value) {
     return put(pg::call([&] { return CStringGetTextDatum(value.c_str()); }));
   }

@@ -41,12 +41,12 @@ struct Meta {
   uint32_t generation;
   Metric metric;
   uint32_t dimensions;  // 0 until the first row, if the column's type does not say
-  Shape shape;          // all 0 while untrained
+  Shape shape;          // no lists while untrained
   uint32_t stripes;
   BlockNumber profile;    // a blob: ProfileHead, then the centre
   BlockNumber quantizer;  // a blob: Quantizer::bytes()
-  // Zero. For shorter codes, a rotation, and the widths of further arrays in data pages.
-  std::array<uint32_t, 19> reserved;
+  // Zero. For a rotation, and the widths of further arrays in data pages.
+  std::array<uint32_t, 17> reserved;
 
   bool trained() const { return shape.lists > 0; }
   // The coded lists are followed by one for each other RowKind.
@@ -128,8 +128,7 @@ struct ProfileHead {
 static_assert(sizeof(ProfileHead) == 188);
 
 inline RowLayout Meta::layout(uint32_t list) const {
-  return {DataPage::kBytes, list < shape.lists ? shape.subvectors : 0,
-          metric == Metric::kInnerProduct};
+  return {DataPage::kBytes, list < shape.lists ? shape : Shape(), metric == Metric::kInnerProduct};
 }
 
 template <class Contents>

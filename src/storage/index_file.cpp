@@ -48,9 +48,12 @@ void IndexFile::check_meta() const {
              kReindexHint);
   }
   const Shape& shape = meta_.shape;
-  const bool codes_fit = shape.subvectors >= 1 && shape.subvectors <= kMaxSubvectors &&
-                         shape.subvectors <= meta_.dimensions &&
-                         shape.width == divide_up(meta_.dimensions, shape.subvectors);
+  const bool codes_fit =
+      shape.subvectors >= 1 && shape.subvectors <= kMaxSubvectors &&
+      shape.subvectors <= meta_.dimensions && (shape.bits == 4 || shape.bits == 8) &&
+      shape.refined <= 1 &&
+      shape.width == Shape::of_codes(meta_.dimensions, shape.codes(), shape.bits).width &&
+      meta_.layout(0).capacity() > 0;
   const bool valid = meta_.metric >= Metric::kEuclidean && meta_.metric <= Metric::kCosine &&
                      meta_.dimensions <= kMaxDimensions && shape.lists <= kMaxLists &&
                      (codes_fit || !meta_.trained()) && meta_.stripes <= kMaxStripes &&

@@ -34,8 +34,8 @@ IndexWriter::IndexWriter(Relation index, ForkNumber fork, Metric metric, const S
   meta.stripes = choose_stripes(meta.all_lists());
   meta.profile = meta.quantizer = InvalidBlockNumber;
   entries_.resize(meta.all_lists());
-  waiting_.reserve(1 + buffer_bytes / (sizeof(Waiting) + shape.subvectors));
-  codes_.reserve(waiting_.capacity() * shape.subvectors);
+  waiting_.reserve(1 + buffer_bytes / (sizeof(Waiting) + shape.code_bytes()));
+  codes_.reserve(waiting_.capacity() * shape.code_bytes());
 
   const LockedPage page = extend();
   if (page.block() != kMetaBlock) {
@@ -56,7 +56,7 @@ void IndexWriter::add(uint32_t list, const Entry& row) {
   waiting_.push_back({list, row});
   if (row.codes == nullptr) return;
   waiting_.back().row.codes = codes_.data() + codes_.size();
-  codes_.insert(codes_.end(), row.codes, row.codes + meta().shape.subvectors);
+  codes_.insert(codes_.end(), row.codes, row.codes + meta().shape.code_bytes());
 }
 
 void IndexWriter::flush() {

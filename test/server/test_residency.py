@@ -160,6 +160,7 @@ def test_loader_cancelled_half_way_does_not_block_the_next(cluster, connection, 
     assert_exact(loader)
 
 
+@pytest.mark.usefixtures("empty_gpu")
 def test_scans_that_are_quicker_on_the_cpu_load_an_index_piece_by_piece(client):
     create_items(client, "small")
     prewarm(client, "small")

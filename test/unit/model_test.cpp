@@ -176,7 +176,8 @@ TEST(Sizing, EveryDimensionCanBeTrainedInTheDefaultMemory) {
   constexpr size_t kMemory = size_t{64} << 20;
   for (uint32_t dimensions = 1; dimensions <= kMaxDimensions; ++dimensions) {
     for (const double rows : {1024.0, 1e6, 1e9}) {
-      const BuildPlan plan = plan_build({dimensions, rows, 0, 0, kMemory});
+      const BuildPlan plan =
+          plan_build({rows, 0, choose_codes(dimensions, 0, 4 << dimensions % 2, false), kMemory});
       const size_t row_bytes = plan.shape.padded() * sizeof(float);
       ASSERT_EQ(plan.needed_bytes, 0U) << dimensions << " dimensions, " << rows << " rows";
       ASSERT_GE(plan.shape.padded(), dimensions);
@@ -192,9 +193,10 @@ TEST(Sizing, EveryDimensionCanBeTrainedInTheDefaultMemory) {
 TEST(Sizing, TheMemoryThatARefusalAsksForIsEnough) {
   for (const uint32_t dimensions : {128, 768, 16000}) {
     for (const uint32_t lists : {0, 15000}) {
-      const size_t needed = plan_build({dimensions, 5e6, lists, 0, 64 << 10}).needed_bytes;
+      const Shape codes = choose_codes(dimensions, 0, 8, false);
+      const size_t needed = plan_build({5e6, lists, codes, 64 << 10}).needed_bytes;
       ASSERT_GT(needed, 0U);
-      EXPECT_EQ(plan_build({dimensions, 5e6, lists, 0, needed}).needed_bytes, 0U);
+      EXPECT_EQ(plan_build({5e6, lists, codes, needed}).needed_bytes, 0U);
     }
   }
 }

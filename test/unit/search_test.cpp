@@ -34,9 +34,9 @@ class Searches : public EngineTest {};
 ON_BOTH_ENGINES(Searches);
 
 TEST_P(Searches, EveryRowGetsTheKeyThatItsDecodedVectorImplies) {
-  // The last two outgrow shared memory in single precision, and the last in half precision too.
-  for (const Shape& shape :
-       {Shape{3, 1, 2}, Shape{7, 33, 3}, Shape{5, 96, 4}, Shape{2, 260, 1}, Shape{2, 500, 1}}) {
+  // 260 subvectors outgrow shared memory in single precision, and 500 in half precision too.
+  for (const Shape& shape : {Shape{3, 1, 2}, Shape{7, 33, 3}, Shape{5, 96, 4}, Shape{2, 260, 1},
+                             Shape{2, 500, 1}, Shape{4, 35, 2, 4, 1}}) {
     const Rows rows = random_rows(shape, 300);
     const auto index = rows.load(engine());
     const auto vector = normal(shape.padded(), 10);
@@ -105,6 +105,41 @@ TEST_P(Searches, AnyCountGivesThatManyOfTheFirstRows) {
   for (const uint32_t count : {1, 10, 1025, 2049, 50000}) {
     EXPECT_EQ(ids_of(search(engine(), *index, query_for(vector, 9, count))), ids_of(all, count))
         << count << " rows";
+  }
+}
+
+TEST_P(Searches, FourBitCodesGiveTheFirstRowsOfTheFullOrder) {
+  for (const Shape& shape : {Shape{5, 3, 2, 4}, Shape{5, 200, 2, 4}}) {
+    const Rows rows = random_rows(shape, 2000);
+    const auto index = rows.load(engine());
+    for (uint32_t seed = 50; seed < 55; ++seed) {
+      const auto vector = normal(shape.padded(), seed);
+      const auto all = search(engine(), *index, query_for(vector, 5, 2000));
+      ASSERT_EQ(all.size(), rows.size());
+      EXPECT_EQ(ids_of(search(engine(), *index, query_for(vector, 5, 20))), ids_of(all, 20));
+    }
+  }
+}
+
+TEST_P(Searches, FineCodesGiveNearlyTheTrueDistance) {
+  for (const Shape& shape : {Shape{6, 33, 3, 8, 1}, Shape{6, 10, 12, 4, 1}}) {
+    const auto vectors = normal(500 * shape.padded(), 19);
+    const Rows rows(engine(), random_quantizer(shape), vectors);
+    const auto index = rows.load(engine());
+    const auto vector = normal(shape.padded(), 21);
+    for (const uint32_t count : {70, 600}) {
+      Query query = query_for(vector, 6, count);
+      query.search.refine = true;
+      const auto found = search(engine(), *index, query);
+      ASSERT_EQ(found.size(), std::min(count, 500U));
+      for (const Candidate& candidate : found) {
+        const double truth = squared_distance(
+            vector.data(), &vectors[(candidate.id - 1) * shape.padded()], shape.padded());
+        // Each component is within half a step, of which its largest has 127.
+        ASSERT_NEAR(std::sqrt(candidate.refined), std::sqrt(truth),
+                    rows.entry(candidate.id - 1).error / 127);
+      }
+    }
   }
 }
 

@@ -76,12 +76,14 @@ class Services : public testing::Test {
     head.operation = operation;
     head.facts = {kShape, rows_.layout, 1, rows_.size(), {}, {}};
     head.clocks = 1;
-    head.components = kShape.padded();
+    head.queries = 1;
     head.copy = copy_;
-    head.search.count = count;
+    Search search;
+    search.count = count;
     Message& message = messages_.emplace_back();
     message.reset(head);
     message.append(std::span(&needed, 1));
+    message.append(std::span(&search, 1));
     message.append(std::span(rows_.quantizer->centroids(), kShape.padded()));
     return message;
   }
@@ -116,6 +118,13 @@ class Services : public testing::Test {
     return message.head<Reply>();
   }
 
+  size_t rows_found(Message& message) {
+    EXPECT_EQ(complete(message).outcome, Outcome::kDone);
+    Message::Reader reader(message);
+    reader.item<Reply>();
+    return reader.item<size_t>();
+  }
+
   Rows rows_{cpu_engine(), random_quantizer(kShape), normal(50 * kShape.padded(), 40)};
   std::deque<Batch> batches_;
   std::deque<Message> messages_;
@@ -127,11 +136,11 @@ class Services : public testing::Test {
 };
 
 TEST_F(Services, ASearchIsNotAnsweredFromACopyThatIsBehindItsClock) {
-  EXPECT_EQ(complete(request(Operation::kSearch, 1)).count, 10U);
+  EXPECT_EQ(rows_found(request(Operation::kSearch, 1)), 10U);
   EXPECT_EQ(complete(request(Operation::kSearch, 2)).outcome, Outcome::kStale);
   Message& with_changes = request(Operation::kSearch, 2);
   add_rows(with_changes, 20, 2);
-  EXPECT_EQ(complete(with_changes).count, 20U);
+  EXPECT_EQ(rows_found(with_changes), 20U);
 }
 
 TEST_F(Services, AnOlderPageNeverReplacesANewerOne) {
@@ -140,7 +149,7 @@ TEST_F(Services, AnOlderPageNeverReplacesANewerOne) {
   complete(newer);
   Message& older = request(Operation::kSearch, 2);
   add_rows(older, 20, 2);
-  EXPECT_EQ(complete(older).count, 30U);
+  EXPECT_EQ(rows_found(older), 30U);
 }
 
 TEST_F(Services, ACatchUpInTwoPartsReachesOnlyTheClockOfTheFirst) {

@@ -86,6 +86,13 @@ inline std::shared_ptr<Quantizer> random_quantizer(const Shape& shape) {
   auto quantizer = std::make_shared<Quantizer>(shape);
   std::ranges::copy(normal(shape.centroid_floats(), 1), quantizer->centroids());
   std::ranges::copy(normal(shape.codebook_floats(), 2, 0.5), quantizer->codebooks());
+  // 4-bit codewords are pairs of halves.
+  for (size_t at = 0; shape.bits == 4 && at < shape.codebook_floats(); ++at) {
+    const size_t i = at % shape.width;
+    const size_t code = at / shape.width % kCodewords;
+    const size_t source = code & (i < shape.width / 2 ? 0x0F : 0xF0);
+    quantizer->codebooks()[at] = quantizer->codebooks()[at - (code - source) * shape.width];
+  }
   return quantizer;
 }
 
@@ -104,10 +111,10 @@ inline std::vector<float> decode(const Quantizer& quantizer, uint32_t list, cons
 struct Rows {
   Rows(Engine& engine, const std::shared_ptr<Quantizer>& trained, const std::vector<float>& vectors)
       : quantizer(trained),
-        layout(8128, trained->shape().subvectors, true),
+        layout(8128, trained->shape(), true),
         // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): it misses that Quantizer keeps the shape.
         encodings(vectors.size() / trained->shape().padded()),
-        codes(encodings.size() * layout.subvectors()),
+        codes(encodings.size() * quantizer->shape().code_bytes()),
         lengths(encodings.size(), 1),
         members(trained->shape().lists) {
     engine.encoder(trained)->encode(vectors.data(), size(), encodings.data(), codes.data());
@@ -118,7 +125,7 @@ struct Rows {
 
   Entry entry(size_t r) const {
     return {r + 1, encodings[r].term, encodings[r].error, lengths[r],
-            &codes[r * layout.subvectors()]};
+            &codes[r * quantizer->shape().code_bytes()]};
   }
 
   // Shows the runs that hold each list's first `limit` rows.

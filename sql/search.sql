@@ -1,0 +1,116 @@
+-- gpuivfpq_search, and the options bits and refine.
+
+CREATE FUNCTION queries(count integer, dimensions integer DEFAULT 32) RETURNS real[]
+  LANGUAGE sql RETURN ARRAY(SELECT sample(-n, dimensions) FROM generate_series(1, count) n);
+
+-- Sets each result beside the row that its tid names, and beside a table scan's distance at its rank.
+CREATE FUNCTION judged(source text, name text, op text, count integer, k integer)
+RETURNS TABLE (query integer, rank integer, reported float8, actual float8, best float8, kth float8)
+LANGUAGE plpgsql SET gpuivfpq.enable_scan = off AS $$
+BEGIN
+  RETURN QUERY EXECUTE format(
+    'WITH truth AS MATERIALIZED (
+       SELECT n, q, ARRAY(SELECT v %2$s q FROM %1$I ORDER BY 1 LIMIT $3) d
+       FROM generate_series(1, $2) n, sample(-n) q)
+     SELECT s.query, s.rank, s.distance, t.v %2$s q, d[s.rank], d[$3]
+     FROM gpuivfpq_search($1::regclass, queries($2), $3) s
+       JOIN truth ON n = s.query JOIN %1$I t ON t.ctid = s.tid', source, op)
+  USING source || '_' || name, count, k;
+END $$;
+
+BEGIN;
+CALL make_table('refined', 4000, 'CASE WHEN id <= 3990 THEN sample(id) END');
+CALL make_indexes('refined', 'real', 'WITH (refine = on, subvectors = 8)');
+CALL make_table('nibbles', 4000);
+CALL make_indexes('nibbles', 'real', 'WITH (bits = 4, subvectors = 15, refine = on)');
+COMMIT;
+SELECT subvectors, bits, refine FROM gpuivfpq_info('refined_l2')
+UNION ALL SELECT subvectors, bits, refine FROM gpuivfpq_info('nibbles_l2')
+UNION ALL SELECT subvectors, bits, refine FROM gpuivfpq_info('items_l2');
+
+-- Each query gets k rows with the operator's own distances, over more than one batch.
+SELECT name, count(*), count(DISTINCT (query, rank)) AS places, min(query), max(query), max(rank),
+       bool_and(reported = actual) AS true_distances, avg((actual <= kth)::int) >= 0.9 AS recalls_well
+FROM operators, judged('items', name, op, 70, 10) GROUP BY name ORDER BY name;
+
+-- With fine codes the distances are close, and the table is not read to rank the rows.
+SELECT source, name, count(*), max(abs(reported - actual) / abs(kth)) < 0.01 AS close_distances,
+       avg((actual <= kth)::int) >= 0.9 AS recalls_well
+FROM unnest('{refined,nibbles}'::text[]) source, operators, judged(source, name, op, 40, 10)
+GROUP BY 1, 2 ORDER BY 1, 2;
+SELECT sum(gpu_scans + cpu_scans) AS scans, sum(rows_reranked) AS reranked
+FROM gpuivfpq_stats WHERE index_name LIKE 'refined%';
+
+-- An exact search does not go by them.
+SET gpuivfpq.target_recall = 1;
+SELECT name, count(*), bool_and(reported = best AND actual = best) AS exact
+FROM operators, judged('refined', name, op, 3, 1500) GROUP BY name ORDER BY name;
+
+-- NULL rows are left out, however large k is.
+SELECT count(*) FROM gpuivfpq_search('refined_l2', sample(1), 100000);
+RESET gpuivfpq.target_recall;
+
+-- Ordered scans keep their promises under both options, for inserted rows too.
+INSERT INTO nibbles SELECT id, sample(id) FROM generate_series(4001, 4500) id;
+SELECT source, name, is_exact(nearest(source, 'v ' || op || ' sample(-1)', 200)),
+       recalls_well(nearest(source, 'v ' || op || ' sample($1)'), 30)
+FROM unnest('{refined,nibbles}'::text[]) source, operators ORDER BY 1, 2;
+SET gpuivfpq.device = cpu;
+SELECT is_exact(nearest('nibbles', 'v <-> sample(-1)', 200));
+RESET gpuivfpq.device;
+
+-- Deleted rows are passed over, and a tid names the visible version of an updated row.
+BEGIN;
+DELETE FROM refined WHERE id % 2 = 0;
+UPDATE refined SET id = id + 10000 WHERE id % 3 = 0;
+SELECT count(*), avg((actual <= kth)::int) >= 0.9 AS recalls_well
+FROM judged('refined', 'l2', '<->', 40, 10);
+ROLLBACK;
+CREATE TABLE roomy (id integer, v real[]) WITH (fillfactor = 10);
+CREATE INDEX roomy_l2 ON roomy USING gpuivfpq (v);
+INSERT INTO roomy VALUES (1, '{0,0}'), (2, '{3,4}');
+UPDATE roomy SET id = 3 WHERE id = 2;
+SELECT query, rank, id, distance
+FROM gpuivfpq_search('roomy_l2', ARRAY[[3, 4], [0, 1]], 5) JOIN roomy ON ctid = tid ORDER BY 1, 2;
+
+-- No queries, and no rows asked for.
+SELECT (SELECT count(*) FROM gpuivfpq_search('items_l2', '{}'::real[], 10)) AS no_queries,
+       (SELECT count(*) FROM gpuivfpq_search('items_l2', queries(2), 0)) AS no_rows;
+
+-- Bad arguments.
+\set VERBOSITY terse
+SELECT gpuivfpq_search('items_l2', queries(2), -1);
+SELECT gpuivfpq_search('items_l2', queries(2, 5), 1);
+SELECT gpuivfpq_search('roomy_l2', '{{1,2},{NULL,3}}'::real[], 1);
+SELECT gpuivfpq_search('roomy_l2', '{{1,2},{NaN,3}}'::real[], 1);
+SELECT gpuivfpq_search('roomy_l2', '{{{1,2}}}'::real[], 1);
+SELECT gpuivfpq_search('roomy', queries(1), 1);
+CREATE INDEX ON roomy USING gpuivfpq (v) WITH (bits = 5);
+CREATE TABLE long_rows AS SELECT filled(1, 7000) AS v;
+CREATE INDEX ON long_rows USING gpuivfpq (v) WITH (refine = on);
+\set VERBOSITY default
+CREATE TABLE parted (v real[]) PARTITION BY HASH (v);
+CREATE INDEX parted_l2 ON parted USING gpuivfpq (v);
+SELECT gpuivfpq_search('parted_l2', queries(1), 1);
+
+-- A role needs every column that the index is built on, and must not be under row security.
+CREATE INDEX roomy_partial ON roomy USING gpuivfpq (v) WHERE id > 1;
+CREATE ROLE regress_gpuivfpq_searcher;
+GRANT SELECT (id) ON roomy TO regress_gpuivfpq_searcher;
+SET ROLE regress_gpuivfpq_searcher;
+SELECT count(*) FROM gpuivfpq_search('roomy_l2', '{1,2}'::real[], 5);
+RESET ROLE;
+REVOKE SELECT (id) ON roomy FROM regress_gpuivfpq_searcher;
+GRANT SELECT (v) ON roomy TO regress_gpuivfpq_searcher;
+SET ROLE regress_gpuivfpq_searcher;
+SELECT count(*) FROM gpuivfpq_search('roomy_l2', '{1,2}'::real[], 5);
+SELECT count(*) FROM gpuivfpq_search('roomy_partial', '{1,2}'::real[], 5);
+RESET ROLE;
+ALTER TABLE roomy ENABLE ROW LEVEL SECURITY;
+SET ROLE regress_gpuivfpq_searcher;
+SELECT count(*) FROM gpuivfpq_search('roomy_l2', '{1,2}'::real[], 5);
+RESET ROLE;
+
+DROP TABLE refined, nibbles, roomy, long_rows, parted;
+DROP ROLE regress_gpuivfpq_searcher;
+DROP FUNCTION judged, queries;

@@ -1,0 +1,12 @@
+// Opens the index that a SQL function was given.
+#pragma once
+
+#include "postgres/server.h"
+
+namespace gpuivfpq {
+
+// For those who may read at least a column of the table. The locks last as long as the transaction.
+// Raises PostgreSQL errors directly.
+Relation open_index(Oid oid, const char* partition_hint);
+
+}  // namespace gpuivfpq
