@@ -107,6 +107,7 @@ def _add_search_options(parser: argparse.ArgumentParser) -> None:
     add("--clients", type=_counts, help="default 1,4,16,64; in a sweep also the number of cores")
     add("--seconds", type=_number, default=4, help="per throughput figure; default %(default)s")
     add("--warm-up", type=_number, default=1, help="seconds before each; default %(default)s")
+    add("--batch", action="store_true", help="also send all queries in one gpuivfpq_search")
     add("--min-recall", type=_number, default=0, help="fail if a variant's recall is lower")
     for name, meaning in (
         ("--index", "index options, such as lists=1000; each use is one build"),

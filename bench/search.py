@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bench import comparison, concurrency, ingest, measurements, options, summary, sweep
+from bench import batch, comparison, concurrency, ingest, measurements, options, summary, sweep
 from bench.peers import Peer
 from bench.report import label, megabytes, print_table, progress
 from bench.table import Index
@@ -54,6 +54,9 @@ def measure_gpuivfpq(bench: Workbench, index: Index) -> None:
             bench.faults.append(f"recall {recall:.4f} is below {chosen.min_recall}")
         bench.save()
     print_table([search_row(search, chosen.k) for search in searches])
+    if chosen.batch:
+        build["batches"] = [batch.measure(bench, settings) for settings in chosen.variant]
+        print_table([batch.table_row(each, chosen.k) for each in build["batches"]])
     if chosen.sweep:
         sweep.sweep_gpuivfpq(bench, build)
         _finish_method(bench, build)
