@@ -72,7 +72,7 @@ double PreparedQuery::rank(double distance) const {
   const Space& space = profile_.space;
   if (space.metric() == Metric::kInnerProduct) return distance / length_;
   if (space.metric() == Metric::kCosine) return distance / space.cosine_per_squared();
-  return std::pow(distance * space.scale(), 2);
+  return std::pow(std::max(distance, 0.0) * space.scale(), 2);
 }
 
 double PreparedQuery::bound(const Scoring& scoring, Key key) const {
