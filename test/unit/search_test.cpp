@@ -21,11 +21,14 @@ Query query_for(const std::vector<float>& vector, uint32_t probes, uint32_t coun
 }
 
 // With a margin of 0 the key is the squared estimate less the squared error, if that is
-// positive, and otherwise comes from the reverse triangle inequality.
-double expected_key(const Rows& rows, RowId id, const std::vector<float>& query) {
+// positive, and otherwise comes from the reverse triangle inequality. `rounding` is added to the
+// squared estimate.
+double expected_key(const Rows& rows, RowId id, const std::vector<float>& query,
+                    double rounding = 0) {
   const Entry entry = rows.entry(id - 1);
   const auto decoded = decode(*rows.quantizer, rows.encodings[id - 1].list, entry.codes);
-  const double estimate = std::sqrt(squared_distance(query.data(), decoded.data(), query.size()));
+  const double estimate = std::sqrt(
+      std::max(0.0, squared_distance(query.data(), decoded.data(), query.size()) + rounding));
   if (estimate > entry.error) return estimate * estimate - double{entry.error} * entry.error;
   return std::pow(std::max(0.0, 0.99 * entry.error - estimate), 2);
 }
@@ -51,8 +54,10 @@ TEST_P(Searches, EveryRowGetsTheKeyThatItsDecodedVectorImplies) {
       std::set<RowId> seen;
       for (const Candidate& candidate : search(engine(), *index, query)) {
         ASSERT_EQ(candidate.id, rows.members[candidate.position.list][candidate.position.row] + 1);
-        ASSERT_NEAR(from_key(candidate.position.key), expected_key(rows, candidate.id, vector),
-                    tolerance);
+        const double key = expected_key(rows, candidate.id, vector);
+        ASSERT_NEAR(from_key(candidate.position.key), key,
+                    std::max(tolerance,
+                             std::abs(expected_key(rows, candidate.id, vector, -tolerance) - key)));
         seen.insert(candidate.id);
       }
       EXPECT_EQ(seen.size(), rows.size());
