@@ -55,10 +55,10 @@ struct Costs {
 
 }  // namespace
 
-// Two bits a dimension, and more for short vectors, where codes are cheap and errors tell more.
+// Two bits a dimension, or up to 64 bytes: scanning those costs less than the reranking they save.
 Shape choose_codes(uint32_t dimensions, uint32_t codes, uint32_t bits, bool refined) {
   if (codes == 0) {
-    const uint32_t bytes = divide_up(dimensions, std::min(4U, divide_up(dimensions, 32)));
+    const uint32_t bytes = divide_up(dimensions, std::min(4U, divide_up(dimensions, 64)));
     codes = std::min(dimensions, bytes * 8 / bits);
   }
   Shape shape = Shape::of_codes(dimensions, codes, bits);
