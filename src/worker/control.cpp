@@ -6,11 +6,15 @@
 
 namespace gpuivfpq {
 
+// The number is raised with any change to what lies in shared memory, messages included. Backends
+// that load a newer library then keep apart from those that still run the old one.
+constexpr const char* kName = "gpuivfpq 1";
+
 Control& control() {
   static Control* const shared = pg::call([] {
     bool found = false;
     LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-    auto* memory = static_cast<Control*>(ShmemInitStruct("gpuivfpq", sizeof(Control), &found));
+    auto* memory = static_cast<Control*>(ShmemInitStruct(kName, sizeof(Control), &found));
     if (!found) {
       new (memory) Control{};
       SpinLockInit(&memory->lock);
