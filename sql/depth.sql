@@ -11,6 +11,13 @@ SELECT row_count(nearest('items', 'v <-> sample(-1)') || ' OFFSET 5000');
 SELECT name, agrees(nearest('items WHERE id BETWEEN 12001 AND 12010', 'v ' || op || ' filled(-1)'))
 FROM operators ORDER BY name;
 
+-- In two dimensions an error often points straight at the query. Still no deep row is lost.
+CALL make_table('plane', 40000, 'sample(id, 2)');
+CREATE INDEX ON plane USING gpuivfpq (v) WITH (subvectors = 1);
+SELECT bool_and((by_table(query)).ids[201:] <@ (by_index(query)).ids) AS complete
+FROM generate_series(1, 5) n, nearest('plane', format('v <-> sample(%s, 2)', -n), 2400) query;
+DROP TABLE plane;
+
 -- When fewer far rows pass than LIMIT allows, just those are returned.
 SELECT name, agrees(nearest('items WHERE id IN (12001, 12002, 12018)', 'v ' || op || ' filled(-1)'))
 FROM operators ORDER BY name;

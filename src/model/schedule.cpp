@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "engine/scoring.h"
+
 namespace gpuivfpq {
 namespace {
 
@@ -42,10 +44,14 @@ double interpolate(const Calibration::Levels& levels, double loss, double at_no_
                    std::clamp(along, 0.0, 1.0));
 }
 
+// With few dimensions, an error often points straight at the query.
+bool few_dimensions(const Profile& profile) { return random_cosine(profile.space.shape()) >= 1; }
+
 // Twice as far from the median as the rarest need that was measured: about six standard deviations.
-float wide_margin(const Calibration& calibration) {
+float wide_margin(const Profile& profile) {
+  if (few_dimensions(profile)) return 1;
   float margin = 0;
-  for (const auto& curve : calibration.curves) {
+  for (const auto& curve : profile.calibration.curves) {
     margin = std::max(margin, 2 * curve.margins.back() - curve.margins.front());
   }
   return std::min(margin, 1.0F);
@@ -60,8 +66,11 @@ Stage calibrated_stage(const Profile& profile, const Goal& goal, uint64_t rows, 
   double probes = std::max({interpolate(curve.probes, loss * kProbeShare, lists) * step.widening,
                             filling, kLeastProbes, static_cast<double>(goal.probes)});
   if (goal.probes != 0 && &step == kSteps.data()) probes = goal.probes;
+  const double margin = step.widening > 1 && few_dimensions(profile)
+                            ? 1
+                            : interpolate(curve.margins, loss * (1 - kProbeShare), 1);
   return {static_cast<uint32_t>(std::clamp<double>(std::ceil(probes), 1, lists)),
-          static_cast<float>(interpolate(curve.margins, loss * (1 - kProbeShare), 1)),
+          static_cast<float>(margin),
           step.candidates,
           {step.until, INFINITY}};
 }
@@ -75,8 +84,7 @@ Stage stage_at(const Profile& profile, const Goal& goal, uint64_t rows, const Pr
   if (goal.recall >= 1 || progress.depth >= exact_from) {
     return {lists, 1, kDeepCandidates, {UINT64_MAX, INFINITY}};
   }
-  const Stage deep{
-      lists, wide_margin(profile.calibration), kDeepCandidates, {exact_from, INFINITY}};
+  const Stage deep{lists, wide_margin(profile), kDeepCandidates, {exact_from, INFINITY}};
   if (progress.depth >= deep_from) return deep;
 
   const Step& step = *std::find_if(kSteps.begin(), kSteps.end(),
