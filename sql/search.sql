@@ -41,7 +41,21 @@ GROUP BY 1, 2 ORDER BY 1, 2;
 SELECT sum(gpu_scans + cpu_scans) AS scans, sum(rows_reranked) AS reranked
 FROM gpuivfpq_stats WHERE index_name LIKE 'refined%';
 
--- An exact search does not go by them.
+-- They tell near copies apart, for inserted rows too.
+BEGIN;
+INSERT INTO refined SELECT 5000 + n, scaled(sample(1), 1, n / 100.0) FROM generate_series(1, 3) n;
+SELECT name, array_agg(id ORDER BY rank) AS ids
+FROM unnest('{cosine,l2}'::text[]) name,
+     gpuivfpq_search(('refined_' || name)::regclass, sample(1), 4) JOIN refined ON ctid = tid
+GROUP BY name ORDER BY name;
+ROLLBACK;
+
+-- The reads for visibility count towards max_scan_rows.
+SET gpuivfpq.max_scan_rows = 7;
+SELECT count(*) FROM gpuivfpq_search('refined_l2', sample(-1), 100);
+RESET gpuivfpq.max_scan_rows;
+
+-- An exact search does not go by fine codes.
 SET gpuivfpq.target_recall = 1;
 SELECT name, count(*), bool_and(reported = best AND actual = best) AS exact
 FROM operators, judged('refined', name, op, 3, 1500) GROUP BY name ORDER BY name;
@@ -85,6 +99,10 @@ SELECT gpuivfpq_search('roomy_l2', '{{1,2},{NULL,3}}'::real[], 1);
 SELECT gpuivfpq_search('roomy_l2', '{{1,2},{NaN,3}}'::real[], 1);
 SELECT gpuivfpq_search('roomy_l2', '{{{1,2}}}'::real[], 1);
 SELECT gpuivfpq_search('roomy', queries(1), 1);
+CREATE MATERIALIZED VIEW unfilled AS SELECT v FROM items WITH NO DATA;
+CREATE INDEX unfilled_l2 ON unfilled USING gpuivfpq (v);
+SELECT gpuivfpq_search('unfilled_l2', queries(1), 1);
+DROP MATERIALIZED VIEW unfilled;
 CREATE INDEX ON roomy USING gpuivfpq (v) WITH (bits = 5);
 CREATE TABLE long_rows AS SELECT filled(1, 7000) AS v;
 CREATE INDEX ON long_rows USING gpuivfpq (v) WITH (refine = on);
@@ -93,15 +111,19 @@ CREATE TABLE parted (v real[]) PARTITION BY HASH (v);
 CREATE INDEX parted_l2 ON parted USING gpuivfpq (v);
 SELECT gpuivfpq_search('parted_l2', queries(1), 1);
 
--- A role needs every column that the index is built on, and must not be under row security.
+-- A role needs ctid and every column that the index is built on, and must not be under row security.
 CREATE INDEX roomy_partial ON roomy USING gpuivfpq (v) WHERE id > 1;
 CREATE ROLE regress_gpuivfpq_searcher;
-GRANT SELECT (id) ON roomy TO regress_gpuivfpq_searcher;
+GRANT SELECT (ctid, id) ON roomy TO regress_gpuivfpq_searcher;
 SET ROLE regress_gpuivfpq_searcher;
 SELECT count(*) FROM gpuivfpq_search('roomy_l2', '{1,2}'::real[], 5);
 RESET ROLE;
-REVOKE SELECT (id) ON roomy FROM regress_gpuivfpq_searcher;
+REVOKE SELECT (ctid, id) ON roomy FROM regress_gpuivfpq_searcher;
 GRANT SELECT (v) ON roomy TO regress_gpuivfpq_searcher;
+SET ROLE regress_gpuivfpq_searcher;
+SELECT count(*) FROM gpuivfpq_search('roomy_l2', '{1,2}'::real[], 5);
+RESET ROLE;
+GRANT SELECT (ctid) ON roomy TO regress_gpuivfpq_searcher;
 SET ROLE regress_gpuivfpq_searcher;
 SELECT count(*) FROM gpuivfpq_search('roomy_l2', '{1,2}'::real[], 5);
 SELECT count(*) FROM gpuivfpq_search('roomy_partial', '{1,2}'::real[], 5);

@@ -68,6 +68,13 @@ Search PreparedQuery::search(float margin, std::optional<Precision> precision) c
   return search;
 }
 
+double PreparedQuery::distance(double rank) const {
+  const Space& space = profile_.space;
+  if (space.metric() == Metric::kInnerProduct) return rank * length_;
+  if (space.metric() == Metric::kCosine) return rank * space.cosine_per_squared();
+  return std::sqrt(rank) / space.scale();
+}
+
 double PreparedQuery::rank(double distance) const {
   const Space& space = profile_.space;
   if (space.metric() == Metric::kInnerProduct) return distance / length_;

@@ -27,7 +27,8 @@ class PreparedQuery {
 
   // The least that the operator returns for a row with this key, as surely as the margin says.
   double bound(const Scoring& scoring, Key key) const;
-  // The other way: Scoring::rank for a result of the operator.
+  // Between Scoring::rank and the operator's units, with no allowance.
+  double distance(double rank) const;
   double rank(double distance) const;
 
  private:

@@ -27,6 +27,7 @@ CodedRows::CodedRows(const OpenIndex& index, const PreparedQuery& query, bool re
 void CodedRows::restart() {
   search_ = query_.search(stage_.margin, settings().lookup_table());
   search_.refine = refine_;
+  if (refine_) search_.scoring.ceiling = 1;  // its allowance would shift the reported distances
   search_.probes = stage_.probes;
   search_.count = stage_.candidates;
   answer_ = {};
@@ -92,7 +93,10 @@ std::optional<Prospect> CodedRows::step() {
   if (candidate.id == kNoRow) most_freed_ = std::max(most_freed_, ++freed_);
   if (candidate.id == kNoRow || !first_sight(candidate.id)) return std::nullopt;
   if (!refine_) return Prospect{candidate.id, std::nullopt};
-  return Prospect{candidate.id, query_.bound(search_.scoring, to_key(candidate.refined))};
+  // Below a true bound the fine code is wrong, and its row would miss its place.
+  const double least =
+      stage_.margin >= 1 ? query_.bound(search_.scoring, candidate.position.key) : -INFINITY;
+  return Prospect{candidate.id, std::max(least, query_.distance(candidate.refined))};
 }
 
 }  // namespace gpuivfpq

@@ -66,15 +66,18 @@ bool OrderedScan::can_return() const {
          nearest.value() - bound.value() <= kRounding * std::abs(nearest.value());
 }
 
+bool OrderedScan::may_read() {
+  if (terms_.row_limit == 0 || reads_++ < terms_.row_limit) return true;
+  if (std::exchange(cut_short_, true)) return false;
+  pg::report(WARNING,
+             format("the scan of index \"%s\" ended after reading %llu table rows", file_.name(),
+                    static_cast<unsigned long long>(terms_.row_limit)),
+             "Rows may be missing. Raise gpuivfpq.max_scan_rows, or set it to 0 for no limit.");
+  return false;
+}
+
 std::optional<Distance> OrderedScan::read_distance(RowId id) {
-  if (terms_.row_limit != 0 && reranked_ == terms_.row_limit) {
-    cut_short_ = true;
-    pg::report(WARNING,
-               format("the scan of index \"%s\" ended after reading %llu table rows", file_.name(),
-                      static_cast<unsigned long long>(reranked_)),
-               "Rows may be missing. Raise gpuivfpq.max_scan_rows, or set it to 0 for no limit.");
-    return std::nullopt;
-  }
+  if (!may_read()) return std::nullopt;
   ++reranked_;
   const std::optional<Distance> distance = terms_.measure(id);
   if (!distance) ++invisible_;
@@ -89,7 +92,8 @@ void OrderedScan::rerank(const Prospect& prospect) {
     ties_ = *distance == std::exchange(tied_, *distance) ? ties_ + 1 : 1;
   }
   // A row that turns up after a farther one was returned has missed its place.
-  if (*distance >= last_returned_) pending_.push({*distance, prospect.id});
+  if (*distance >= last_returned_)
+    pending_.push({*distance, prospect.id, prospect.refined.has_value()});
 }
 
 std::optional<RankedRow> OrderedScan::next() {
@@ -103,6 +107,7 @@ std::optional<RankedRow> OrderedScan::next() {
     if (const std::optional<Prospect> prospect = candidates_.step()) rerank(*prospect);
   }
   const RankedRow row = pending_.top();
+  if (row.unread && !may_read()) return std::nullopt;
   pending_.pop();
   last_returned_ = row.distance;
   ++returned_;

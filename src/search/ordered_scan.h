@@ -15,6 +15,7 @@ namespace gpuivfpq {
 struct RankedRow {
   Distance distance;
   RowId id;
+  bool unread;  // ranked by its fine code, so the caller must read it for visibility
 
   bool operator==(const RankedRow&) const = default;
   std::strong_ordering operator<=>(const RankedRow&) const = default;
@@ -46,6 +47,8 @@ class OrderedScan {
  private:
   bool can_return() const;
   void rerank(const Prospect& prospect);
+  // Ends the scan, with a warning, at its limit on table reads.
+  bool may_read();
   std::optional<Distance> read_distance(RowId id);
 
   const IndexFile& file_;
@@ -57,6 +60,7 @@ class OrderedScan {
   std::priority_queue<RankedRow, std::vector<RankedRow>, std::greater<>> pending_;
   Distance last_returned_ = Distance::lowest();
   uint64_t returned_ = 0;
+  uint64_t reads_ = 0;
   uint64_t reranked_ = 0;
   uint64_t invisible_ = 0;
   // The latest run of candidates at one and the same distance.

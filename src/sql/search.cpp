@@ -25,10 +25,11 @@ namespace {
 // Scans that are open at once. Each holds its first candidates, of which there may be thousands.
 constexpr int kScansAtOnce = 64;
 
-// The results disclose the columns that the index is built on, and those of its predicate.
+// The results disclose ctid, the columns that the index is built on, and those of its predicate.
 bool may_read(Relation index, Oid table) {
   if (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) == ACLCHECK_OK) return true;
-  Bitmapset* columns = nullptr;
+  Bitmapset* columns =
+      bms_make_singleton(SelfItemPointerAttributeNumber - FirstLowInvalidHeapAttributeNumber);
   pull_varattnos(reinterpret_cast<Node*>(RelationGetIndexExpressions(index)), 1, &columns);
   pull_varattnos(reinterpret_cast<Node*>(RelationGetIndexPredicate(index)), 1, &columns);
   if (const int key = index->rd_index->indkey.values[0]; key != 0) {
@@ -54,6 +55,12 @@ void check_access(Relation index, Relation table) {
                     errmsg("gpuivfpq_search cannot apply the row security of table \"%s\"",
                            RelationGetRelationName(table)),
                     errhint("Use a LATERAL join with ORDER BY and LIMIT.")));
+  }
+  if (!RelationIsScannable(table)) {
+    ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                    errmsg("materialized view \"%s\" has not been populated",
+                           RelationGetRelationName(table)),
+                    errhint("Run REFRESH MATERIALIZED VIEW first.")));
   }
   const bool too_new =
       index->rd_index->indcheckxmin &&

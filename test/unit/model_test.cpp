@@ -106,6 +106,23 @@ TEST_P(Models, TheTrueBoundHoldsAtAnyScaleAndForExactCopies) {
   }
 }
 
+TEST(Ranks, ConvertToTheOperatorsDistanceWithNoAllowance) {
+  const auto raw = normal(kRows * kDimensions, 34, 7);
+  for (const Metric metric : {Metric::kEuclidean, Metric::kInnerProduct, Metric::kCosine}) {
+    const Built built(cpu_engine(), metric, raw);
+    const PreparedQuery query(built.profile, {raw.data(), kDimensions});
+    Scoring scoring = query.search(1, Precision::kSingle).scoring;
+    scoring.ceiling = 1;
+    std::vector<float> row(kShape.padded());
+    const float length =
+        built.profile.space.prepare({&raw[kDimensions], kDimensions}, row.data()).length;
+    const auto squared =
+        static_cast<float>(squared_distance(query.vector(), row.data(), row.size()));
+    const double truth = distance(metric, raw.data(), &raw[kDimensions]);
+    EXPECT_NEAR(query.distance(scoring.rank(squared, length)), truth, 5e-6 * std::abs(truth));
+  }
+}
+
 TEST(Keys, TheMarginForADistanceGivesThatDistanceBack) {
   Scoring scoring;
   scoring.close_margin = 0.3F;
