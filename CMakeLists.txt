@@ -21,6 +21,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 find_package(PostgresServer)
+find_package(Threads REQUIRED)
 find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED DOC "Highway's headers (libhwy-dev)")
 
 add_library(gpuivfpq_warnings INTERFACE)
@@ -34,7 +35,7 @@ add_library(gpuivfpq_core STATIC ${core_sources})
 target_include_directories(gpuivfpq_core PUBLIC src)
 target_include_directories(gpuivfpq_core SYSTEM PRIVATE "${HIGHWAY_INCLUDE_DIR}")
 target_compile_options(gpuivfpq_core PUBLIC -fno-math-errno -fno-strict-aliasing)
-target_link_libraries(gpuivfpq_core PUBLIC gpuivfpq_warnings ${CMAKE_DL_LIBS})
+target_link_libraries(gpuivfpq_core PUBLIC gpuivfpq_warnings Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB extension_sources CONFIGURE_DEPENDS src/postgres/*.cpp src/storage/*.cpp src/worker/*.cpp
      src/search/*.cpp src/access/*.cpp src/sql/*.cpp)

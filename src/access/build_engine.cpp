@@ -1,5 +1,7 @@
 #include "access/build_engine.h"
 
+#include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "engine/cpu_engine.h"
@@ -39,10 +41,15 @@ Engine& open_gpu() {
   return *gpu;
 }
 
+unsigned cpu_threads(unsigned most) {
+  const unsigned allowed = std::min<unsigned>(most, max_parallel_maintenance_workers + 1);
+  return std::clamp(std::thread::hardware_concurrency(), 1U, allowed);
+}
+
 }  // namespace
 
-BuildEngine::BuildEngine(double components)
-    : cpu_(make_cpu_engine(pg::poll)),
+BuildEngine::BuildEngine(double components, unsigned most_threads)
+    : cpu_(make_cpu_engine(pg::poll, cpu_threads(most_threads))),
       use_gpu_(settings().device() == DeviceChoice::kGpu ||
                (settings().device() == DeviceChoice::kAuto && components > kSmallBuild)) {
   if (gpu_identity != device_identity()) release_gpu();

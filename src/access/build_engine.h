@@ -12,7 +12,7 @@ namespace gpuivfpq {
 class BuildEngine {
  public:
   // `components` is the size of the data: rows × dimensions.
-  explicit BuildEngine(double components);
+  BuildEngine(double components, unsigned most_threads);
 
   // Runs a step, and again on the CPU if the GPU fails in it. The step is told whether this is such
   // a second run, for which it must remake whatever it had from the engine.

@@ -78,7 +78,7 @@ std::optional<Training> train(Relation index, TableReader& table) {
   const auto split = static_cast<ptrdiff_t>(learners * plan.shape.padded());
   const std::span<float> points(sample.rows.begin(), split);
 
-  BuildEngine engine(estimate * table.dimensions());
+  BuildEngine engine(estimate * table.dimensions(), plan.threads);
   auto quantizer = std::make_shared<Quantizer>(plan.shape);
   report_phase(Phase::kTrainingLists);
   std::vector<uint32_t> lists;

@@ -5,45 +5,38 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <mutex>
 #include <utility>
 
 #include "engine/cpu_quantizer.h"
 #include "engine/error.h"
 #include "engine/panels.h"
 #include "engine/simd.h"
+#include "engine/threads.h"
 
 namespace gpuivfpq {
 namespace {
 
-using Poll = std::function<void()>;
-
 class CpuClustering final : public Clustering {
  public:
-  CpuClustering(const Points& points, uint32_t clusters, Poll poll)
+  CpuClustering(const Points& points, uint32_t clusters, Threads threads)
       : points_(points),
         clusters_(clusters),
-        poll_(std::move(poll)),
+        threads_(std::move(threads)),
         labels_(points.rows * points.groups) {}
 
   void step(const float* centroids, float* sums, uint32_t* sizes) override {
+    assign(Panels(centroids, points_.groups, clusters_, points_.width));
+    // One thread adds, so that the sums do not depend on how many there are.
     const size_t width = points_.width;
     std::fill_n(sums, points_.groups * clusters_ * width, 0.0F);
     std::fill_n(sizes, points_.groups * clusters_, 0);
-    Panels panels(centroids, points_.groups, clusters_, points_.width);
-    std::array<uint32_t, Panels::kBlockRows> nearest{};
-    for (size_t first = 0; first < points_.rows; first += Panels::kBlockRows) {
-      poll_();
-      const size_t block = std::min(Panels::kBlockRows, points_.rows - first);
+    for (size_t row = 0; row < points_.rows; ++row) {
       for (uint32_t group = 0; group < points_.groups; ++group) {
-        const float* points = points_.data + first * points_.stride + group * width;
-        panels.nearest(group, points, points_.stride, block, nearest.data());
-        for (size_t r = 0; r < block; ++r) {
-          const size_t cluster = group * clusters_ + nearest[r];
-          float* sum = sums + cluster * width;
-          std::transform(sum, sum + width, points + r * points_.stride, sum, std::plus<>());
-          ++sizes[cluster];
-          labels_[(first + r) * points_.groups + group] = nearest[r];
-        }
+        const size_t cluster = group * clusters_ + labels_[row * points_.groups + group];
+        float* sum = sums + cluster * width;
+        std::transform(sum, sum + width, point(row, group), sum, std::plus<>());
+        ++sizes[cluster];
       }
     }
   }
@@ -51,72 +44,108 @@ class CpuClustering final : public Clustering {
   std::vector<uint32_t> labels() override { return labels_; }
 
  private:
+  const float* point(size_t row, size_t group) const {
+    return points_.data + row * points_.stride + group * points_.width;
+  }
+
+  void assign(const Panels& centroids) {
+    threads_.for_blocks(points_.rows, Panels::kBlockRows, [&](size_t first, size_t rows) {
+      std::array<uint32_t, Panels::kBlockRows> nearest{};
+      for (uint32_t group = 0; group < points_.groups; ++group) {
+        centroids.nearest(group, point(first, group), points_.stride, rows, nearest.data());
+        for (size_t r = 0; r < rows; ++r)
+          labels_[(first + r) * points_.groups + group] = nearest[r];
+      }
+    });
+  }
+
   Points points_;
   size_t clusters_;
-  Poll poll_;
+  Threads threads_;
   std::vector<uint32_t> labels_;
 };
 
 class CpuEncoder final : public Encoder {
  public:
-  CpuEncoder(std::shared_ptr<const Quantizer> quantizer, Poll poll)
-      : shape_(quantizer->shape()), quantizer_(std::move(quantizer)), poll_(std::move(poll)) {}
+  CpuEncoder(std::shared_ptr<const Quantizer> quantizer, Threads threads)
+      : shape_(quantizer->shape()),
+        centroids_(quantizer->centroids(), 1, shape_.lists, shape_.padded()),
+        quantizer_(std::move(quantizer)),
+        threads_(std::move(threads)) {}
 
   void encode(const float* rows, size_t count, Encoding* encodings, uint8_t* codes) override {
-    for (size_t first = 0; first < count; first += Panels::kBlockRows) {
-      poll_();
-      quantizer_.encode(rows + first * shape_.padded(), std::min(Panels::kBlockRows, count - first),
-                        encodings + first, codes + first * shape_.code_bytes());
-    }
+    threads_.for_blocks(count, Panels::kBlockRows, [&](size_t first, size_t size) {
+      const float* block = rows + first * shape_.padded();
+      std::array<uint32_t, Panels::kBlockRows> lists{};
+      centroids_.nearest(0, block, shape_.padded(), size, lists.data());
+      quantizer_.encode_in(lists.data(), block, size, encodings + first,
+                           codes + first * shape_.code_bytes());
+    });
   }
 
  private:
   Shape shape_;
+  Panels centroids_;
   CpuQuantizer quantizer_;
-  Poll poll_;
+  Threads threads_;
 };
 
 class CpuMatcher final : public Matcher {
  public:
-  CpuMatcher(const Points& queries, const Scoring& scoring)
+  CpuMatcher(const Points& queries, const Scoring& scoring, Threads threads)
       : queries_(queries.data, 1, queries.rows, queries.width),
         count_(queries.rows),
         width_(queries.width),
         scoring_(scoring),
-        scores_(Panels::kBlockRows * queries_.stride()) {}
+        threads_(std::move(threads)) {}
 
+  // One thread at a time reads the limits and visits.
   void match(const float* rows, const float* lengths, size_t count, const float* limits,
              const std::function<void(const Match&)>& visit) override {
-    for (size_t first = 0; first < count; first += Panels::kBlockRows) {
-      const size_t block = std::min(Panels::kBlockRows, count - first);
-      queries_.score(0, rows + first * width_, width_, block, scores_.data());
-      for (size_t row = first; row < first + block; ++row) {
-        const float norm = simd().dot(rows + row * width_, rows + row * width_, width_);
-        const float* scores = &scores_[(row - first) * queries_.stride()];
+    std::mutex turn;
+    threads_.for_blocks(count, Panels::kBlockRows, [&](size_t first, size_t size) {
+      const std::vector<float> ranks = rank(rows + first * width_, lengths + first, size);
+      const std::scoped_lock lock(turn);
+      for (uint32_t r = 0; r < size; ++r) {
         for (uint32_t query = 0; query < count_; ++query) {
-          const float rank = scoring_.rank(scores[query] + norm, lengths[row]);
-          if (rank < limits[query]) visit({query, static_cast<uint32_t>(row), rank});
+          const float each = ranks[r * queries_.stride() + query];
+          if (each < limits[query]) visit({query, static_cast<uint32_t>(first + r), each});
         }
       }
-    }
+    });
   }
 
  private:
+  // [count][queries_.stride()]
+  std::vector<float> rank(const float* rows, const float* lengths, size_t count) const {
+    std::vector<float> ranks(count * queries_.stride());
+    queries_.score(0, rows, width_, count, ranks.data());
+    for (size_t r = 0; r < count; ++r) {
+      const float norm = simd().dot(rows + r * width_, rows + r * width_, width_);
+      for (float& score : std::span(&ranks[r * queries_.stride()], count_)) {
+        score = scoring_.rank(score + norm, lengths[r]);
+      }
+    }
+    return ranks;
+  }
+
   Panels queries_;
   size_t count_;
   size_t width_;
   Scoring scoring_;
-  std::vector<float> scores_;
+  Threads threads_;
 };
 
 // Scans read buffer pages instead; this copy lets the worker be tested without a card.
 class CpuResident final : public Resident {
  public:
   explicit CpuResident(std::shared_ptr<const Quantizer> quantizer)
-      : lists_(quantizer->shape().lists), quantizer_(std::move(quantizer)) {}
+      : shape_(quantizer->shape()), lists_(shape_.lists), quantizer_(std::move(quantizer)) {}
 
   void encode(const float* rows, size_t count, Encoding* encodings, uint8_t* codes) override {
-    quantizer_.encode(rows, count, encodings, codes);
+    for (size_t r = 0; r < count; ++r) {
+      encodings[r] = quantizer_.encode(rows + r * shape_.padded(), codes + r * shape_.code_bytes());
+    }
   }
 
   void put(uint32_t list, const RowRun& run) override {
@@ -143,6 +172,7 @@ class CpuResident final : public Resident {
     std::vector<std::byte> bytes;
   };
 
+  Shape shape_;
   std::vector<std::map<uint32_t, OwnedRun>> lists_;
   CpuQuantizer quantizer_;
   size_t row_bytes_ = 0;
@@ -167,16 +197,16 @@ class CpuLane final : public Lane {
 
 class CpuEngine final : public Engine {
  public:
-  explicit CpuEngine(Poll poll) : poll_(std::move(poll)) {}
+  explicit CpuEngine(Threads threads) : threads_(std::move(threads)) {}
 
   std::unique_ptr<Clustering> clustering(const Points& points, uint32_t clusters) override {
-    return std::make_unique<CpuClustering>(points, clusters, poll_);
+    return std::make_unique<CpuClustering>(points, clusters, threads_);
   }
   std::unique_ptr<Encoder> encoder(std::shared_ptr<const Quantizer> quantizer) override {
-    return std::make_unique<CpuEncoder>(std::move(quantizer), poll_);
+    return std::make_unique<CpuEncoder>(std::move(quantizer), threads_);
   }
   std::unique_ptr<Matcher> matcher(const Points& queries, const Scoring& scoring) override {
-    return std::make_unique<CpuMatcher>(queries, scoring);
+    return std::make_unique<CpuMatcher>(queries, scoring, threads_);
   }
   std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer) override {
     return std::make_unique<CpuResident>(std::move(quantizer));
@@ -184,7 +214,7 @@ class CpuEngine final : public Engine {
   std::unique_ptr<Lane> lane(Urgency /*urgency*/) override { return std::make_unique<CpuLane>(); }
 
   size_t resident_bytes(const Shape& shape, uint64_t rows) const override {
-    return (shape.floats() + shape.codebook_floats()) * sizeof(float) +
+    return 3 * shape.floats() * sizeof(float) +
            rows * (RowLayout(RowLayout::kOverrun, shape, true).row_bytes() +
                    (shape.bits == 4 ? RowLayout::kOverrun : 0));
   }
@@ -194,13 +224,13 @@ class CpuEngine final : public Engine {
   void poison() override { throw EngineError(EngineError::Kind::kLost, "injected fault"); }
 
  private:
-  Poll poll_;
+  Threads threads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Engine> make_cpu_engine(std::function<void()> poll) {
-  return std::make_unique<CpuEngine>(std::move(poll));
+std::unique_ptr<Engine> make_cpu_engine(std::function<void()> poll, unsigned threads) {
+  return std::make_unique<CpuEngine>(Threads(threads, std::move(poll)));
 }
 
 }  // namespace gpuivfpq

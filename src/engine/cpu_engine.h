@@ -8,7 +8,9 @@
 
 namespace gpuivfpq {
 
-// `poll` is called every few milliseconds of a long step, and may throw to abandon it.
-std::unique_ptr<Engine> make_cpu_engine(std::function<void()> poll);
+// `poll` is called many times a second in a long step, and may throw to abandon it. Training,
+// encoding and matching use up to `threads` threads, any of which may call a matcher's visitor, in
+// turn.
+std::unique_ptr<Engine> make_cpu_engine(std::function<void()> poll, unsigned threads = 1);
 
 }  // namespace gpuivfpq

@@ -3,11 +3,11 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <vector>
 
+#include "engine/codebooks.h"
 #include "engine/engine.h"
-#include "engine/panels.h"
+#include "engine/probes.h"
 
 namespace gpuivfpq {
 
@@ -18,27 +18,31 @@ using ListReader = std::function<void(uint32_t list, const RunVisitor&)>;
 // The squared distance from a prepared vector to each centroid.
 std::vector<float> centroid_distances(const Quantizer& quantizer, const float* vector);
 
-class CpuQuantizer final : public Encoder {
+// Threads may share one.
+class CpuQuantizer {
  public:
   explicit CpuQuantizer(std::shared_ptr<const Quantizer> quantizer);
 
-  void encode(const float* rows, size_t count, Encoding* encodings, uint8_t* codes) override;
+  // row: [padded]; codes: [code_bytes]
+  Encoding encode(const float* row, uint8_t* codes) const;
+  // As Encoder::encode, for rows whose lists are known.
+  void encode_in(const uint32_t* lists, const float* rows, size_t count, Encoding* encodings,
+                 uint8_t* codes) const;
   // In no order.
   std::vector<Candidate> search(const Query& query, const ListReader& read_list) const;
 
   size_t bytes() const;
 
  private:
-  void assign(const float* rows, size_t count, uint32_t* lists);
   // r, for codes that lie together.
   std::vector<float> decode(const uint8_t* codes) const;
   // Also writes the fine code, if there is one.
   Encoding describe(uint32_t list, const float* residual, uint8_t* codes) const;
-  float refined_distance(const float* vector, uint32_t list, const uint8_t* codes) const;
+  float refined_distance(const float* vector, uint32_t list, const Entry& entry) const;
 
   std::shared_ptr<const Quantizer> quantizer_;
-  Panels codebooks_;
-  std::optional<Panels> centroids_;  // made for the first batch; single rows do without
+  Codebooks codebooks_;
+  ProbeFinder probes_;
 };
 
 }  // namespace gpuivfpq

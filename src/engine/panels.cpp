@@ -1,5 +1,8 @@
 #include "engine/panels.h"
 
+#include <algorithm>
+#include <array>
+
 #include "engine/quantizer.h"
 #include "engine/simd.h"
 
@@ -33,11 +36,22 @@ void Panels::multiply(uint32_t group, const float* point, float* products) const
 }
 
 void Panels::nearest(uint32_t group, const float* points, size_t stride, size_t rows,
-                     uint32_t* labels) {
-  if (scores_.size() < rows * padded_) scores_.resize(rows * padded_);
-  score(group, points, stride, rows, scores_.data());
-  const auto smallest = simd().smallest;
-  for (size_t r = 0; r < rows; ++r) labels[r] = smallest(scores_.data() + r * padded_, count_);
+                     uint32_t* labels) const {
+  constexpr size_t kVectorsAtOnce = 256;
+  const Simd& loops = simd();
+  std::array<float, kBlockRows * kVectorsAtOnce> scores;
+  std::array<float, kBlockRows> least{};
+  for (size_t first = 0; first < count_; first += kVectorsAtOnce) {
+    const size_t vectors = std::min(kVectorsAtOnce, padded_ - first);
+    loops.score_panels(panels(group) + first * width_, &norms_[group * padded_ + first], vectors,
+                       width_, points, stride, rows, scores.data());
+    for (size_t r = 0; r < rows; ++r) {
+      const uint32_t best = loops.smallest(&scores[r * vectors], std::min(vectors, count_ - first));
+      if (first > 0 && !(scores[r * vectors + best] < least[r])) continue;
+      least[r] = scores[r * vectors + best];
+      labels[r] = first + best;
+    }
+  }
 }
 
 }  // namespace gpuivfpq

@@ -3,9 +3,13 @@
 #include "engine/simd.h"
 
 #include <algorithm>
+#include <cfloat>
+#include <cmath>
 
 #ifndef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL)
+// Those that widest() does not choose. Scalable vectors also cannot be put in arrays.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #endif
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/simd.cpp"
@@ -41,6 +45,53 @@ float accumulate(const float* left, const float* right, size_t size) {
   return total;
 }
 
+float round_to_bytes(const float* values, size_t size, int8_t* steps) {
+  const Floats tag;
+  const hn::Rebind<int8_t, Floats> byte_tag;
+  const size_t lanes = hn::Lanes(tag);
+  const size_t whole = size - size % lanes;
+  auto highest = hn::Zero(tag);
+  for (size_t i = 0; i < whole; i += lanes)
+    highest = hn::Max(highest, hn::Abs(hn::LoadU(tag, values + i)));
+  float largest = hn::GetLane(hn::MaxOfLanes(tag, highest));
+  for (size_t i = whole; i < size; ++i) largest = std::max(largest, std::abs(values[i]));
+
+  const float step = std::max(largest / INT8_MAX, FLT_MIN);
+  for (size_t i = 0; i < whole; i += lanes) {
+    const auto scaled = hn::Div(hn::LoadU(tag, values + i), hn::Set(tag, step));
+    hn::StoreU(hn::DemoteTo(byte_tag, hn::NearestInt(scaled)), byte_tag, steps + i);
+  }
+  for (size_t i = whole; i < size; ++i)
+    steps[i] = static_cast<int8_t>(std::lrint(values[i] / step));
+  return step;
+}
+
+float rounded_distance(const float* values, const int8_t* steps, float step, size_t size) {
+  const Floats tag;
+  const hn::RebindToSigned<Floats> whole_tag;
+  const hn::Rebind<int8_t, Floats> byte_tag;
+  const size_t lanes = hn::Lanes(tag);
+  const auto add_square = [&](size_t at, auto sum) HWY_ATTR {
+    const auto count =
+        hn::ConvertTo(tag, hn::PromoteTo(whole_tag, hn::LoadU(byte_tag, steps + at)));
+    const auto difference = hn::NegMulAdd(count, hn::Set(tag, step), hn::LoadU(tag, values + at));
+    return hn::MulAdd(difference, difference, sum);
+  };
+  auto even = hn::Zero(tag);
+  auto odd = hn::Zero(tag);
+  size_t i = 0;
+  for (; i + 2 * lanes <= size; i += 2 * lanes) {
+    even = add_square(i, even);
+    odd = add_square(i + lanes, odd);
+  }
+  float total = hn::GetLane(hn::SumOfLanes(tag, hn::Add(even, odd)));
+  for (; i < size; ++i) {
+    const float difference = values[i] - step * static_cast<float>(steps[i]);
+    total += difference * difference;
+  }
+  return total;
+}
+
 uint32_t smallest(const float* values, size_t size) {
   const Floats tag;
   const size_t lanes = hn::Lanes(tag);
@@ -51,46 +102,57 @@ uint32_t smallest(const float* values, size_t size) {
   for (size_t i = whole; i < size; ++i) least = std::min(least, values[i]);
 
   size_t at = 0;
-  while (at < whole &&
-         hn::AllFalse(tag, hn::Eq(hn::LoadU(tag, values + at), hn::Set(tag, least)))) {
-    at += lanes;
+  for (; at < whole; at += lanes) {
+    const auto lane =
+        hn::FindFirstTrue(tag, hn::Eq(hn::LoadU(tag, values + at), hn::Set(tag, least)));
+    if (lane >= 0) return static_cast<uint32_t>(at + lane);
   }
   while (at + 1 < size && values[at] != least) ++at;
   return static_cast<uint32_t>(std::min(at, size - 1));
 }
 
-// Keeps four points by two registers of vectors in flight. Past the last point it repeats that one.
-void score_panels(const float* panels, const float* offsets, size_t vectors, size_t width,
-                  const float* points, size_t stride, size_t rows, float* scores) {
+// Keeps kPoints points by two registers of vectors in flight.
+template <size_t kPoints>
+HWY_INLINE void score_tile(const float* panel, const float* offsets, size_t vectors, size_t width,
+                           const float* points, size_t stride, float* scores) {
   const Floats tag;
   const size_t lanes = hn::Lanes(tag);
-  for (size_t first = 0; first < vectors; first += 2 * lanes) {
+  hn::Vec<Floats> low[kPoints];
+  hn::Vec<Floats> high[kPoints];
+  for (size_t r = 0; r < kPoints; ++r) {
+    low[r] = offsets != nullptr ? hn::LoadU(tag, offsets) : hn::Zero(tag);
+    high[r] = offsets != nullptr ? hn::LoadU(tag, offsets + lanes) : hn::Zero(tag);
+  }
+  for (size_t i = 0; i < width; ++i) {
+    const auto a = hn::LoadU(tag, panel + i * kPanelVectors);
+    const auto b = hn::LoadU(tag, panel + i * kPanelVectors + lanes);
+    for (size_t r = 0; r < kPoints; ++r) {
+      const auto point = hn::Set(tag, points[r * stride + i]);
+      low[r] = hn::MulAdd(point, a, low[r]);
+      high[r] = hn::MulAdd(point, b, high[r]);
+    }
+  }
+  for (size_t r = 0; r < kPoints; ++r) {
+    hn::StoreU(low[r], tag, scores + r * vectors);
+    hn::StoreU(high[r], tag, scores + r * vectors + lanes);
+  }
+}
+
+void score_panels(const float* panels, const float* offsets, size_t vectors, size_t width,
+                  const float* points, size_t stride, size_t rows, float* scores) {
+  // The sums take half of the registers.
+  constexpr size_t kPoints = HWY_ARCH_X86 && HWY_TARGET != HWY_AVX3 ? 4 : 8;
+  for (size_t first = 0; first < vectors; first += 2 * hn::Lanes(Floats())) {
     const float* panel = panels + (first - first % kPanelVectors) * width + first % kPanelVectors;
-    const auto low = offsets != nullptr ? hn::LoadU(tag, offsets + first) : hn::Zero(tag);
-    const auto high = offsets != nullptr ? hn::LoadU(tag, offsets + first + lanes) : hn::Zero(tag);
-    for (size_t r0 = 0; r0 < rows; r0 += 4) {
-      const size_t r1 = std::min(r0 + 1, rows - 1);
-      const size_t r2 = std::min(r0 + 2, rows - 1);
-      const size_t r3 = std::min(r0 + 3, rows - 1);
-      auto low0 = low, low1 = low, low2 = low, low3 = low;
-      auto high0 = high, high1 = high, high2 = high, high3 = high;
-      for (size_t i = 0; i < width; ++i) {
-        const auto a = hn::LoadU(tag, panel + i * kPanelVectors);
-        const auto b = hn::LoadU(tag, panel + i * kPanelVectors + lanes);
-        auto point = hn::Set(tag, points[r0 * stride + i]);
-        low0 = hn::MulAdd(point, a, low0), high0 = hn::MulAdd(point, b, high0);
-        point = hn::Set(tag, points[r1 * stride + i]);
-        low1 = hn::MulAdd(point, a, low1), high1 = hn::MulAdd(point, b, high1);
-        point = hn::Set(tag, points[r2 * stride + i]);
-        low2 = hn::MulAdd(point, a, low2), high2 = hn::MulAdd(point, b, high2);
-        point = hn::Set(tag, points[r3 * stride + i]);
-        low3 = hn::MulAdd(point, a, low3), high3 = hn::MulAdd(point, b, high3);
-      }
-      float* out = scores + first;
-      hn::StoreU(low0, tag, out + r0 * vectors), hn::StoreU(high0, tag, out + r0 * vectors + lanes);
-      hn::StoreU(low1, tag, out + r1 * vectors), hn::StoreU(high1, tag, out + r1 * vectors + lanes);
-      hn::StoreU(low2, tag, out + r2 * vectors), hn::StoreU(high2, tag, out + r2 * vectors + lanes);
-      hn::StoreU(low3, tag, out + r3 * vectors), hn::StoreU(high3, tag, out + r3 * vectors + lanes);
+    const float* start = offsets != nullptr ? offsets + first : nullptr;
+    size_t r = 0;
+    for (; r + kPoints <= rows; r += kPoints) {
+      score_tile<kPoints>(panel, start, vectors, width, points + r * stride, stride,
+                          scores + r * vectors + first);
+    }
+    for (; r < rows; ++r) {
+      score_tile<1>(panel, start, vectors, width, points + r * stride, stride,
+                    scores + r * vectors + first);
     }
   }
 }
@@ -112,11 +174,9 @@ float sum_lookups(const float* table, const uint8_t* codes, size_t subvectors) {
   return total;
 }
 
-// A 16-entry table fits a register, so one shuffle looks up a code of each of 32 rows. The results
-// are added in pairs as 16-bit words; the odd rows are summed apart and then taken out of those.
+#if HWY_TARGET == HWY_SCALAR
 void sum_halves(const uint8_t* tables, const uint8_t* codes, size_t subvectors, size_t stride,
                 size_t rows, uint16_t* sums) {
-#if HWY_TARGET == HWY_SCALAR
   std::fill_n(sums, rows, 0);
   for (size_t s = 0; s < subvectors; ++s) {
     for (size_t r = 0; r < rows; ++r) {
@@ -124,31 +184,45 @@ void sum_halves(const uint8_t* tables, const uint8_t* codes, size_t subvectors, 
       sums[r] += tables[s * 32 + code % 16] + tables[s * 32 + 16 + code / 16];
     }
   }
+}
 #else
-  const hn::CappedTag<uint8_t, 32> bytes;
+// A 16-entry table fits a register, so one shuffle looks up a code of a row in each lane. The
+// results are added in pairs as 16-bit words; the odd rows are summed apart and then taken out of
+// those. Returns the number of rows.
+template <size_t kMostRows>
+size_t sum_tile(const uint8_t* tables, const uint8_t* codes, size_t subvectors, size_t stride,
+                uint16_t* sums) {
+  const hn::CappedTag<uint8_t, kMostRows> bytes;
   const hn::Repartition<uint16_t, decltype(bytes)> words;
   const auto low_bits = hn::Set(bytes, 15);
-  for (size_t first = 0; first < rows; first += hn::Lanes(bytes)) {
-    auto pairs = hn::Zero(words);
-    auto odd = hn::Zero(words);
-    for (size_t s = 0; s < subvectors; ++s) {
-      const auto both = hn::LoadU(bytes, codes + s * stride + first);
-      const auto low = hn::BitCast(
-          words,
-          hn::TableLookupBytes(hn::LoadDup128(bytes, tables + s * 32), hn::And(both, low_bits)));
-      const auto high =
-          hn::BitCast(words, hn::TableLookupBytes(hn::LoadDup128(bytes, tables + s * 32 + 16),
-                                                  hn::ShiftRight<4>(both)));
-      pairs = hn::Add(pairs, hn::Add(low, high));
-      odd = hn::Add(odd, hn::Add(hn::ShiftRight<8>(low), hn::ShiftRight<8>(high)));
-    }
-    hn::StoreInterleaved2(hn::Sub(pairs, hn::ShiftLeft<8>(odd)), odd, words, sums + first);
+  auto pairs = hn::Zero(words);
+  auto odd = hn::Zero(words);
+  for (size_t s = 0; s < subvectors; ++s) {
+    const auto both = hn::LoadU(bytes, codes + s * stride);
+    const auto low = hn::BitCast(words, hn::TableLookupBytes(hn::LoadDup128(bytes, tables + s * 32),
+                                                             hn::And(both, low_bits)));
+    const auto high = hn::BitCast(
+        words,
+        hn::TableLookupBytes(hn::LoadDup128(bytes, tables + s * 32 + 16), hn::ShiftRight<4>(both)));
+    pairs = hn::Add(pairs, hn::Add(low, high));
+    odd = hn::Add(odd, hn::Add(hn::ShiftRight<8>(low), hn::ShiftRight<8>(high)));
   }
-#endif
+  hn::StoreInterleaved2(hn::Sub(pairs, hn::ShiftLeft<8>(odd)), odd, words, sums);
+  return hn::Lanes(bytes);
 }
 
-[[maybe_unused]] const Simd kLoops = {accumulate<false>, accumulate<true>, smallest,
-                                      score_panels,      sum_lookups,      sum_halves};
+void sum_halves(const uint8_t* tables, const uint8_t* codes, size_t subvectors, size_t stride,
+                size_t rows, uint16_t* sums) {
+  for (size_t first = 0; first < rows;) {
+    const auto tile = rows - first > 32 ? sum_tile<64> : sum_tile<32>;
+    first += tile(tables, codes + first, subvectors, stride, sums + first);
+  }
+}
+#endif
+
+[[maybe_unused]] const Simd kLoops = {accumulate<false>, accumulate<true>, round_to_bytes,
+                                      rounded_distance,  smallest,         score_panels,
+                                      sum_lookups,       sum_halves};
 
 }  // namespace
 }  // namespace gpuivfpq::HWY_NAMESPACE

@@ -12,6 +12,10 @@ inline constexpr uint32_t kPanelVectors = 32;
 struct Simd {
   float (*dot)(const float* left, const float* right, size_t size);
   float (*squared_distance)(const float* left, const float* right, size_t size);
+  // Rounds values to whole steps, of which the largest is 127, and returns the step.
+  float (*round_to_bytes)(const float* values, size_t size, int8_t* steps);
+  // The squared distance to such a vector.
+  float (*rounded_distance)(const float* values, const int8_t* steps, float step, size_t size);
   // The first smallest of `size` values.
   uint32_t (*smallest)(const float* values, size_t size);
   // scores[r][v] = offsets[v] + point r · vector v, for `vectors` that fill whole panels.

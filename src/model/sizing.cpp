@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/panels.h"
 #include "model/calibrator.h"
 
 namespace gpuivfpq {
 namespace {
 
-constexpr double kUsableShare = 0.9;  // the rest covers the table scan and small allocations
+constexpr double kUsableShare =
+    0.9;  // the rest covers the table scan, threads and small allocations
+constexpr double kThreadShare = 0.05;
+constexpr double kThreadBytes = 256 << 10;
+constexpr double kThreadVectors = 10;
 
 // Sample rows for each list: with fewer than kFairRowsPerList the default number of lists is cut.
 constexpr double kLeastRowsPerList = 4;
@@ -20,7 +23,7 @@ constexpr double kAmpleCodebookRows = 128.0 * kCodewords;
 
 constexpr double kLeastQueries = 32;
 constexpr double kAmpleQueries = 512;
-constexpr double kLeastBatchRows = Panels::kBlockRows;
+constexpr double kLeastBatchRows = 32;
 constexpr double kAmpleBatchRows = 4096;
 constexpr double kAmpleQueueBytes = 16 << 20;  // containers often have only 64 MB of /dev/shm
 constexpr double kAmpleBufferBytes = 64 << 20;
@@ -41,7 +44,7 @@ struct Costs {
            sample * sample_row;
   }
   double encoding(double lists, double queries, double batch) const {
-    return (2 * kCodewords + Panels::kBlockRows) * vector + lists * list + queries * query +
+    return (2 * kCodewords + kLeastBatchRows) * vector + lists * list + queries * query +
            batch * batch_row;
   }
 
@@ -94,7 +97,7 @@ BuildPlan plan_build(const SizingInput& input) {
     return std::max(costs.training(lists, held_out, least_sample + held_out),
                     costs.encoding(lists, held_out, 3 * kLeastBatchRows));
   };
-  BuildPlan plan{shape, 0, 0, 0, 0, 0, 0};
+  BuildPlan plan{shape, 0, 0, 0, 0, 0, 0, 0};
   if (needed(queries) > memory) {
     // More memory would also be spent on more queries.
     plan.needed_bytes = static_cast<size_t>(needed(kAmpleQueries) / kUsableShare) + 1;
@@ -109,6 +112,8 @@ BuildPlan plan_build(const SizingInput& input) {
       std::min(ample_sample, (memory - costs.training(lists, queries, 0)) / costs.sample_row));
   plan.queries = static_cast<size_t>(queries);
   plan.batch_rows = static_cast<size_t>(batch);
+  plan.threads = 1 + static_cast<unsigned>(kThreadShare * memory /
+                                           (kThreadBytes + kThreadVectors * costs.vector));
   plan.queue_bytes = static_cast<size_t>(queue);
   plan.buffer_bytes =
       static_cast<size_t>(std::min(kAmpleBufferBytes, spare - queue - batch * costs.batch_row));

@@ -28,6 +28,7 @@ struct BuildPlan {
   size_t batch_rows;    // encoded at once
   size_t queue_bytes;   // for rows on their way from parallel workers
   size_t buffer_bytes;  // for encoded rows on their way to pages
+  unsigned threads;     // the most whose scratch memory fits, for a build on the CPU
   size_t needed_bytes;  // if not 0, the memory was too little, and this much would do
 };
 

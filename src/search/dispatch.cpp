@@ -245,9 +245,7 @@ Encoding encode_row(const IndexFile& file, Model& model, std::span<const float> 
     }
     model.note_absent();
   }
-  Encoding encoding{};
-  model.cpu(file).encode(row.data(), 1, &encoding, codes);
-  return encoding;
+  return model.cpu(file).encode(row.data(), codes);
 }
 
 Residency residency(const pg::FileName& file) {

@@ -79,7 +79,8 @@ void expect_best_encoding(const Rows& rows, size_t r, const float* vector) {
 }
 
 TEST_P(Encodings, ARowGetsItsNearestCentroidAndCodewordsWithItsTermAndError) {
-  for (const Shape& shape : {Shape{1, 1, 1}, Shape{37, 33, 3}, Shape{300, 4, 12}}) {
+  for (const Shape& shape :
+       {Shape{1, 1, 1}, Shape{37, 33, 3}, Shape{300, 4, 12}, Shape{5, 9, 6, 4}}) {
     for (const size_t count : {1, 5, 200}) {
       SCOPED_TRACE(testing::Message() << count << " rows of " << shape.subvectors << " subvectors");
       const auto vectors = normal(count * shape.padded(), 5);

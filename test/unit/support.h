@@ -17,7 +17,7 @@
 namespace gpuivfpq::test {
 
 inline Engine& cpu_engine() {
-  static const auto engine = make_cpu_engine([] {});
+  static const auto engine = make_cpu_engine([] {}, 3);
   return *engine;
 }
 

@@ -1,0 +1,45 @@
+// Tells from a lower bound on a row's lookups that its key is above a limit, mostly without taking
+// the root that the key needs. It saves time, and changes no result.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/rows.h"
+#include "engine/scoring.h"
+
+namespace gpuivfpq {
+
+class Cutoff {
+ public:
+  // For the rows of one list, whose centroid is at squared distance `coarse`.
+  Cutoff(const Scoring& scoring, Key limit, float coarse)
+      : scoring_(scoring), limit_(limit), coarse_(coarse) {
+    if (scoring.slope != 0) return;
+    constexpr float kRoom = 1.001F;  // for rounding in the key
+    const float squared = from_key(limit);
+    least_excess_ = kRoom * squared;
+    per_error_ = 2 * kRoom * std::sqrt(squared) * std::max(scoring.margin, scoring.close_margin);
+  }
+
+  // A key is t², where t² + 2 t × error × cosine is the excess. For a usual error, that cosine is
+  // at most the larger margin.
+  bool rules_out(float lookups, const Entry& row) const {
+    const float excess =
+        coarse_ * scoring_.shrink + row.term + lookups - scoring_.slack - row.error * row.error;
+    if (row.error <= scoring_.usual_error &&
+        excess > least_excess_ + (per_error_ + 1e-5F * row.error) * row.error) {
+      return true;
+    }
+    return scoring_.rules_out(limit_, coarse_, lookups, row.term, row.error, row.length);
+  }
+
+ private:
+  Scoring scoring_;
+  Key limit_;
+  float coarse_;
+  float least_excess_ = INFINITY;
+  float per_error_ = 0;
+};
+
+}  // namespace gpuivfpq

@@ -1,0 +1,71 @@
+#include "engine/probes.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "engine/scoring.h"
+#include "engine/simd.h"
+
+namespace gpuivfpq {
+namespace {
+
+// More than a distance can lose to squares that underflow.
+constexpr float kUnderflow = 1e-15F;
+
+}  // namespace
+
+ProbeFinder::ProbeFinder(const Quantizer& quantizer)
+    : quantizer_(quantizer), rounded_(quantizer.shape().centroid_floats()) {
+  const Shape& shape = quantizer.shape();
+  const size_t size = shape.padded();
+  const Simd& loops = simd();
+  roundings_.reserve(shape.lists);
+  for (uint32_t list = 0; list < shape.lists; ++list) {
+    const float* centroid = quantizer.centroid(list);
+    int8_t* bytes = &rounded_[list * size];
+    const float step = loops.round_to_bytes(centroid, size, bytes);
+    const float error = std::sqrt(loops.rounded_distance(centroid, bytes, step, size));
+    const float norm = std::sqrt(loops.dot(centroid, centroid, size));
+    roundings_.push_back({step, error + (error + norm) * sum_rounding(shape) + kUnderflow});
+  }
+}
+
+// The lists that may be nearer than `count` others surely are.
+std::vector<Probe> ProbeFinder::contenders(const float* vector, uint32_t count) const {
+  const Shape& shape = quantizer_.shape();
+  const size_t size = shape.padded();
+  std::vector<float> least(shape.lists);
+  float limit = INFINITY;
+  if (count <= shape.lists / 2) {
+    const auto rounded_distance = simd().rounded_distance;
+    std::vector<Key> most(shape.lists);
+    for (uint32_t list = 0; list < shape.lists; ++list) {
+      const auto [step, error] = roundings_[list];
+      const float distance =
+          std::sqrt(rounded_distance(vector, &rounded_[list * size], step, size));
+      const float doubt = error + distance * sum_rounding(shape);
+      least[list] = distance - doubt;
+      most[list] = to_key(distance + doubt);
+    }
+    std::nth_element(most.begin(), most.begin() + count - 1, most.end());
+    limit = from_key(most[count - 1]);
+  }
+
+  std::vector<Probe> probes;
+  for (uint32_t list = 0; list < shape.lists; ++list) {
+    if (least[list] > limit) continue;
+    probes.push_back({list, simd().squared_distance(vector, quantizer_.centroid(list), size)});
+  }
+  return probes;
+}
+
+std::vector<Probe> ProbeFinder::nearest(const float* vector, uint32_t count) const {
+  std::vector<Probe> probes = contenders(vector, count);
+  std::ranges::sort(
+      probes, {}, [](const Probe& probe) { return std::pair(to_key(probe.distance), probe.list); });
+  probes.resize(count);
+  return probes;
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,25 @@
+// Shares a loop among threads that last no longer than the loop, and that see no signal.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <utility>
+
+namespace gpuivfpq {
+
+class Threads {
+ public:
+  // `count` includes the calling thread. `poll` may throw or end the process, so it is called only
+  // while no other thread runs.
+  Threads(unsigned count, std::function<void()> poll) : count_(count), poll_(std::move(poll)) {}
+
+  // Calls `work` with the start and size of each block of `items`, in any order and at once.
+  void for_blocks(size_t items, size_t block,
+                  const std::function<void(size_t, size_t)>& work) const;
+
+ private:
+  unsigned count_;
+  std::function<void()> poll_;
+};
+
+}  // namespace gpuivfpq

@@ -1,0 +1,120 @@
+// What only the CPU engine has: its threads, and the short cuts that must change no result.
+#include <pthread.h>
+
+#include <atomic>
+#include <csignal>
+#include <latch>
+#include <numeric>
+#include <thread>
+
+#include "engine/cpu_quantizer.h"
+#include "engine/cutoff.h"
+#include "engine/threads.h"
+#include "model/training.h"
+#include "support.h"
+
+namespace gpuivfpq::test {
+namespace {
+
+TEST(Threads, EachItemIsTakenOnceAndPollingWaitsForAllOfThem) {
+  std::atomic<int> working = 0;
+  int polls = 0;
+  const Threads threads(4, [&] {
+    ++polls;
+    EXPECT_EQ(working, 0);
+  });
+  std::vector<std::atomic<int>> taken(100);
+  threads.for_blocks(taken.size(), 7, [&](size_t first, size_t size) {
+    ++working;
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    for (size_t i = first; i < first + size; ++i) ++taken.at(i);
+    --working;
+  });
+  EXPECT_GT(polls, 1);
+  for (const auto& count : taken) EXPECT_EQ(count, 1);
+}
+
+TEST(Threads, AHelperSeesNoSignalAndItsErrorReachesTheCaller) {
+  const auto caller = std::this_thread::get_id();
+  std::latch both(2);
+  const auto work = [&](size_t /*first*/, size_t /*size*/) {
+    both.arrive_and_wait();
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+    const bool helper = std::this_thread::get_id() != caller;
+    EXPECT_EQ(sigismember(&blocked, SIGTERM) == 1, helper);
+    if (helper) throw std::bad_alloc();
+  };
+  EXPECT_THROW(Threads(2, [] {}).for_blocks(2, 1, work), std::bad_alloc);
+}
+
+TEST(Threads, TheirNumberChangesNeitherTrainingNorCodes) {
+  const Shape shape{300, 5, 4, 4};
+  const auto vectors = normal(3000 * shape.padded(), 60);
+  const auto build = [&](unsigned threads) {
+    const auto engine = make_cpu_engine([] {}, threads);
+    auto quantizer = std::make_shared<Quantizer>(shape);
+    std::vector<float> sample = vectors;
+    subtract_centroids(*quantizer, train_lists(*engine, sample, *quantizer, [] {}), sample);
+    train_codebooks(*engine, sample, *quantizer, [] {});
+    return Rows(*engine, quantizer, vectors);
+  };
+  const Rows alone = build(1);
+  const Rows shared = build(5);
+  EXPECT_EQ(alone.members, shared.members);
+  EXPECT_EQ(alone.codes, shared.codes);
+}
+
+TEST(Cutoff, RulesOutWhatLiesPastTheLimitAndNothingAtIt) {
+  std::mt19937 random(62);
+  const auto uniform = [&](float low, float high) {
+    return std::uniform_real_distribution(low, high)(random);
+  };
+  for (int trial = 0; trial < 200000; ++trial) {
+    Scoring scoring;
+    scoring.margin = trial % 4 == 0 ? 1 : uniform(-1, 1);
+    scoring.close_margin = uniform(0.03F, 1);
+    scoring.usual_error = 0.5;
+    scoring.slope = trial % 5 == 0 ? 0.5F : 0;
+    const Entry row{1, uniform(-1, 1), uniform(0, 1), uniform(0.1F, 2)};
+    const float coarse = uniform(0, 3);
+    // Some estimates are barely above the error, where the key loses most to rounding.
+    const float lookups =
+        row.error * row.error + std::pow(10.0F, uniform(-8, 1)) - coarse - row.term;
+    const Key key = scoring.key(coarse, lookups, row.term, row.error, row.length);
+    ASSERT_FALSE(Cutoff(scoring, key, coarse).rules_out(lookups, row)) << trial;
+    ASSERT_FALSE(Cutoff(scoring, kExcluded, coarse).rules_out(lookups, row)) << trial;
+    ASSERT_TRUE(Cutoff(scoring, key, coarse).rules_out(lookups + 1, row)) << trial;
+  }
+}
+
+// Centroids far from the origin round to nearly the same bytes; tiny ones have squares that
+// underflow.
+TEST(Probes, AreTheNearestListsHoweverBadlyTheCentroidsRound) {
+  const Shape shape{400, 25, 3};
+  for (const auto& [offset, scale] :
+       {std::pair(0.0F, 1.0F), {40.0F, 1.0F}, {1e4F, 0.01F}, {0.0F, 1e-22F}, {0.0F, 0.0F}}) {
+    Quantizer quantizer(shape);
+    auto values = normal(shape.centroid_floats() + shape.padded(), 61);
+    for (float& value : values) value = offset + scale * value;
+    std::copy_n(values.begin(), shape.centroid_floats(), quantizer.centroids());
+    const float* vector = &values[shape.centroid_floats()];
+    const std::vector<float> distances = centroid_distances(quantizer, vector);
+    std::vector<uint32_t> expected(shape.lists);
+    std::iota(expected.begin(), expected.end(), 0);
+    std::ranges::stable_sort(expected, {}, [&](uint32_t list) { return distances[list]; });
+
+    const ProbeFinder finder(quantizer);
+    for (const uint32_t count : {1, 17, 200, 201, 400}) {
+      const std::vector<Probe> probes = finder.nearest(vector, count);
+      ASSERT_EQ(probes.size(), count);
+      for (size_t i = 0; i < count; ++i) {
+        ASSERT_EQ(probes[i].list, expected[i]) << "offset " << offset << ", " << count << " probes";
+        ASSERT_EQ(probes[i].distance, distances[expected[i]]);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gpuivfpq::test
