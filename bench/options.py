@@ -72,7 +72,7 @@ def _peers(text: str) -> list[str]:
     return [] if text in ("", "none") else _names(text, peers.NAMES)
 
 
-def _recalls(text: str) -> list[float]:
+def recalls(text: str) -> list[float]:
     levels = sorted({_number(word) for word in text.split(",")})
     if not 0 < levels[0] <= levels[-1] < 1:
         raise argparse.ArgumentTypeError(f"expected recalls above 0 and below 1, not {text!r}")
@@ -85,7 +85,7 @@ def add_share_directory(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def _add_data_options(parser: argparse.ArgumentParser) -> None:
+def add_data_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("data")
     add = group.add_argument
     add("--dataset", type=_dataset, default=DATASETS[0], help=_DATASET_CHOICES)
@@ -95,14 +95,14 @@ def _add_data_options(parser: argparse.ArgumentParser) -> None:
     add("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="hub name or folder")
     add("--photographs", type=Path, metavar="DIR", help="for sift; by default a package's")
     add("--metric", choices=OPERATORS, help="by default an HDF5 file's, cosine for text, else l2")
-    add("--type", choices=("vector", "real"), help="by default vector, where pgvector is there")
-    add("--plain-storage", action="store_true", help="keep vectors in the row, never in TOAST")
     add("--cache-dir", type=Path, default=REPOSITORY / "build/data", help="for text and sift")
     add_share_directory(group)
 
 
 def _add_search_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("search").add_argument
+    add("--type", choices=("vector", "real"), help="by default vector, where pgvector is there")
+    add("--plain-storage", action="store_true", help="keep vectors in the row, never in TOAST")
     add("-k", type=positive, default=10, help="rows per answer; default %(default)s")
     add("--clients", type=_counts, help="default 1,4,16,64; in a sweep also the number of cores")
     add("--seconds", type=_number, default=4, help="per throughput figure; default %(default)s")
@@ -132,7 +132,7 @@ def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--peers-only", action="store_true", help="leave gpuivfpq to another run")
     add("--sweep", action="store_true", help="sweep recall and time writes even without peers")
-    add("--recalls", type=_recalls, default=[0.95, 0.99], help="to compare at; default 0.95,0.99")
+    add("--recalls", type=recalls, default=[0.95, 0.99], help="to compare at; default 0.95,0.99")
     add(
         "--sweep-seconds",
         type=_number,
@@ -181,7 +181,7 @@ def parse(program: str, description: str | None, concurrency: bool = False) -> a
     parser = argparse.ArgumentParser(prog=program, description=description, allow_abbrev=False)
     parser.add_argument("--tiny", action="store_true", help="small defaults, for a smoke test")
     parser.add_argument("--output", type=Path, help="the JSON file; by default in build/results")
-    _add_data_options(parser)
+    add_data_options(parser)
     _add_search_options(parser)
     _add_comparison_options(parser)
     _add_concurrency_options(parser)

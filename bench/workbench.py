@@ -78,7 +78,7 @@ class Workbench:
             self.faults.append(f"{count:,} {what}")
 
 
-def _load_dataset(options: argparse.Namespace) -> Dataset:
+def load_dataset(options: argparse.Namespace) -> Dataset:
     rows, queries = options.rows, options.queries
     if options.dataset == "fashion-mnist":
         return datasets.fashion_mnist(options.share_dir, rows, queries)
@@ -170,7 +170,7 @@ def workbench(options: argparse.Namespace) -> Iterator[Workbench]:
         trial.remove()
 
         progress(f"preparing the data set {options.dataset}")
-        dataset = _load_dataset(options)
+        dataset = load_dataset(options)
         options.metric = options.metric or dataset.metric
         check_scenarios(options)
         rivals, skipped = _choose_peers(options, dataset, element_type)

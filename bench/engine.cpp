@@ -1,0 +1,173 @@
+// Times an engine by itself, from queries in host memory to ids in host memory. engine.py drives it
+// through standard input and output, in the host's byte order:
+//
+//   input    Setup, float rows[rows][dimensions], float queries[queries][dimensions],
+//            then any number of uint32 probes
+//   output   for each of those: Timing, int32 ids[queries][candidates] (padded with -1)
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdio>
+#include <iostream>
+#include <stdexcept>
+#include <vector>
+
+#include "engine/cpu_engine.h"
+#include "engine/module.h"
+#include "memory_index.h"
+#include "model/prepared_query.h"
+#include "model/schedule.h"
+
+namespace gpuivfpq {
+namespace {
+
+constexpr size_t kLanes = 3;
+constexpr size_t kLoneQueries = 200;
+
+struct Setup {
+  uint32_t gpu;
+  uint32_t threads;  // for a build on the CPU
+  IndexOptions index;
+  uint32_t rows;
+  uint32_t queries;
+  uint32_t candidates;
+  uint32_t batch;
+};
+
+struct Timing {
+  double all_seconds;   // every query, in batches
+  double lone_seconds;  // the median of one at a time
+  double rows_scanned;  // by a query, on average
+  double code_bytes;
+};
+
+template <class Item>
+bool read(std::span<Item> items) {
+  return std::fread(items.data(), sizeof(Item), items.size(), stdin) == items.size();
+}
+
+std::vector<float> read_vectors(size_t count, size_t dimensions) {
+  std::vector<float> values(count * dimensions);
+  if (!read(std::span(values))) throw std::runtime_error("the input ended early");
+  return values;
+}
+
+template <class Work>
+double seconds_of(Work work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// Keeps a batch in flight on each lane, as the shared worker does.
+class Searcher {
+ public:
+  Searcher(Engine& engine, const Setup& setup, const MemoryIndex& index,
+           std::span<const float> queries)
+      : setup_(setup),
+        index_(index),
+        queries_(queries),
+        margin_(stage_at(index.profile(), {0.95, 0}, setup.rows, {0, -INFINITY}).margin),
+        ids_(size_t{setup.queries} * setup.candidates) {
+    for (Flight& flight : flights_) flight.lane = engine.lane(Urgency::kForeground);
+  }
+
+  void search(size_t first, size_t end, uint32_t probes) {
+    for (size_t turn = 0; first < end; first += setup_.batch) {
+      Flight& flight = flights_[turn++ % kLanes];
+      collect(flight);
+      flight.first = first;
+      flight.size = std::min<size_t>(setup_.batch, end - first);
+      start(flight, probes);
+    }
+    for (Flight& flight : flights_) collect(flight);
+  }
+
+  const std::vector<int32_t>& ids() const { return ids_; }
+
+ private:
+  struct Flight {
+    std::unique_ptr<Lane> lane;
+    size_t first = 0;
+    size_t size = 0;
+  };
+
+  void start(Flight& flight, uint32_t probes) {
+    std::vector<PreparedQuery> prepared;
+    std::vector<Query> batch;
+    prepared.reserve(flight.size);
+    for (size_t q = flight.first; q < flight.first + flight.size; ++q) {
+      const PreparedQuery& query = prepared.emplace_back(
+          index_.profile(), queries_.subspan(q * setup_.index.dimensions, setup_.index.dimensions));
+      Search search = query.search(margin_, Precision::kHalf);
+      search.probes = probes;
+      search.count = setup_.candidates;
+      batch.push_back({search, query.vector()});
+    }
+    flight.lane->start(index_.resident(), batch);
+  }
+
+  void collect(Flight& flight) {
+    while (flight.size > 0 && !flight.lane->finished()) {
+    }
+    for (size_t q = 0; q < flight.size; ++q) {
+      int32_t* const ids = &ids_[(flight.first + q) * setup_.candidates];
+      const auto found = flight.lane->result(q);
+      std::fill(
+          std::transform(found.begin(), found.end(), ids,
+                         [](const Candidate& row) { return static_cast<int32_t>(row.id) - 1; }),
+          ids + setup_.candidates, -1);
+    }
+    flight.size = 0;
+  }
+
+  Setup setup_;
+  const MemoryIndex& index_;
+  std::span<const float> queries_;
+  float margin_;
+  std::vector<int32_t> ids_;
+  std::array<Flight, kLanes> flights_;
+};
+
+void run() {
+  Setup setup{};
+  if (!read(std::span(&setup, 1))) throw std::runtime_error("this program is run by engine.py");
+  const auto engine =
+      setup.gpu != 0 ? cuda_module().open(0) : make_cpu_engine([] {}, setup.threads);
+  const MemoryIndex index(*engine, setup.index, read_vectors(setup.rows, setup.index.dimensions));
+  const std::vector<float> queries = read_vectors(setup.queries, setup.index.dimensions);
+  Searcher searcher(*engine, setup, index, queries);
+
+  for (uint32_t probes = 0; read(std::span(&probes, 1));) {
+    const Shape& shape = index.profile().space.shape();
+    probes = std::clamp(probes, 1U, shape.lists);
+    // The lanes' scratch memory grows in their first batches.
+    searcher.search(0, std::min<size_t>(setup.queries, kLanes * setup.batch), probes);
+    std::vector<double> lone(std::min<size_t>(setup.queries, kLoneQueries));
+    for (size_t q = 0; q < lone.size(); ++q) {
+      lone[q] = seconds_of([&] { searcher.search(q, q + 1, probes); });
+    }
+    std::ranges::sort(lone);
+    const Timing timing{
+        seconds_of([&] { searcher.search(0, setup.queries, probes); }), lone[lone.size() / 2],
+        index.rows_scanned({queries.data(), lone.size() * setup.index.dimensions}, probes),
+        static_cast<double>(shape.subvectors)};
+    std::fwrite(&timing, sizeof timing, 1, stdout);
+    std::fwrite(searcher.ids().data(), sizeof(int32_t), searcher.ids().size(), stdout);
+    std::fflush(stdout);
+  }
+}
+
+}  // namespace
+}  // namespace gpuivfpq
+
+int main() {
+  try {
+    gpuivfpq::run();
+  } catch (const std::exception& error) {
+    std::cerr << "bench_engine: " << error.what() << '\n';
+    return 1;
+  }
+  return 0;
+}

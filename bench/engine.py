@@ -1,0 +1,148 @@
+"""Times an engine without PostgreSQL, at the fewest probes that reach a recall."""
+
+import argparse
+import contextlib
+import struct
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from bench import host, options
+from bench.datasets import Dataset
+from bench.oracle import Oracle
+from bench.report import print_table, progress
+from bench.workbench import load_dataset
+from scripts import command_line
+from scripts.command_line import UserError, positive
+
+_METRICS = {"l2": 1, "ip": 2, "cosine": 3}  # As src/model/space.h has them.
+_TIMING = struct.Struct("4d")
+_LEAST_ROWS = 1024
+_MOST_SUBVECTORS = 4096
+
+
+@dataclass(frozen=True)
+class Point:
+    probes: int
+    recall: float
+    all_seconds: float
+    lone_seconds: float
+    rows_scanned: float
+    code_bytes: float
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m bench.engine", description=__doc__)
+    options.add_data_options(parser)
+    add = parser.add_argument
+    add("--build-dir", type=Path, required=True, help="where the built binaries are")
+    add("--device", choices=command_line.DEVICES, default="auto", help="auto goes by nvidia-smi")
+    add("--lists", type=positive, default=4096, help="default %(default)s")
+    add("--subvectors", type=positive, help="by default the index's")
+    add("--bits", type=int, choices=(4, 8), default=8, help="default %(default)s")
+    add("-k", type=positive, default=10, help="true neighbours to find; default %(default)s")
+    add("--candidates", type=positive, default=100, help="among so many; default %(default)s")
+    add("--batch", type=positive, default=264, help="queries at once; default %(default)s")
+    add("--recalls", type=options.recalls, default=[0.95], help="to reach; default 0.95")
+    return parser.parse_args()
+
+
+def _check(chosen: argparse.Namespace, dataset: Dataset) -> None:
+    least = max(_LEAST_ROWS, 4 * chosen.lists, chosen.candidates)
+    if len(dataset.rows) < least:
+        raise UserError(f"{chosen.lists:,} lists and the candidates need {least:,} rows")
+    if (chosen.subvectors or 0) > (most := min(dataset.dimensions, _MOST_SUBVECTORS)):
+        raise UserError(f"--subvectors can be at most {most:,}")
+    if chosen.candidates < chosen.k:
+        raise UserError("--candidates cannot be below -k")
+
+
+@contextlib.contextmanager
+def _program(
+    chosen: argparse.Namespace, dataset: Dataset, oracle: Oracle, gpu: bool
+) -> Iterator[Callable[[int], Point]]:
+    """Starts bench_engine (engine.cpp), and gives a function that measures so many probes."""
+    count = len(dataset.queries)
+    setup = [gpu, host.cores(), _METRICS[chosen.metric], dataset.dimensions, chosen.lists]
+    setup += [chosen.subvectors or 0, chosen.bits, len(dataset.rows), count]
+    calls = np.zeros(count, [("query", "i4"), ("rows", "i4"), ("ids", "i4", (chosen.candidates,))])
+    calls["query"] = np.arange(count)
+    program = chosen.build_dir / "bench_engine"
+    if not program.exists():
+        raise UserError(f"{program} is missing; build with -DGPUIVFPQ_BENCH=ON")
+    with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        requests, replies = process.stdin, process.stdout
+        assert requests and replies
+
+        @cache
+        def measure(probes: int) -> Point:
+            requests.write(struct.pack("I", probes))
+            requests.flush()
+            reply = replies.read(_TIMING.size + calls["ids"].nbytes)
+            if len(reply) < _TIMING.size + calls["ids"].nbytes:
+                raise BrokenPipeError
+            calls["ids"] = np.frombuffer(reply, np.int32, offset=_TIMING.size).reshape(count, -1)
+            recall = float(oracle.judge(calls).recall.clip(max=1).mean())
+            progress(f"  {probes:,} probes: recall {recall:.4f}")
+            return Point(probes, recall, *_TIMING.unpack_from(reply))
+
+        try:
+            requests.write(np.array([*setup, chosen.candidates, chosen.batch], np.uint32).data)
+            requests.write(dataset.rows.data)
+            requests.write(dataset.queries.data)
+            yield measure
+        except BrokenPipeError:
+            raise UserError(f"bench_engine ended with status {process.wait()}") from None
+        finally:
+            process.kill()
+            with contextlib.suppress(BrokenPipeError):
+                requests.close()
+
+
+def _fewest_probes(measure: Callable[[int], Point], lists: int, level: float) -> Point:
+    low, high = 0, 1
+    while measure(high).recall < level:
+        if high == lists:
+            raise UserError(f"recall is {measure(high).recall:.4f} with every list, not {level}")
+        low, high = high, min(2 * high, lists)
+    while high - low > 1 + high // 50:
+        middle = (low + high) // 2
+        low, high = (middle, high) if measure(middle).recall < level else (low, middle)
+    return measure(high)
+
+
+def _table_row(point: Point, queries: int) -> dict[str, str]:
+    rate = queries / point.all_seconds
+    return {
+        "code": f"{point.code_bytes:.0f} bytes",
+        "probes": f"{point.probes:,}",
+        "recall": f"{point.recall:.4f}",
+        "1 query": f"{1e3 * point.lone_seconds:.3f} ms",
+        f"{queries:,} queries": f"{rate:,.0f}/s",
+        "rows scanned": f"{point.rows_scanned:,.0f}",
+        "code bytes looked up": f"{rate * point.rows_scanned * point.code_bytes:.3g}/s",
+    }
+
+
+def main() -> int:
+    chosen = _parse()
+    gpu = chosen.device == "gpu" or (chosen.device == "auto" and bool(host.describe()["gpus"]))
+    progress(f"preparing the data set {chosen.dataset}")
+    dataset = load_dataset(chosen)
+    _check(chosen, dataset)
+    chosen.metric = chosen.metric or dataset.metric
+    progress(f"finding the true neighbours of {len(dataset.queries):,} queries")
+    oracle = Oracle(dataset, chosen.metric, chosen.k)
+    progress(f"building and searching on the {'GPU' if gpu else 'CPU'}")
+    with _program(chosen, dataset, oracle, gpu) as measure:
+        points = [_fewest_probes(measure, chosen.lists, level) for level in chosen.recalls]
+    print_table([_table_row(point, len(dataset.queries)) for point in points])
+    return 0
+
+
+if __name__ == "__main__":
+    command_line.run(main)
