@@ -4,8 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "engine/scoring.h"
-
 namespace gpuivfpq {
 namespace {
 
@@ -47,7 +45,7 @@ double interpolate(const Calibration::Levels& levels, double loss, double at_no_
 }
 
 // With few dimensions, an error often points straight at the query.
-bool few_dimensions(const Profile& profile) { return random_cosine(profile.space.shape()) >= 1; }
+bool few_dimensions(const Profile& profile) { return profile.space.dimensions() <= 16; }
 
 // Twice as far from the median as the rarest need that was measured: about six standard deviations.
 float wide_margin(const Profile& profile) {

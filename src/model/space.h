@@ -45,6 +45,7 @@ class Space {
   void fit(std::span<float> rows);
 
   Metric metric() const { return metric_; }
+  uint32_t dimensions() const { return dimensions_; }
   const Shape& shape() const { return shape_; }
   const std::vector<float>& center() const { return center_; }
   float scale() const { return scale_; }
