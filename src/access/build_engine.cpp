@@ -42,7 +42,8 @@ Engine& open_gpu() {
 }
 
 unsigned cpu_threads(unsigned most) {
-  const unsigned allowed = std::min<unsigned>(most, max_parallel_maintenance_workers + 1);
+  const int helpers = std::min(max_parallel_maintenance_workers, max_parallel_workers);
+  const unsigned allowed = std::min<unsigned>(most, helpers + 1);
   return std::clamp(std::thread::hardware_concurrency(), 1U, allowed);
 }
 
