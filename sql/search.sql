@@ -50,6 +50,17 @@ FROM unnest('{cosine,l2}'::text[]) name,
 GROUP BY name ORDER BY name;
 ROLLBACK;
 
+-- A deep search loses no row, even in two dimensions, where the bounds are tight.
+CALL make_table('flat', 10000, 'sample(id, 2)');
+CREATE INDEX flat_l2 ON flat USING gpuivfpq (v) WITH (refine = on, lists = 1, bits = 4);
+SELECT count(*) FROM gpuivfpq_search('flat_l2', queries(10, 2), 20000);
+
+-- Rows that are coded without error get their true distance, however wide the margin.
+CALL make_table('copies', 1100, 'sample(id % 8, 256)');
+CREATE INDEX copies_ip ON copies USING gpuivfpq (v real_ip_ops) WITH (refine = on);
+SELECT max(abs(distance - (v <#> q))) < 1e-4 * max(abs(distance)) AS true_distances
+FROM sample(1, 256) q, gpuivfpq_search('copies_ip', q, 1100) JOIN copies ON ctid = tid;
+
 -- The reads for visibility count towards max_scan_rows.
 SET gpuivfpq.max_scan_rows = 7;
 SELECT count(*) FROM gpuivfpq_search('refined_l2', sample(-1), 100);
@@ -133,6 +144,6 @@ SET ROLE regress_gpuivfpq_searcher;
 SELECT count(*) FROM gpuivfpq_search('roomy_l2', '{1,2}'::real[], 5);
 RESET ROLE;
 
-DROP TABLE refined, nibbles, roomy, long_rows, parted;
+DROP TABLE refined, nibbles, flat, copies, roomy, long_rows, parted;
 DROP ROLE regress_gpuivfpq_searcher;
 DROP FUNCTION judged, queries;

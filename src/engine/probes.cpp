@@ -46,7 +46,7 @@ std::vector<Probe> ProbeFinder::contenders(const float* vector, uint32_t count) 
           std::sqrt(rounded_distance(vector, &rounded_[list * size], step, size));
       const float doubt = error + distance * sum_rounding(shape);
       least[list] = distance - doubt;
-      most[list] = to_key(distance + doubt);
+      most[list] = to_key(std::abs(distance + doubt));  // so that a NaN comes last
     }
     std::nth_element(most.begin(), most.begin() + count - 1, most.end());
     limit = from_key(most[count - 1]);

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #ifndef HWY_DISABLED_TARGETS
-// Those that widest() does not choose. Scalable vectors also cannot be put in arrays.
+// Those that simd_versions() does not offer. Scalable vectors also cannot be put in arrays.
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #endif
@@ -230,28 +230,27 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace gpuivfpq {
-namespace {
 
-const Simd& widest() {
+std::vector<const Simd*> simd_versions() {
+  std::vector<const Simd*> versions;
 #if HWY_ARCH_X86 && (HWY_TARGETS & HWY_AVX3)
   if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw")) {
-    return N_AVX3::kLoops;
+    versions.push_back(&N_AVX3::kLoops);
   }
 #endif
 #if HWY_ARCH_X86 && (HWY_TARGETS & HWY_AVX2)
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
       __builtin_cpu_supports("bmi2")) {
-    return N_AVX2::kLoops;
+    versions.push_back(&N_AVX2::kLoops);
   }
 #endif
-  return HWY_STATIC_DISPATCH(kLoops);
+  versions.push_back(&HWY_STATIC_DISPATCH(kLoops));
+  return versions;
 }
 
-}  // namespace
-
 const Simd& simd() {
-  static const Simd& chosen = widest();
+  static const Simd& chosen = *simd_versions().front();
   return chosen;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 namespace gpuivfpq {
 
@@ -30,6 +31,8 @@ struct Simd {
                      size_t rows, uint16_t* sums);
 };
 
+// Every version that this processor can run, widest first.
+std::vector<const Simd*> simd_versions();
 const Simd& simd();
 
 }  // namespace gpuivfpq

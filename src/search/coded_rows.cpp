@@ -93,10 +93,11 @@ std::optional<Prospect> CodedRows::step() {
   if (candidate.id == kNoRow) most_freed_ = std::max(most_freed_, ++freed_);
   if (candidate.id == kNoRow || !first_sight(candidate.id)) return std::nullopt;
   if (!refine_) return Prospect{candidate.id, std::nullopt};
+  const double distance = query_.distance(candidate.refined);
+  if (stage_.margin < 1) return Prospect{candidate.id, distance};
   // Below a true bound the fine code is wrong, and its row would miss its place.
-  const double least =
-      stage_.margin >= 1 ? query_.bound(search_.scoring, candidate.position.key) : -INFINITY;
-  return Prospect{candidate.id, std::max(least, query_.distance(candidate.refined))};
+  return Prospect{candidate.id,
+                  std::max(distance, query_.bound(search_.scoring, candidate.position.key))};
 }
 
 }  // namespace gpuivfpq
