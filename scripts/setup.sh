@@ -2,6 +2,7 @@
 # Installs what is missing for the given purposes, and nothing else: system packages through apt
 # (as root, or through sudo), Python packages into build/venv. No cluster is created, started or
 # stopped. PG_CONFIG names the PostgreSQL to use; without one, the distribution's is installed.
+# It refuses to upgrade an installed server, unless UPGRADE_SERVER=yes.
 #
 # usage: setup.sh [build] [test] [lint] [ccache]
 #                 [plot] [fashion-mnist] [text] [photographs] [opencv] [hdf5]
@@ -25,6 +26,19 @@ as_root() {
 need_program() { command -v "$1" >/dev/null || packages+=("$2"); }
 need_file() { [[ -e $1 ]] || packages+=("$2"); }
 need_header() { echo "#include <$1>" | c++ -x c++ -E - &>/dev/null || packages+=("$2"); }
+
+# Newer headers would bring a newer server with them, so those of the installed one come first.
+need_server_headers() {
+  local package=postgresql-server-dev-$1 installed
+  [[ ! -e /usr/include/postgresql/$1/server/postgres.h ]] || return 0
+  packages+=("$package")
+  [[ -e /usr/lib/postgresql/$1/bin/postgres ]] || return 0
+  installed=$(dpkg-query --show --showformat '${Version}' "postgresql-$1" 2>/dev/null) || return 0
+  update_package_lists
+  if [[ $(apt-cache madison "$package") == *" $installed | "* ]]; then
+    packages[-1]+="=$installed"
+  fi
+}
 
 need_postgresql() {
   local bindir version
@@ -50,7 +64,7 @@ need_postgresql() {
   ((version >= 15)) || fail "PostgreSQL $version is too old; set PG_CONFIG to that of 15 or later"
   if [[ $bindir == /usr/lib/postgresql/* ]]; then
     need_file "$bindir/postgres" "postgresql-$version"
-    need_file "/usr/include/postgresql/$version/server/postgres.h" "postgresql-server-dev-$version"
+    need_server_headers "$version"
   fi
 }
 
@@ -75,7 +89,7 @@ install_packages() {
   echo "Installing ${packages[*]}"
   update_package_lists
   plan=$(apt-get --simulate "${options[@]}" install "${packages[@]}")
-  if grep -E '^Inst postgresql-[0-9]+ \[' <<<"$plan"; then
+  if grep -E '^Inst postgresql-[0-9]+ \[' <<<"$plan" && [[ ${UPGRADE_SERVER:-} != yes ]]; then
     fail "this would upgrade an installed server; when that suits you, install: ${packages[*]}"
   fi
   # PostgreSQL's packages create a "main" cluster and start every cluster on the machine. For this
