@@ -15,6 +15,7 @@ from bench import host, options
 from bench.datasets import Dataset
 from bench.oracle import Oracle
 from bench.report import print_table, progress
+from bench.sweep import cheapest
 from bench.workbench import load_dataset
 from scripts import command_line
 from scripts.command_line import UserError, positive
@@ -109,10 +110,7 @@ def _fewest_probes(measure: Callable[[int], Point], lists: int, level: float) ->
         if high == lists:
             raise UserError(f"recall is {measure(high).recall:.4f} with every list, not {level}")
         low, high = high, min(2 * high, lists)
-    while high - low > 1 + high // 50:
-        middle = (low + high) // 2
-        low, high = (middle, high) if measure(middle).recall < level else (low, middle)
-    return measure(high)
+    return measure(cheapest(low, high, level, lambda probes: measure(probes).recall))
 
 
 def _table_row(point: Point, queries: int) -> dict[str, str]:

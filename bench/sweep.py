@@ -18,11 +18,11 @@ from scripts.cluster import scalar
 _TARGET_RECALL = "gpuivfpq.target_recall"
 _TARGETS = (0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
 
-# Refinement ends when the peer's setting is at most this share above one that falls short.
+# Refinement ends when a setting is at most this share above one that falls short.
 _TOLERANCE = 0.02
 
 
-def _cheapest(short: int, enough: int, level: float, recall: Callable[[int], float]) -> int:
+def cheapest(short: int, enough: int, level: float, recall: Callable[[int], float]) -> int:
     """Bisects between a value that falls short and one that is enough."""
     while enough - short > max(1, _TOLERANCE * enough):
         middle = (short + enough) // 2
@@ -75,7 +75,7 @@ def sweep_peer(bench: Workbench, peer: Peer, build: Figures) -> None:
         if points[value]["recall"] >= level:
             enough = min(tried for tried in points if points[tried]["recall"] >= level)
             short = max((tried for tried in points if tried < enough), default=enough)
-            value = _cheapest(short, enough, level, recall)
+            value = cheapest(short, enough, level, recall)
         progress(f"searching at recall {level} ({label(peer.settings(value))})")
         client = bench.client(peer.session(peer.settings(value)))
         point = points[value]

@@ -8,8 +8,8 @@
 namespace gpuivfpq {
 namespace {
 
-constexpr double kUsableShare =
-    0.9;  // the rest covers the table scan, threads and small allocations
+// The rest covers the table scan, threads and small allocations.
+constexpr double kUsableShare = 0.9;
 constexpr double kThreadShare = 0.05;
 constexpr double kThreadBytes = 256 << 10;
 constexpr double kThreadVectors = 10;

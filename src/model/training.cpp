@@ -4,6 +4,7 @@
 #include <memory>
 #include <random>
 
+#include "engine/codebooks.h"
 #include "model/sizing.h"
 
 namespace gpuivfpq {
@@ -96,14 +97,13 @@ class KMeans {
 // Learns 16 codewords for each half of each subvector, and writes all their pairs.
 void train_halves(Engine& engine, Points points, float* codebooks,
                   const std::function<void()>& poll) {
-  constexpr size_t kHalfCodewords = 16;
   points.groups *= 2;
   points.width /= 2;
-  std::vector<float> halves(points.groups * kHalfCodewords * points.width);
+  std::vector<float> halves(size_t{points.groups} * kHalfCodewords * points.width);
   KMeans(engine, points, kHalfCodewords, 1, halves.data()).run(poll);
   for (size_t group = 0; group < points.groups; group += 2) {
     const float* low = &halves[group * kHalfCodewords * points.width];
-    const float* high = low + kHalfCodewords * points.width;
+    const float* high = low + size_t{kHalfCodewords} * points.width;
     for (size_t code = 0; code < kCodewords; ++code) {
       codebooks = std::copy_n(low + code % kHalfCodewords * points.width, points.width, codebooks);
       codebooks = std::copy_n(high + code / kHalfCodewords * points.width, points.width, codebooks);
