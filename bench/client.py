@@ -4,7 +4,7 @@ import struct
 import subprocess
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -77,6 +77,22 @@ class Client:
         calls, _, _ = self._run(1, lambda: None, extra=count)
         first, last = calls[-count:][[0, -1]]
         return Run(calls, int(first["start"]), int(last["start"] + last["latency"]))
+
+    def once(self, clients: int) -> Run:
+        """With no warm-up, `clients` connections share the queries, and each is reported once.
+
+        The timed part is from when every connection has had an answer until the last query starts.
+        """
+        rest = max(0, len(self.parameters) - clients)
+        calls, _, _ = replace(self, warm_up=0)._run(clients, lambda: None, extra=rest)
+        calls = calls[np.sort(np.unique(calls["query"], return_index=True)[1])]
+        first, last = calls[:clients], calls[-1]
+        start = int(np.max(first["start"] + first["latency"]))
+        if start >= last["start"]:  # Too few queries for so many clients.
+            return Run(
+                calls, int(calls[0]["start"]), int(np.max(calls["start"] + calls["latency"]))
+            )
+        return Run(calls, start, int(last["start"]))
 
     def during(self, clients: int, action: Callable[[], object]) -> Run:
         """After the warm-up, `clients` connections search for as long as `action` takes."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from bench.report import label, markdown_table, megabytes
 
@@ -36,26 +36,49 @@ def _best(loads: Sequence[Figures]) -> _Cell:
     return _rate(max(rates), f", {rates[max(rates)]} at once") if rates else _MISSING
 
 
-def _build_cells(build: Figures) -> dict[str, _Cell]:
-    cells = {
-        "CREATE INDEX": _cost(build["seconds"], f"{build['seconds']:,.2f} s"),
-        "index size": _cost(build["index_bytes"], megabytes(build["index_bytes"])),
-    }
-    if writes := build.get("writes"):
+def _write_cells(writes: Figures | None) -> dict[str, _Cell]:
+    cells = {}
+    if writes:
         for load in writes["insert"]:
             how = f", {label(load['settings'])}" if load["settings"] else ""
             cells[f"INSERT, {load['clients']} at once{how}"] = _rate(load["per_second"])
         cells["COPY"] = _rate(writes["copy_per_second"])
-    cells["huge pages"] = _Cell(build["huge_pages_status"] or "unknown")
-    cells["fits shared buffers"] = _Cell("yes" if build["fits_shared_buffers"] else "no")
     return cells
 
 
-def _search_cells(build: Figures, level: float) -> dict[str, _Cell]:
-    point = next((p for p in build.get("operating_points", []) if p["level"] == level), None)
+def _build_cells(build: Figures) -> dict[str, _Cell]:
+    return {
+        "CREATE INDEX": _cost(build["seconds"], f"{build['seconds']:,.2f} s"),
+        "index size": _cost(build["index_bytes"], megabytes(build["index_bytes"])),
+        **_write_cells(build.get("writes")),
+        "huge pages": _Cell(build["huge_pages_status"] or "unknown"),
+        "fits shared buffers": _Cell("yes" if build["fits_shared_buffers"] else "no"),
+    }
+
+
+class _Condition(NamedTuple):
+    """What the points in one table share. A zero stands for the run's own."""
+
+    cache_bytes: int
+    k: int
+    level: float
+
+    @classmethod
+    def of(cls, point: Figures) -> "_Condition":
+        return cls(point.get("cache_bytes", 0), point.get("k", 0), point["level"])
+
+    def heading(self) -> str:
+        k = f", with k = {self.k}" if self.k else ""
+        cache = f", with {megabytes(self.cache_bytes)} of cache" if self.cache_bytes else ""
+        return f"At a recall of {self.level} or more{k}{cache}:"
+
+
+def _search_cells(build: Figures, condition: _Condition) -> dict[str, _Cell]:
+    points = build.get("operating_points", [])
+    point = next((point for point in points if _Condition.of(point) == condition), None)
     if point is None:
         return {}
-    reached = point["recall"] >= level
+    reached = point["recall"] >= condition.level
     cells = {
         "setting": _Cell(label(point["settings"])),
         "recall": _Cell(f"{point['recall']:.4f}" + ("" if reached else ", falls short")),
@@ -64,6 +87,9 @@ def _search_cells(build: Figures, level: float) -> dict[str, _Cell]:
         "best throughput": _best(point["throughput"]),
         "queries judged; timed": _Cell(f"{point['recall_queries']:,}; {point['timed_queries']:,}"),
     }
+    if condition.cache_bytes:
+        cells["pages read for a query"] = _Cell(f"{point['pages_read_per_query']:,.1f}")
+        cells["cache filled beforehand"] = _Cell(f"{point['share_filled']:.0%}")
     return cells if reached else {name: _Cell(cell.text) for name, cell in cells.items()}
 
 
@@ -74,7 +100,11 @@ def _ratio(ours: _Cell, theirs: _Cell) -> str:
     return f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.{1 if ratio >= 2 else 2}f}x"
 
 
-def _table(builds: Sequence[Figures], cells_of: Callable[[Figures], dict[str, _Cell]]) -> str:
+def _table(
+    builds: Sequence[Figures],
+    cells_of: Callable[[Figures], dict[str, _Cell]],
+    unindexed: Mapping[str, _Cell] | None = None,
+) -> str:
     cells = {build["name"]: cells_of(build) for build in builds}
     own = [build["name"] for build in builds if build["method"] == "gpuivfpq"]
     peers = [name for name in cells if name not in own]
@@ -86,6 +116,8 @@ def _table(builds: Sequence[Figures], cells_of: Callable[[Figures], dict[str, _C
             for peer in peers:
                 heading = f"{ours} against {peer}" if len(own) > 1 else f"against {peer}"
                 row[heading] = _ratio(cell[ours], cell[peer])
+        if unindexed:
+            row["no vector index"] = unindexed.get(figure, _Cell("")).text
         rows.append(row)
     return markdown_table(rows)
 
@@ -106,12 +138,12 @@ def markdown(results: Figures) -> str:
         f"### {title(results)}",
         f"{'; '.join(machine + software)}.\n"
         "A ratio above 1 favours gpuivfpq, and one below 1 the peer.",
-        _table(builds, _build_cells),
+        _table(builds, _build_cells, _write_cells(results.get("unindexed_writes"))),
     ]
-    levels = {point["level"] for build in builds for point in build.get("operating_points", [])}
-    for level in sorted(levels):
-        parts.append(f"At a recall of {level} or more:")
-        parts.append(_table(builds, partial(_search_cells, level=level)))
+    points = (point for build in builds for point in build.get("operating_points", []))
+    for condition in sorted(set(map(_Condition.of, points))):
+        parts.append(condition.heading())
+        parts.append(_table(builds, partial(_search_cells, condition=condition)))
     parts += [f"Skipped {name}: {why}." for name, why in results["skipped"].items()]
     parts += [f"Fault: {fault}." for fault in results["faults"]]
     return "\n\n".join(parts) + "\n"

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from bench import sift, vector_files
 from bench.child import in_child_process
 from bench.embedding import embed
-from bench.passages import read_passages
+from bench.passages import passage_sources, read_passages
 from scripts.command_line import UserError
 
 Vectors = NDArray[np.float32]  # [row][dimension]
@@ -44,6 +44,16 @@ def blends(rows: Vectors, random: np.random.Generator, count: int) -> Vectors:
     """Vectors to write. A blend of two rows is new, yet lies among the data."""
     near, far = rows[random.integers(len(rows), size=(2, count))]
     return np.asarray(0.75 * near + 0.25 * far, np.float32)
+
+
+def _digest(parameters: str, sources: Sequence[Path]) -> str:
+    digest = hashlib.sha256(parameters.encode())
+    for path in sources:
+        try:
+            digest.update(path.read_bytes())
+        except OSError as error:
+            raise UserError(f"cannot read {path}: {error.strerror}") from error
+    return digest.hexdigest()[:16]
 
 
 def _cached(path: Path, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
@@ -77,12 +87,15 @@ def fashion_mnist(share_directory: Path, rows: int | None, queries: int) -> Data
 
 def text(share_directory: Path, cache: Path, model: str, rows: int, queries: int) -> Dataset:
     """Embeddings of dictionary passages, drawn at random."""
-    passages = read_passages(share_directory)
-    _require(rows + queries, len(passages), "distinct passages")
-    order = np.random.default_rng(0).permutation(len(passages))[: rows + queries]
-    chosen = [passages[i] for i in order.tolist()]
-    digest = hashlib.sha256("\n".join([model, *chosen]).encode()).hexdigest()
-    vectors = _cached(cache / f"text-{digest[:16]}.npy", lambda: embed(chosen, model))
+
+    def compute() -> Vectors:
+        passages = read_passages(share_directory)
+        _require(rows + queries, len(passages), "distinct passages")
+        order = np.random.default_rng(0).permutation(len(passages))[: rows + queries]
+        return embed([passages[i] for i in order.tolist()], model)
+
+    digest = _digest(f"{model} {rows + queries}", passage_sources(share_directory))
+    vectors = _cached(cache / f"text-{digest}.npy", compute)
     return Dataset("text", vectors[queries:], vectors[:queries], "cosine")
 
 
@@ -98,13 +111,8 @@ def sift_descriptors(photographs: Sequence[Path], cache: Path, rows: int, querie
         order = np.random.default_rng(0).permutation(first)
         return np.column_stack([found[order], held_out[order]])
 
-    digest = hashlib.sha256(str(sift.CONTRAST_THRESHOLD).encode())
-    for path in photographs:
-        try:
-            digest.update(path.read_bytes())
-        except OSError as error:
-            raise UserError(f"cannot read {path}: {error.strerror}") from error
-    marked = _cached(cache / f"sift-{digest.hexdigest()[:16]}.npy", compute)
+    digest = _digest(str(sift.CONTRAST_THRESHOLD), photographs)
+    marked = _cached(cache / f"sift-{digest}.npy", compute)
     kept, asked = (marked[marked[:, -1] == mark, :-1] for mark in (0, 1))
     _require(rows, len(kept), "distinct descriptors in the photographs that give --rows")
     _require(queries, len(asked), "distinct descriptors in the photographs that give --queries")

@@ -40,6 +40,10 @@ def free_shared_memory_bytes() -> int:
         return 0
 
 
+def file_system(path: Path) -> str:
+    return subprocess.check_output(["stat", "-f", "-c", "%T", path], text=True).strip()
+
+
 def describe() -> dict[str, object]:
     return {
         "cpu": _field("/proc/cpuinfo", "model name"),

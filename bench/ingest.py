@@ -1,4 +1,4 @@
-"""The rates of INSERT and COPY into the indexed table."""
+"""The rates of INSERT and COPY into the table, with whatever index it has."""
 
 import time
 from dataclasses import replace
@@ -8,7 +8,6 @@ import numpy as np
 
 from bench import host
 from bench.datasets import blends
-from bench.report import progress
 from bench.table import copy_in
 from bench.workbench import Workbench
 from scripts.cluster import Connection, scalar
@@ -36,8 +35,7 @@ def _copy(bench: Workbench, connection: Connection) -> tuple[float, int]:
 
 
 def measure(bench: Workbench) -> dict[str, Any]:
-    """Afterwards the index is gone, and the table is as it was loaded."""
-    progress("writing to the indexed table")
+    """The new rows stay until `Table.restore`."""
     table, rows = bench.table, bench.dataset.rows
     searcher = bench.unchecked_client({})
     inserts = []
@@ -58,11 +56,7 @@ def measure(bench: Workbench) -> dict[str, Any]:
             inserts.append({"clients": clients, "settings": settings, "per_second": run.per_second})
             written += len(run.all_calls) - run.errors
         connection.execute("DROP SEQUENCE new_ids")
-
-    progress(f"removing the index and the {written:,} new rows")
-    removed = table.restore(len(rows))
-    with table.cluster.connect() as connection:
-        left = scalar(connection, "SELECT count(*) FROM items")
-    if (removed, left) != (written, len(rows)):
-        bench.faults.append(f"{written:,} rows were written, {removed:,} removed and {left:,} left")
+        added = scalar(connection, "SELECT count(*) FROM items") - len(rows)
+    if added != written:
+        bench.faults.append(f"{written:,} rows were written, and the table gained {added:,}")
     return {"insert": inserts, "copy_per_second": copy_rate, "rows_written": written}

@@ -1,6 +1,7 @@
 """Recall, latency and throughput under one choice of settings."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -76,15 +77,23 @@ def in_full(bench: Workbench, settings: Mapping[str, str]) -> Figures:
     }
 
 
+def _loaded(bench: Workbench, calls: Calls, strict: bool) -> Figures:
+    median = float(np.median(calls["latency"])) / 1e6
+    return {**_recall(bench, calls, strict), "loaded_p50_ms": median}
+
+
 def briefly(bench: Workbench, client: Client, strict: bool) -> Figures:
     """Recall and throughput from one short run, with a client for each core."""
     runs = _under_load(bench, client, [host.cores()], bench.options.sweep_seconds)
     calls = runs[host.cores()].all_calls
-    return {
-        **_recall(bench, calls, strict),
-        "throughput": _throughput(runs),
-        "loaded_p50_ms": float(np.median(calls["latency"])) / 1e6,
-    }
+    return {**_loaded(bench, calls, strict), "throughput": _throughput(runs)}
+
+
+def recall_only(bench: Workbench, client: Client, queries: int) -> Figures:
+    """A peer's, over so many of the queries. It takes no warm-up, and no query twice."""
+    run = replace(client, parameters=client.parameters[:queries]).once(host.cores())
+    bench.expect_none(run.errors, "searches failed")
+    return _loaded(bench, run.all_calls, strict=False)
 
 
 def latency(bench: Workbench, client: Client, brief: Figures, seconds: float) -> Figures:

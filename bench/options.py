@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -49,6 +50,13 @@ def _number(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"expected a number that is not negative, not {text!r}")
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"([1-9][0-9]*) *([MG])B", text.strip())
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected a size such as 512MB or 1GB, not {text!r}")
+    return int(match[1]) << (20 if match[2] == "M" else 30)
 
 
 def _dataset(text: str) -> str:
@@ -133,6 +141,9 @@ def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
     add("--peers-only", action="store_true", help="leave gpuivfpq to another run")
     add("--sweep", action="store_true", help="sweep recall and time writes even without peers")
     add("--recalls", type=recalls, default=[0.95, 0.99], help="to compare at; default 0.95,0.99")
+    add("--also-k", type=positive, metavar="K", help="compare at the lowest recall with this k too")
+    add("--cache-limit", type=_size, metavar="SIZE", help="and with only this much cache, as 1GB")
+    add("--no-plot", action="store_true", help="skip the points that only the plot needs")
     add(
         "--sweep-seconds",
         type=_number,
@@ -151,11 +162,13 @@ def _settle_comparison(options: argparse.Namespace, concurrency_only: bool) -> N
         options.peers = (
             peers.NAMES if options.peers_only or (usual and not concurrency_only) else []
         )
-    options.sweep = options.sweep or bool(options.peers)
+    options.sweep = any((options.sweep, options.peers, options.also_k, options.cache_limit))
     if options.sweep and concurrency_only:
         raise UserError("the comparison is part of make bench, which takes --concurrency too")
     if options.peers_only and (options.concurrency or not options.peers):
         raise UserError("--peers-only goes with neither --concurrency nor --peers none")
+    if options.also_k == options.k:
+        raise UserError("--also-k must differ from -k")
     for name in peers.NAMES:
         if getattr(options, name) and name not in options.peers:
             raise UserError(f"--{name} needs {name} among --peers")

@@ -1,11 +1,14 @@
 """The true neighbours, by brute force outside the database, and answers judged against them."""
 
 import contextlib
+import copy
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bench import host
 from bench.child import in_child_process
 from bench.client import Calls
 from bench.datasets import Dataset, Vectors
@@ -21,6 +24,9 @@ _ROUNDING = 1e-5
 # Below this many multiplications, numpy is done before torch has loaded.
 _WORTH_A_GPU = 1e11
 
+_BLOCK_QUERIES = 512
+_BLOCK_ROWS = 32_768
+
 
 def _score_terms(rows: Vectors, metric: str) -> tuple[Vectors, Vectors]:
     """Per row: `(query . row) * scale + offset` orders rows as the distance does."""
@@ -31,11 +37,40 @@ def _score_terms(rows: Vectors, metric: str) -> tuple[Vectors, Vectors]:
     return (-1 / np.sqrt(squares) if metric == "cosine" else -ones), 0 * ones
 
 
+def _batches(queries: Vectors, size: int) -> list[Vectors]:
+    return np.split(queries, range(size, len(queries), size))
+
+
+def _nearest_on_cpu(
+    queries: Vectors, rows: Vectors, terms: tuple[Vectors, Vectors], count: int
+) -> NDArray[np.int64]:
+    """Goes through the rows in blocks, and sorts only the few that beat a query's best so far."""
+
+    def scores_of(part: slice) -> Vectors:
+        scores = queries @ rows[part].T
+        scores *= terms[0][part]
+        scores += terms[1][part]
+        return scores
+
+    numbers, places = np.arange(len(queries)), np.arange(count)
+    ids, best = np.tile(places, (len(queries), 1)), scores_of(slice(count))
+    start = count
+    while start < len(rows):
+        scores = scores_of(slice(start, start + min(start, _BLOCK_ROWS)))
+        better = np.flatnonzero(scores < best.max(axis=1, keepdims=True))
+        query, row = np.divmod(better, scores.shape[1])
+        owners = np.append(numbers.repeat(count), query)
+        pooled = np.append(best, scores[query, row])
+        order = np.lexsort((pooled, owners))
+        kept = order[np.searchsorted(owners[order], numbers)[:, None] + places]
+        ids, best = np.append(ids, start + row)[kept], pooled[kept]
+        start += scores.shape[1]
+    return ids
+
+
 def _candidates(dataset: Dataset, metric: str, count: int) -> NDArray[np.int64]:
     """[query][count] ids of the nearest rows, in no order."""
     terms = _score_terms(dataset.rows, metric)
-    step = max(1, 2**27 // len(dataset.rows))
-    batches = np.split(dataset.queries, range(step, len(dataset.queries), step))
     torch = None
     if dataset.rows.size * len(dataset.queries) > _WORTH_A_GPU:
         with contextlib.suppress(ImportError):
@@ -44,15 +79,13 @@ def _candidates(dataset: Dataset, metric: str, count: int) -> NDArray[np.int64]:
     found = []
     if torch is not None and torch.cuda.is_available():
         rows, scale, offset = (torch.from_numpy(array).cuda() for array in (dataset.rows, *terms))
-        for batch in batches:
+        most_scores = min(2**29, torch.cuda.mem_get_info()[0] // 32)
+        for batch in _batches(dataset.queries, max(1, most_scores // len(rows))):
             scores = torch.addcmul(offset, torch.from_numpy(batch).cuda() @ rows.T, scale)
             found.append(scores.topk(count, largest=False).indices.cpu().numpy())
     else:
-        for batch in batches:
-            scores = batch @ dataset.rows.T
-            scores *= terms[0]
-            scores += terms[1]
-            found.append(np.array([np.argpartition(s, count - 1)[:count].copy() for s in scores]))
+        for batch in _batches(dataset.queries, _BLOCK_QUERIES):
+            found.append(_nearest_on_cpu(batch, dataset.rows, terms, count))
     return np.concatenate(found)
 
 
@@ -78,7 +111,13 @@ class Oracle:
         count = min(k + _SPARE_CANDIDATES, len(dataset.rows))
         candidates = in_child_process(lambda: _candidates(dataset, metric, count))
         distances, _ = self._distances(np.arange(len(dataset.queries)), candidates)
-        self._kth_distance = np.sort(distances)[:, k - 1]
+        self._true_distances = np.sort(distances)[:, :k]
+
+    def at(self, k: int) -> "Oracle":
+        """The same truth, for a k that is no larger."""
+        narrower = copy.copy(self)
+        narrower._k = k
+        return narrower
 
     def judge(self, calls: Calls) -> Verdicts:
         """A row as near as the true k-th neighbour counts towards recall, so ties cost nothing."""
@@ -90,7 +129,7 @@ class Oracle:
 
         valid = (ids >= 0) & (ids < len(self._dataset.rows))
         distances, tolerance = self._distances(queries, np.where(valid, ids, 0))
-        near = valid & (distances <= self._kth_distance[queries, None])
+        near = valid & (distances <= self._true_distances[queries, self._k - 1, None])
         hits = np.sort(np.where(near, ids, -1))
         recall = np.count_nonzero(np.diff(hits, prepend=-1), axis=1) / self._k
         sound = np.asarray(
@@ -107,17 +146,21 @@ class Oracle:
         """Distances (squared, if Euclidean) from queries[i] to rows ids[i], and their tolerance."""
         distances, magnitudes = np.empty(ids.shape), np.ones(ids.shape)
         step = max(1, 2**19 // (ids.shape[1] * self._dataset.dimensions))
-        for start in range(0, len(ids), step):
+
+        def fill(start: int) -> None:
             part = slice(start, start + step)
             query = self._dataset.queries[queries[part]].astype(np.float64)[:, None]
             rows = self._dataset.rows[ids[part]].astype(np.float64)
             if self._metric == "l2":
                 distances[part] = magnitudes[part] = np.square(rows - query).sum(axis=2)
-                continue
+                return
             products = (rows * query).sum(axis=2)
             lengths = np.linalg.norm(rows, axis=2) * np.linalg.norm(query, axis=2)
             if self._metric == "cosine":
                 distances[part] = 1 - products / lengths
             else:
                 distances[part], magnitudes[part] = -products, lengths
+
+        with ThreadPoolExecutor(host.cores()) as pool:
+            list(pool.map(fill, range(0, len(ids), step)))
         return distances, _ROUNDING * magnitudes

@@ -6,7 +6,7 @@ Webster's 1913 dictionary. wordnet-base is Princeton University's WordNet 3.0.
 
 import gzip
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from scripts.command_line import UserError
@@ -25,9 +25,9 @@ def _gcide_paragraphs(path: Path) -> Iterator[str]:
         yield _GCIDE_MARKUP.sub(" ", paragraph)
 
 
-def _wordnet_glosses(directory: Path) -> Iterator[str]:
-    for part_of_speech in ("noun", "verb", "adj", "adv"):
-        for line in (directory / f"data.{part_of_speech}").read_text("latin-1").splitlines():
+def _wordnet_glosses(paths: Sequence[Path]) -> Iterator[str]:
+    for path in paths:
+        for line in path.read_text("latin-1").splitlines():
             yield line.partition(" | ")[2]
 
 
@@ -41,13 +41,24 @@ def _cut(clause: str) -> Iterator[str]:
             yield " ".join(words[start:end]).rstrip(",")
 
 
-def read_passages(share_directory: Path) -> list[str]:
-    """Every distinct passage, in the dictionaries' order. Lower case, as the model reads it."""
-    gcide = share_directory / "dictd/gcide.dict.dz"
-    wordnet = share_directory / "wordnet"
-    for path, package in ((gcide, "dict-gcide"), (wordnet, "wordnet-base")):
+def _dictionaries(share_directory: Path) -> list[Path]:
+    packages = {share_directory / "dictd/gcide.dict.dz": "dict-gcide"}
+    for part_of_speech in ("noun", "verb", "adj", "adv"):
+        packages[share_directory / f"wordnet/data.{part_of_speech}"] = "wordnet-base"
+    for path, package in packages.items():
         if not path.exists():
             raise UserError(f"{path} is missing; install the package {package}")
+    return list(packages)
+
+
+def passage_sources(share_directory: Path) -> list[Path]:
+    """The files that decide what the passages are, this one among them."""
+    return [*_dictionaries(share_directory), Path(__file__)]
+
+
+def read_passages(share_directory: Path) -> list[str]:
+    """Every distinct passage, in the dictionaries' order. Lower case, as the model reads it."""
+    gcide, *wordnet = _dictionaries(share_directory)
     passages = (
         passage
         for source in (_gcide_paragraphs(gcide), _wordnet_glosses(wordnet))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bench import host
 from bench.datasets import Dataset
@@ -24,6 +24,10 @@ class Peer:
     knob: str  # The setting that buys recall with time.
     lowest: int
     highest: int
+
+    def at(self, k: int) -> "Peer":
+        # A scan of HNSW returns no more than ef_search rows.
+        return replace(self, lowest=k) if self.index.method == "hnsw" else self
 
     def settings(self, value: int) -> dict[str, str]:
         return {self.knob: str(value)}
@@ -52,16 +56,15 @@ def _count(options: Mapping[str, str], name: str, default: int) -> int:
 
 def _index(method: str, options: Mapping[str, str], build_bytes: float) -> Index:
     memory = min(int(build_bytes) + 2**26, host.memory_bytes() // 2)
-    return Index(method, options, workers=host.cores() - 1, memory_bytes=memory)
+    return Index(method, options, memory_bytes=memory)
 
 
-def hnsw(dataset: Dataset, options: Mapping[str, str], k: int) -> Peer:
+def hnsw(dataset: Dataset, options: Mapping[str, str]) -> Peer:
     # The whole graph must fit, or the build goes on row by row, many times slower. A node has its
     # vector, a header, and 2m neighbours on the lowest layer.
     node = 4 * dataset.dimensions + 512 + 48 * _count(options, "m", 16)
     index = _index("hnsw", options, 1.25 * node * len(dataset.rows))
-    # A scan returns no more than ef_search rows.
-    return Peer(index, "hnsw.ef_search", k, _MAX_EF_SEARCH)
+    return Peer(index, "hnsw.ef_search", 1, _MAX_EF_SEARCH)
 
 
 def ivfflat(dataset: Dataset, options: Mapping[str, str]) -> Peer:

@@ -15,7 +15,7 @@ def draw(results: Mapping[str, Any], path: Path) -> None:
     figure = Figure(figsize=(11, 4.5), layout="constrained")
     latency, throughput = figure.subplots(1, 2, sharex=True)
     levels = set()
-    for number, build in enumerate(build for build in results["builds"] if "sweep" in build):
+    for number, build in enumerate(build for build in results["builds"] if build.get("sweep")):
         style = {"color": f"C{number}", "marker": "osD^v"[number % 5], "markersize": 4}
         points = build["sweep"]
         timed = [point for point in points if "p50_ms" in point]

@@ -16,6 +16,7 @@ def build_row(build: Mapping[str, Any]) -> dict[str, str]:
         "index": label(build["options"]),
         **{name: f"{build['info'][name]:,}" for name in ("rows", "lists", "subvectors")},
         "build": f"{build['seconds']:.2f} s",
+        "workers allowed": str(build["workers_allowed"]),
         "size": megabytes(build["index_bytes"]),
         "of the vectors": f"{build['share_of_vectors']:.1%}",
         "peak RssAnon": megabytes(build["peak_private_bytes"]),
@@ -36,11 +37,22 @@ def search_row(search: Mapping[str, Any], k: int) -> dict[str, str]:
     }
 
 
-def _finish_method(bench: Workbench, build: dict[str, Any]) -> None:
-    build["writes"] = ingest.measure(bench)
+def _report(bench: Workbench) -> None:
     bench.save()
     output = bench.output
     summary.write(bench.results, output.with_suffix(".md"), output.with_suffix(".svg"))
+
+
+def _restore(bench: Workbench) -> None:
+    progress("restoring the table")
+    bench.table.restore(len(bench.dataset.rows))
+
+
+def _finish_method(bench: Workbench, build: dict[str, Any]) -> None:
+    progress("writing to the indexed table")
+    build["writes"] = ingest.measure(bench)
+    _report(bench)
+    _restore(bench)
 
 
 def measure_gpuivfpq(bench: Workbench, index: Index) -> None:
@@ -86,11 +98,15 @@ def main() -> int:
         for peer in bench.peers:
             measure_peer(bench, peer)
         if chosen.sweep:
+            progress("writing to the table with no vector index")
+            bench.results["unindexed_writes"] = ingest.measure(bench)
+            _report(bench)
             print(f"\n{comparison.markdown(bench.results)}", flush=True)
         if chosen.concurrency:
             if chosen.sweep:
+                _restore(bench)
                 progress("building gpuivfpq again, for the scenarios")
-                bench.table.build_index(indexes[-1])
+                bench.table.build_index(indexes[-1], bench.workers)
             concurrency.run_scenarios(bench)
     return 0
 

@@ -60,6 +60,9 @@ def merge(paths: Sequence[Path]) -> Results:
     return runs[-1] | {
         "builds": sorted(builds.values(), key=lambda build: build["method"]),
         "pgvector": next((run["pgvector"] for run in runs if run["pgvector"]), None),
+        "unindexed_writes": next(
+            filter(None, (run.get("unindexed_writes") for run in reversed(runs))), None
+        ),
         "skipped": {
             n: why for run in runs for n, why in run["skipped"].items() if n not in methods
         },
@@ -72,8 +75,9 @@ def write(results: Results, table: Path, picture: Path) -> None:
         table.parent.mkdir(parents=True, exist_ok=True)
         table.write_text(comparison.markdown(results))
         progress(f"wrote {table}")
-        plot.draw(results, picture)
-        progress(f"wrote {picture}")
+        if any(build.get("sweep") for build in results["builds"]):
+            plot.draw(results, picture)
+            progress(f"wrote {picture}")
     except ImportError as error:
         progress(f"skipped the plot: {error}; run: scripts/setup.sh plot")
     except OSError as error:

@@ -1,16 +1,18 @@
 """Follows a method's recall against its speed, and finds its setting for each level of recall.
 
 Both functions fill in a build's "sweep", which is the curve, and its "operating_points", which has
-one element for each of --recalls.
+one element for each of --recalls, then one with a "k" for --also-k, and one with "cache_bytes" for
+--cache-limit.
 """
 
 import math
 from collections.abc import Callable, Mapping
 
-from bench import measurements
+from bench import cache_limit, measurements
+from bench.client import Client
 from bench.measurements import Figures
 from bench.peers import Peer
-from bench.report import label, progress
+from bench.report import label, megabytes, progress
 from bench.table import connect
 from bench.workbench import Workbench
 from scripts.cluster import scalar
@@ -34,76 +36,136 @@ def cheapest(short: int, enough: int, level: float, recall: Callable[[int], floa
 
 
 def _announce(point: Figures) -> None:
-    (load,) = point["throughput"]
+    rates = "".join(f", {load['per_second']:,.0f}/s" for load in point.get("throughput", []))
     alone = f", {point['p50_ms']:.3f} ms alone" if "p50_ms" in point else ""
     progress(
         f"  {label(point['settings'])}: recall {point['recall']:.4f} over "
-        f"{point['recall_queries']:,} queries, {load['per_second']:,.0f}/s{alone}"
+        f"{point['recall_queries']:,} queries{rates}{alone}"
     )
 
 
+def _client(bench: Workbench, settings: Mapping[str, str], peer: Peer | None) -> Client:
+    return bench.client(peer.session(settings) if peer else settings)
+
+
 def _point(
-    bench: Workbench, settings: Mapping[str, str], peer: Peer | None, with_latency: bool
+    bench: Workbench, settings: Mapping[str, str], peer: Peer | None, plotted: bool
 ) -> Figures:
-    client = bench.client(peer.session(settings) if peer else settings)
+    client = _client(bench, settings, peer)
     point = {"settings": dict(settings), **measurements.briefly(bench, client, strict=not peer)}
-    if with_latency:
+    if plotted:
         point |= measurements.latency(bench, client, point, bench.options.sweep_seconds / 2)
     _announce(point)
     return point
 
 
-def sweep_peer(bench: Workbench, peer: Peer, build: Figures) -> None:
-    """Doubles the setting until it reaches the highest level, then refines it for each level."""
-    levels = bench.options.recalls
-    points: dict[int, Figures] = {}
+def _operating_point(bench: Workbench, level: float, point: Figures, peer: Peer | None) -> Figures:
+    progress(f"searching at recall {level} ({label(point['settings'])})")
+    client = _client(bench, point["settings"], peer)
+    alone = measurements.latency(bench, client, point, 2 * bench.options.seconds)
+    return {"level": level, **point, **alone, "throughput": measurements.throughput(bench, client)}
 
-    def recall(value: int, with_latency: bool = False) -> float:
-        points[value] = _point(bench, peer.settings(value), peer, with_latency)
-        build["sweep"] = [points[tried] for tried in sorted(points)]
-        return float(points[value]["recall"])
 
-    value = peer.lowest
-    while recall(value, with_latency=True) < max(levels) and value < peer.highest:
+def _refine(bench: Workbench, peer: Peer, points: dict[int, Figures], level: float) -> Figures:
+    """The lowest setting that reaches the level. Adds those that it tries to `points`."""
+    reaching = [value for value in points if points[value]["recall"] >= level]
+    if not reaching:
+        # A peer that cannot reach the level is shown at its best, and gets no ratio.
+        return max(points.values(), key=lambda point: point["recall"])
+    enough = min(reaching)
+
+    def recall(value: int) -> float:
+        client = _client(bench, peer.settings(value), peer)
+        figures = measurements.recall_only(bench, client, points[enough]["recall_queries"])
+        points[value] = {"settings": peer.settings(value), **figures}
+        _announce(points[value])
+        return float(figures["recall"])
+
+    short = max((value for value in points if value < enough), default=peer.lowest - 1)
+    return points[cheapest(short, enough, level, recall)]
+
+
+def _climb(
+    bench: Workbench, peer: Peer, value: int, level: float, plotted: bool
+) -> dict[int, Figures]:
+    """Doubles the setting until it reaches the level."""
+    points = {}
+    while True:
+        points[value] = _point(bench, peer.settings(value), peer, plotted)
+        if points[value]["recall"] >= level or value >= peer.highest:
+            return points
         value = min(2 * value, peer.highest)
+
+
+def _under_cache_limit(bench: Workbench, build: Figures, peer: Peer | None) -> None:
+    limit, first = bench.options.cache_limit, build["operating_points"][0]
+    progress(f"searching with {megabytes(limit)} of cache ({label(first['settings'])})")
+    client = _client(bench, first["settings"], peer)
+    seconds, usual = bench.options.seconds, bench.results["settings"]
+    figures = cache_limit.measure(client, limit, seconds, usual, own=not peer)
+    kept = {name: first[name] for name in ("level", "settings", "recall", "recall_queries")}
+    build["operating_points"].append(kept | figures)
+    _announce(kept | figures)
     bench.save()
 
-    build["operating_points"] = []
+
+def sweep_peer(bench: Workbench, peer: Peer, build: Figures) -> None:
+    """Doubles the setting until it reaches the highest level, then refines it for each level."""
+    chosen = bench.options
+    levels, first = chosen.recalls, peer.at(chosen.k)
+    points = _climb(bench, first, first.lowest, max(levels), not chosen.no_plot)
+    build["sweep"] = [] if chosen.no_plot else list(points.values())
+    bench.save()
+
+    found = build["operating_points"] = []
     for level in levels:
-        # A peer that cannot reach the level is shown at its best, and gets no ratio.
-        value = max(points, key=lambda tried: points[tried]["recall"])
-        if points[value]["recall"] >= level:
-            enough = min(tried for tried in points if points[tried]["recall"] >= level)
-            short = max((tried for tried in points if tried < enough), default=enough)
-            value = cheapest(short, enough, level, recall)
-        progress(f"searching at recall {level} ({label(peer.settings(value))})")
-        client = bench.client(peer.session(peer.settings(value)))
-        point = points[value]
-        point |= measurements.latency(bench, client, point, 2 * bench.options.seconds)
-        loads = measurements.throughput(bench, client)
-        build["operating_points"].append({"level": level, **point, "throughput": loads})
+        found.append(_operating_point(bench, level, _refine(bench, first, points, level), peer))
         bench.save()
+    if k := chosen.also_k:
+        progress(f"sweeping at k = {k}")
+        other, second = bench.at(k), peer.at(k)
+        start = max(second.lowest, int(found[0]["settings"][peer.knob]))
+        points = _climb(other, second, start, levels[0], plotted=False)
+        point = _refine(other, second, points, levels[0])
+        found.append({"k": k, **_operating_point(other, levels[0], point, peer)})
+        bench.save()
+    if chosen.cache_limit:
+        _under_cache_limit(bench, build, peer)
 
 
 def sweep_gpuivfpq(bench: Workbench, build: Figures) -> None:
     """Asks for each level as a user would, and for more only if the answers fall short of it."""
+    chosen = bench.options
     with connect(bench.table.cluster, {}) as connection:
         default = float(scalar(connection, "SELECT current_setting(%s)", _TARGET_RECALL))
 
     def settings(target: float) -> dict[str, str]:
         return {} if math.isclose(target, default) else {_TARGET_RECALL: str(target)}
 
-    build["sweep"] = [_point(bench, settings(t), None, with_latency=True) for t in _TARGETS]
-    bench.save()
-
-    build["operating_points"] = []
-    for level in bench.options.recalls:
+    def reach(level: float, measure: Callable[[Mapping[str, str]], Figures]) -> Figures:
         for target in (level, *(target for target in _TARGETS if target > level)):
-            done = (
-                search for search in build["searches"] if search["settings"] == settings(target)
-            )
-            point = next(done, None) or measurements.in_full(bench, settings(target))
+            point = measure(settings(target))
             if point["recall"] >= level:
                 break
-        build["operating_points"].append({"level": level, **point})
+        return point
+
+    def in_full(wanted: Mapping[str, str]) -> Figures:
+        done = (search for search in build["searches"] if search["settings"] == wanted)
+        return next(done, None) or measurements.in_full(bench, wanted)
+
+    targets = () if chosen.no_plot else _TARGETS
+    build["sweep"] = [_point(bench, settings(target), None, plotted=True) for target in targets]
+    bench.save()
+
+    found = build["operating_points"] = []
+    for level in chosen.recalls:
+        found.append({"level": level, **reach(level, in_full)})
         bench.save()
+    if k := chosen.also_k:
+        progress(f"sweeping at k = {k}")
+        other, level = bench.at(k), chosen.recalls[0]
+        point = reach(level, lambda wanted: _point(other, wanted, None, plotted=False))
+        found.append({"k": k, **_operating_point(other, level, point, None)})
+        bench.save()
+    if chosen.cache_limit:
+        _under_cache_limit(bench, build, None)

@@ -19,7 +19,9 @@ from scripts.command_line import UserError
 
 INDEX = "items_embedding"
 OPERATORS = {"l2": "<->", "ip": "<#>", "cosine": "<=>"}
+PAGE_BYTES = 8192
 
+_PREWARM_PAGES = 2**15  # For one connection.
 _FLOAT4_OID = 700
 _COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _COPY_TRAILER = b"\xff\xff"
@@ -55,16 +57,28 @@ def index_statistics(cluster: Cluster) -> dict[str, Any]:
 def warm_buffers(cluster: Cluster) -> None:
     """Reads the table, its TOAST data and all their indexes into shared buffers."""
     with cluster.connect() as connection:
-        if scalar(connection, "SELECT count(*) FROM pg_extension WHERE extname = 'pg_prewarm'"):
-            connection.execute(
-                """
-                WITH heaps AS (SELECT unnest(ARRAY[oid, nullif(reltoastrelid, 0)]) AS oid
-                               FROM pg_class WHERE oid = 'items'::regclass)
-                SELECT pg_prewarm(oid) FROM heaps WHERE oid IS NOT NULL
-                UNION ALL
-                SELECT pg_prewarm(indexrelid) FROM pg_index JOIN heaps ON indrelid = heaps.oid
-                """
-            )
+        if not scalar(connection, "SELECT count(*) FROM pg_extension WHERE extname = 'pg_prewarm'"):
+            return
+        ranges = connection.execute(
+            """
+            WITH heaps AS (SELECT unnest(ARRAY[oid, nullif(reltoastrelid, 0)]) AS oid
+                           FROM pg_class WHERE oid = 'items'::regclass),
+                 relations AS (SELECT oid FROM heaps UNION ALL
+                               SELECT indexrelid FROM pg_index JOIN heaps ON indrelid = heaps.oid)
+            SELECT oid::regclass::text, first, least(first + %(step)s, pages) - 1
+            FROM relations,
+                 CAST(pg_relation_size(oid) / current_setting('block_size')::int AS int) AS pages,
+                 generate_series(0, pages - 1, %(step)s) AS first
+            """,
+            {"step": _PREWARM_PAGES},
+        ).fetchall()
+
+    def read(pages: tuple[Any, ...]) -> None:
+        with cluster.connect() as connection:
+            connection.execute("SELECT pg_prewarm(%s, 'buffer', 'main', %s, %s)", pages)
+
+    with ThreadPoolExecutor(host.cores()) as pool:
+        list(pool.map(read, ranges))
 
 
 def copy_in(connection: Connection, parts: Iterable[bytes]) -> None:
@@ -78,11 +92,10 @@ def copy_in(connection: Connection, parts: Iterable[bytes]) -> None:
 
 @dataclass(frozen=True)
 class Index:
-    """What to build. With None, the server's own settings apply."""
+    """What to build. Without `memory_bytes`, the server's own maintenance_work_mem applies."""
 
     method: str = "gpuivfpq"
     options: Mapping[str, str] = field(default_factory=dict)
-    workers: int | None = None
     memory_bytes: int | None = None
 
 
@@ -151,14 +164,13 @@ class Table:
         rows["id"], rows["value"] = np.arange(first_id, first_id + len(values)), values
         return rows.tobytes()
 
-    def restore(self, loaded_rows: int) -> int:
-        """Drops the index, and removes the rows added since loading. Returns their number."""
+    def restore(self, loaded_rows: int) -> None:
+        """Drops the index, and removes the rows added since loading."""
         with self.cluster.connect() as connection:
             connection.execute(f"DROP INDEX IF EXISTS {INDEX}")
-            removed = connection.execute("DELETE FROM items WHERE id >= %s", [loaded_rows]).rowcount
+            connection.execute("DELETE FROM items WHERE id >= %s", [loaded_rows])
             connection.execute("VACUUM (ANALYZE, INDEX_CLEANUP ON) items")
             connection.execute("CHECKPOINT")
-        return removed
 
     def _create_statement(self, index: Index) -> sql.Composed:
         names = INDEX, index.method, f"{self.element_type}_{self.metric}_ops"
@@ -171,18 +183,21 @@ class Table:
             statement += sql.SQL(" WITH ({})").format(sql.SQL(", ").join(pairs))
         return statement
 
-    def build_index(self, index: Index) -> dict[str, Any]:
-        """Builds the index in a fresh backend, in place of the last, and returns what that took."""
+    def build_index(self, index: Index, workers: int | None = None) -> dict[str, Any]:
+        """Builds the index in a fresh backend, in place of the last, and returns what that took.
+
+        Without `workers`, the server's own settings say how many parallel workers it may have.
+        """
         statement = self._create_statement(index)
         messages: list[str | None] = []
         with self.cluster.connect() as connection:
             connection.execute(f"DROP INDEX IF EXISTS {INDEX}")
             if index.memory_bytes is not None:
                 connection.execute(f"SET maintenance_work_mem = '{index.memory_bytes >> 20}MB'")
-            if index.workers is not None:
+            if workers is not None:
                 # PostgreSQL would go by the heap's size, which leaves out vectors kept in TOAST.
-                connection.execute(f"ALTER TABLE items SET (parallel_workers = {index.workers})")
-                connection.execute(f"SET max_parallel_maintenance_workers = {index.workers}")
+                connection.execute(f"ALTER TABLE items SET (parallel_workers = {workers})")
+                connection.execute(f"SET max_parallel_maintenance_workers = {workers}")
                 connection.execute("SET client_min_messages = debug1")  # How many did start.
             connection.add_notice_handler(lambda notice: messages.append(notice.message_primary))
             start = time.perf_counter()
@@ -201,6 +216,7 @@ class Table:
                 "index_bytes": scalar(connection, "SELECT pg_relation_size(%s)", INDEX),
                 "peak_private_bytes": peak,
                 "maintenance_work_mem_bytes": scalar(connection, setting, "maintenance_work_mem"),
+                "workers_allowed": int(scalar(connection, "SHOW max_parallel_maintenance_workers")),
                 "messages": messages,
                 "total_bytes": total,
                 "fits_shared_buffers": total <= scalar(connection, setting, "shared_buffers"),

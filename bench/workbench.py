@@ -6,25 +6,23 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench import datasets, host, peers, sift
+from bench import cache_limit, datasets, host, peers, sift
 from bench.client import Client
 from bench.datasets import Dataset
 from bench.options import check_scenarios
 from bench.oracle import Oracle
 from bench.peers import Peer
-from bench.report import label, progress
-from bench.table import Index, Table, connect, select_dictionaries
+from bench.report import label, megabytes, progress
+from bench.table import PAGE_BYTES, Index, Table, connect, select_dictionaries
 from scripts import command_line
 from scripts.cluster import REPOSITORY, Cluster, Installation, check_extension_settings
 from scripts.command_line import UserError
-
-_PAGE_BYTES = 8192
 
 
 @dataclass
@@ -37,6 +35,17 @@ class Workbench:
     output: Path
     results: dict[str, Any]  # Written to `output` by `save`, and at the end, also after a failure.
     faults: list[str] = field(default_factory=list)  # Wrong behaviour. Slowness is never a fault.
+
+    @property
+    def workers(self) -> int:
+        """The parallel workers that every method's build may have."""
+        given = self.results["settings"].get("max_parallel_maintenance_workers", "")
+        return int(given) if given.isdecimal() else host.cores() - 1
+
+    def at(self, k: int) -> "Workbench":
+        """The same table, results and faults, with searches for k rows."""
+        options = argparse.Namespace(**vars(self.options) | {"k": k})
+        return replace(self, options=options, oracle=self.oracle.at(k))
 
     def client(self, settings: Mapping[str, str]) -> Client:
         """A client for the held-out queries, whose plan is known to use the index."""
@@ -57,7 +66,7 @@ class Workbench:
             remarks.append("CPU")
         name = index.method + (f" ({', '.join(remarks)})" if remarks else "")
         progress(f"building {name}")
-        build = {"name": name, **self.table.build_index(index)}
+        build = {"name": name, **self.table.build_index(index, self.workers)}
         build["share_of_vectors"] = build["index_bytes"] / self.dataset.rows.nbytes
         self.results["builds"].append(build)
         self.save()
@@ -94,13 +103,24 @@ def load_dataset(options: argparse.Namespace) -> Dataset:
     return datasets.from_file(Path(options.dataset), rows, queries, options.metric)
 
 
+def _largest_k(options: argparse.Namespace) -> int:
+    return int(max(options.k, options.also_k or 0))
+
+
+def _check_cache_limit(limit: int, dataset: Dataset) -> None:
+    if limit >= dataset.rows.nbytes:
+        raise UserError(f"--cache-limit would hold all {megabytes(dataset.rows.nbytes)} of vectors")
+    if len(dataset.queries) < cache_limit.LEAST_QUERIES:
+        raise UserError(f"--cache-limit needs at least {cache_limit.LEAST_QUERIES} queries")
+
+
 def _choose_peers(
     options: argparse.Namespace, dataset: Dataset, element_type: str
 ) -> tuple[list[Peer], dict[str, str]]:
     """Those that take part, and why the others do not. One asked for by name is never skipped."""
     chosen, skipped = [], {}
     for name in peers.NAMES:
-        obstacle = peers.obstacle(name, dataset, element_type, options.k)
+        obstacle = peers.obstacle(name, dataset, element_type, _largest_k(options))
         if name not in options.peers:
             skipped[name] = "it is not among --peers"
         elif obstacle and options.peers_named:
@@ -108,7 +128,7 @@ def _choose_peers(
         elif obstacle:
             skipped[name] = obstacle
         elif name == "hnsw":
-            chosen.append(peers.hnsw(dataset, options.hnsw, options.k))
+            chosen.append(peers.hnsw(dataset, options.hnsw))
         else:
             chosen.append(peers.ivfflat(dataset, options.ivfflat))
     return chosen, skipped
@@ -128,7 +148,7 @@ def _cache_bytes(options: argparse.Namespace, dataset: Dataset) -> int:
     if options.sweep:
         # The table and a peer's index each hold every vector, in pages that it may fill badly.
         row = 4 * dataset.dimensions + 400
-        row_in_pages = _PAGE_BYTES / (_PAGE_BYTES // row) if row <= _PAGE_BYTES else row
+        row_in_pages = PAGE_BYTES / (PAGE_BYTES // row) if row <= PAGE_BYTES else row
         copies = int(2.2 * row_in_pages * len(dataset.rows))
     return min(copies + 2**28, host.memory_bytes() // 4)
 
@@ -167,15 +187,19 @@ def workbench(options: argparse.Namespace) -> Iterator[Workbench]:
         for variant in options.variant:
             connect(trial, variant).close()
         _try_peer_options(options, trial)
+        if options.cache_limit:
+            cache_limit.check(trial, options.cache_limit)
         trial.remove()
 
         progress(f"preparing the data set {options.dataset}")
         dataset = load_dataset(options)
         options.metric = options.metric or dataset.metric
         check_scenarios(options)
+        if options.cache_limit:
+            _check_cache_limit(options.cache_limit, dataset)
         rivals, skipped = _choose_peers(options, dataset, element_type)
         progress(f"finding the true neighbours of {len(dataset.queries):,} queries")
-        oracle = Oracle(dataset, options.metric, options.k)
+        oracle = Oracle(dataset, options.metric, _largest_k(options))
         settings = _settings(options, dataset, rivals)
         cluster = installation.cluster(settings)
         table = Table(cluster, element_type, dataset.dimensions, options.metric)
@@ -203,7 +227,7 @@ def workbench(options: argparse.Namespace) -> Iterator[Workbench]:
             "skipped": skipped,
             "builds": [],
         }
-        bench = Workbench(options, dataset, oracle, table, rivals, output, results)
+        bench = Workbench(options, dataset, oracle.at(options.k), table, rivals, output, results)
         results["faults"] = bench.faults
         try:
             yield bench
