@@ -6,7 +6,9 @@
 #include <stdexcept>
 
 #include "engine/probes.h"
+#include "engine/rotation.h"
 #include "model/prepared_query.h"
+#include "model/rotation_trial.h"
 #include "model/training.h"
 
 namespace gpuivfpq {
@@ -71,6 +73,10 @@ Calibrator MemoryIndex::train(Engine& engine, Batch sample) {
   const std::span<float> points(split, sample.rows.end());
   subtract_centroids(*quantizer_, train_lists(engine, points, *quantizer_, no_poll), points);
   train_codebooks(engine, points, *quantizer_, no_poll);
+  if (plan_.may_rotate) {
+    quantizer_ = try_rotation([&](const auto& step) { step(engine); }, quantizer_, points,
+                              {sample.rows.begin(), split}, no_poll);
+  }
   return {
       profile_.space, quantizer_, {sample.rows.begin(), split}, {held_out.begin(), held_out.end()}};
 }
@@ -109,7 +115,8 @@ double MemoryIndex::rows_scanned(std::span<const float> queries, uint32_t probes
   double rows = 0;
   for (size_t at = 0; at < queries.size(); at += dimensions_) {
     const PreparedQuery query(profile_, queries.subspan(at, dimensions_));
-    for (const Probe& probe : finder.nearest(query.vector(), probes))
+    for (const Probe& probe :
+         finder.nearest(Rotated(*quantizer_, query.vector(), 1).data(), probes))
       rows += lists_[probe.list].rows;
   }
   return rows * static_cast<double>(dimensions_) / static_cast<double>(queries.size());

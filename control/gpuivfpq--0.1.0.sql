@@ -62,7 +62,7 @@ CREATE FUNCTION gpuivfpq_search(index regclass, queries real[], k integer)
 CREATE FUNCTION gpuivfpq_info(
   index regclass, OUT trained boolean, OUT rows bigint, OUT dimensions integer, OUT lists integer,
   OUT subvectors integer, OUT format_version integer, OUT imbalance double precision,
-  OUT gpu_bytes bigint, OUT bits integer, OUT refine boolean)
+  OUT gpu_bytes bigint, OUT bits integer, OUT refine boolean, OUT rotated boolean)
   AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
 
 CREATE FUNCTION gpuivfpq_prewarm(index regclass) RETURNS bigint

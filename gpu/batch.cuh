@@ -16,15 +16,24 @@ struct Task {
 
 // A query's probed lists are laid end to end, in the order of their numbers, and their groups are
 // numbered from 0 across them all.
-struct Probe {
+struct alignas(16) Probe {
+  const std::byte* groups;
+  uint32_t rows;
   uint32_t list;
-  uint32_t end;  // the number of the first group after this list
+  uint32_t begin;  // the number of its first group
+  uint32_t end;
+  float coarse;
+
+  __device__ const GroupHead* head(const Shape& shape, uint32_t group) const {
+    return reinterpret_cast<const GroupHead*>(groups + (group - begin) * group_bytes(shape));
+  }
 };
 
 struct Batch {
   IndexView index;
   uint32_t size;
   Precision precision;
+  bool refine;
   const Task* tasks;     // [size]
   const float* vectors;  // [size][padded]
   float* coarse;         // [size][lists]: squared distances to the centroids
@@ -33,7 +42,7 @@ struct Batch {
   Key* keys;             // per query: [groups][32]
   Key* minima;           // per query: [groups]
   uint32_t* picks;       // per query: the best groups [count], then the best rows [count]
-  Candidate* selected;   // per query: [count]; the same as `results` unless they are to be refined
+  Candidate* selected;   // per query: [count]
   Candidate* results;    // per query: [count]; host memory
   uint32_t* found;       // [size]; host memory
 };
@@ -52,15 +61,20 @@ __device__ inline uint32_t find_probe(const Probe* probes, uint32_t count, uint3
   return low;
 }
 
-__device__ inline uint32_t first_group(const Probe* probes, uint32_t probe) {
-  return probe == 0 ? 0 : probes[probe - 1].end;
+// The whole block copies, in neighbouring words, since each scattered write would cross the bus
+// alone.
+__device__ inline void deliver(const Candidate* candidates, uint32_t count, Candidate* results) {
+  constexpr size_t kWords = sizeof(Candidate) / sizeof(uint64_t);
+  for (size_t i = threadIdx.x; i < count * kWords; i += blockDim.x) {
+    reinterpret_cast<uint64_t*>(results)[i] = reinterpret_cast<const uint64_t*>(candidates)[i];
+  }
 }
 
 // coarse → probes, and vectors → tables
 void plan_batch(cudaStream_t stream, const Batch& batch);
 // probes, tables → keys, minima. `groups` is the most that one query can scan.
 void scan_batch(cudaStream_t stream, const Context& context, const Batch& batch, size_t groups);
-// keys, minima → selected, found
+// keys, minima → selected, found, and results unless they are to be refined
 void select_batch(cudaStream_t stream, const Batch& batch);
 
 // selected → results. `count` is the most that one query asks for.

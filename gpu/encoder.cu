@@ -1,6 +1,7 @@
 #include "encoder.cuh"
 
 #include "engine/fine_code.h"
+#include "pairs.cuh"
 
 namespace gpuivfpq::gpu {
 namespace {
@@ -75,8 +76,12 @@ void GpuEncoder::encode(const float* rows, size_t count, Encoding* encodings, ui
   encodings_.reserve(count);
   codes_.reserve(code_count);
 
-  assigner_.assign({values, count, padded, 1, static_cast<uint32_t>(padded)}, centroids(),
-                   shape_.lists, lists);
+  if (shape_.rotated != 0) {
+    dot_products(stream, Points::packed(values, count, padded), rotation(), padded,
+                 rotated_.reserve(count * padded));
+    values = rotated_.data();
+  }
+  assigner_.assign(Points::packed(values, count, padded), centroids(), shape_.lists, lists);
   residual_kernel<<<divide_up(count * padded, kThreads), kThreads, 0, stream>>>(
       values, count, padded, centroids(), lists);
   check_launch();

@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "assigner.cuh"
 #include "context.cuh"
-#include "distances.cuh"
 
 namespace gpuivfpq::gpu {
 
@@ -17,6 +17,7 @@ class GpuEncoder final : public Encoder {
   // Device memory, laid out as in Quantizer.
   const float* centroids() const { return quantizer_.data(); }
   const float* codebooks() const { return centroids() + shape_.centroid_floats(); }
+  const float* rotation() const { return codebooks() + shape_.codebook_floats(); }
   size_t bytes() const { return quantizer_.bytes(); }
 
  private:
@@ -25,6 +26,7 @@ class GpuEncoder final : public Encoder {
   Assigner assigner_{*context_};
   DeviceArray<float> quantizer_{context_->stream()};
   DeviceArray<float> rows_{context_->stream()};
+  DeviceArray<float> rotated_{context_->stream()};
   DeviceArray<uint32_t> lists_{context_->stream()};
   DeviceArray<uint32_t> labels_{context_->stream()};
   DeviceArray<Encoding> encodings_{context_->stream()};

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "batch.cuh"
-#include "distances.cuh"
+#include "pairs.cuh"
 #include "resident.cuh"
 
 namespace gpuivfpq::gpu {
@@ -29,7 +29,7 @@ class GpuLane final : public Lane {
 
   void start(Resident& resident, std::span<const Query> queries) override {
     auto& index = static_cast<GpuResident&>(resident);
-    const Batch batch = prepare(index, queries);
+    Batch batch = prepare(index, queries);
     uint32_t probes = 0;
     uint32_t count = 0;
     for (const Query& query : queries) {
@@ -38,14 +38,19 @@ class GpuLane final : public Lane {
     }
     const size_t padded = batch.index.shape.padded();
 
+    if (batch.index.shape.rotated != 0) {
+      float* rotated = room(rotated_, batch.size * padded);
+      dot_products(stream_, Points::packed(batch.vectors, batch.size, padded), index.rotation(),
+                   padded, rotated);
+      batch.vectors = rotated;
+    }
     context_->uploader().begin_reading(batch.index.lists, stream_, done_);
-    squared_distances(stream_,
-                      {batch.vectors, batch.size, padded, 1, static_cast<uint32_t>(padded)},
+    squared_distances(stream_, Points::packed(batch.vectors, batch.size, padded),
                       batch.index.centroids, batch.index.shape.lists, batch.coarse);
     plan_batch(stream_, batch);
     scan_batch(stream_, *context_, batch, index.most_groups(probes));
     select_batch(stream_, batch);
-    if (batch.selected != batch.results) refine_batch(stream_, batch, count);
+    if (batch.refine) refine_batch(stream_, batch, count);
     done_.record(stream_);
   }
 
@@ -83,10 +88,11 @@ class GpuLane final : public Lane {
 
     const Precision precision = queries.front().search.precision;
     const size_t table_words = size_t{plane_count(view.shape.subvectors, precision)} * kPlaneWords;
-    Candidate* results = results_.reserve(next.first_result);
+
     const Batch batch{view,
                       static_cast<uint32_t>(size),
                       precision,
+                      queries.front().search.refine,
                       reinterpret_cast<const Task*>(room(input_, input_bytes)),
                       reinterpret_cast<const float*>(input_.data() + task_bytes),
                       room(coarse_, size * view.shape.lists),
@@ -95,8 +101,8 @@ class GpuLane final : public Lane {
                       room(keys_, next.first_group * kWarp),
                       room(minima_, next.first_group),
                       room(picks_, 2 * next.first_result),
-                      queries.front().search.refine ? room(selected_, next.first_result) : results,
-                      results,
+                      room(selected_, next.first_result),
+                      results_.reserve(next.first_result),
                       found_.reserve(size)};
     input_.upload(input, input_bytes);
     return batch;
@@ -109,6 +115,7 @@ class GpuLane final : public Lane {
   PinnedArray<Candidate> results_;
   PinnedArray<uint32_t> found_;
   DeviceArray<std::byte> input_{stream_};
+  DeviceArray<float> rotated_{stream_};
   DeviceArray<float> coarse_{stream_};
   DeviceArray<uint32_t> tables_{stream_};
   DeviceArray<Probe> probes_{stream_};

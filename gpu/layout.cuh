@@ -2,10 +2,14 @@
 //
 // A list is one contiguous run of groups. A group holds 32 rows, one for each lane of a warp: a
 // GroupHead, then the codes in tiles of 32 subvectors, as [tile][2][lane][16 bytes], so that a warp
-// loads a tile with two coalesced 16-byte reads. Byte j of a lane's tile is the code of subvector
-// j ^ lane. A table is [tile][code][32] words, so at each step the 32 lanes read 32 different
-// banks, whatever their codes. In half precision two neighbouring tiles share each word.
-// Fine codes, if there are any, end the group, row by row.
+// loads a tile with two coalesced 16-byte reads. Fine codes, if there are any, end the group, row
+// by row.
+//
+// A table is a plane of [code][32] words for each tile; in half precision two tiles share each
+// word. Byte j of a lane's tile is for subvector (lane + j) % 32, so at each step the 32 lanes read
+// 32 different banks, whatever their codes. The scan leaves out the remainder, which makes an
+// address one instruction, and so runs over into the next code's words. Those codes are therefore
+// stored one too low, and a plane ends with its first code's words again.
 #pragma once
 
 #include "engine/engine.h"
@@ -14,7 +18,7 @@
 namespace gpuivfpq::gpu {
 
 inline constexpr uint32_t kTileCodeBytes = kWarp * kWarp;
-inline constexpr uint32_t kPlaneWords = kCodewords * kWarp;  // one [code][32] plane of a table
+inline constexpr uint32_t kPlaneWords = (kCodewords + 1) * kWarp;
 
 struct alignas(16) GroupHead {
   float terms[kWarp];
@@ -44,11 +48,19 @@ __host__ __device__ inline uint32_t plane_count(uint32_t subvectors, Precision p
   return divide_up(tile_count(subvectors), tiles_per_plane(precision));
 }
 
-// Where a row's code lies, from the end of its GroupHead.
-__device__ inline uint32_t code_offset(uint32_t lane, uint32_t subvector) {
-  const uint32_t step = (subvector % kWarp) ^ lane;
-  return subvector / kWarp * kTileCodeBytes + (step / 16 * kWarp + lane) * 16 + step % 16;
-}
+// Where a row's code lies, from the end of its GroupHead, and by how much it is stored too low.
+struct CodePlace {
+  __device__ CodePlace(uint32_t lane, uint32_t subvector) : lowered(subvector % kWarp < lane) {
+    const uint32_t step = (subvector - lane) % kWarp;
+    offset = subvector / kWarp * kTileCodeBytes + (step / 16 * kWarp + lane) * 16 + step % 16;
+  }
+
+  __device__ uint8_t read(const uint8_t* codes) const { return codes[offset] + lowered; }
+  __device__ void write(uint8_t* codes, uint8_t code) const { codes[offset] = code - lowered; }
+
+  uint32_t offset;
+  uint32_t lowered;
+};
 
 struct DeviceList {
   std::byte* groups;

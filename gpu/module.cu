@@ -29,6 +29,11 @@ class GpuEngine final : public Engine {
   }
   std::unique_ptr<Lane> lane(Urgency urgency) override { return make_lane(context_, urgency); }
 
+  void multiply(const Points& points, const float* vectors, uint32_t count,
+                float* products) override {
+    multiply_from_host(*context_, points, vectors, count, products);
+  }
+
   // Copies from pageable memory work too, so a refusal is no error.
   std::shared_ptr<void> pin(std::span<float> memory) override {
     if (cudaHostRegister(memory.data(), memory.size_bytes(), cudaHostRegisterDefault) !=

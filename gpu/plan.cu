@@ -7,8 +7,10 @@
 namespace gpuivfpq::gpu {
 namespace {
 
-constexpr uint32_t kWordsPerThread = 2;
-constexpr uint32_t kBlocksPerPlane = kPlaneWords / kSelectThreads / kWordsPerThread;
+// A thread fills one subvector's entries for so many queries and codes.
+constexpr uint32_t kQueries = 4;
+constexpr uint32_t kCodes = 4;
+constexpr uint32_t kBlocksPerPlane = kCodewords * kWarp / kSelectThreads / kCodes;
 
 __device__ void choose_probes(const Batch& batch, uint32_t query) {
   using Scan = cub::BlockScan<uint32_t, kSelectThreads, cub::BLOCK_SCAN_WARP_SCANS>;
@@ -26,67 +28,91 @@ __device__ void choose_probes(const Batch& batch, uint32_t query) {
   uint32_t carried = 0;
   for (uint32_t base = 0; base < count; base += kSelectThreads) {
     const uint32_t place = base + threadIdx.x;
-    uint32_t end = place < count ? divide_up(batch.index.lists[probes[place].list].rows, kWarp) : 0;
+    const uint32_t number = place < count ? probes[place].list : 0;
+    const DeviceList list = place < count ? batch.index.lists[number] : DeviceList{};
+    const uint32_t groups = divide_up(list.rows, kWarp);
+    uint32_t begin = 0;
     uint32_t total = 0;
-    Scan(scan).InclusiveSum(end, end, total);
-    if (place < count) probes[place].end = carried + end;
+    Scan(scan).ExclusiveSum(groups, begin, total);
+    begin += carried;
+    if (place < count) {
+      probes[place] = {list.groups, list.rows, number, begin, begin + groups, coarse[number]};
+    }
     carried += total;
     __syncthreads();
   }
 }
 
-// -2 × (a subvector of the query) · (a codeword), for one word of a tile's [code][32] plane.
-__device__ float table_entry(const IndexView& index, const float* vector, uint32_t tile,
-                             uint32_t word) {
-  const uint32_t width = index.shape.width;
-  const uint32_t subvector = tile * kWarp + word % kWarp;
-  if (subvector >= index.shape.subvectors) return 0;
-  const float* codeword =
-      index.codewords + (size_t{tile} * kCodewords + word / kWarp) * width * kWarp + word % kWarp;
-  float sum = 0;
-#pragma unroll 4
-  for (uint32_t i = 0; i < width; ++i) {
-    sum = fmaf(vector[subvector * width + i], codeword[i * kWarp], sum);
+struct Products {
+  float of[kQueries][kCodes];
+};
+
+// (the lane's subvector of each query) · (each codeword), in one tile.
+__device__ Products multiply(const Batch& batch, uint32_t query, uint32_t tile, uint32_t code) {
+  const Shape& shape = batch.index.shape;
+  const uint32_t lane = threadIdx.x % kWarp;
+  const uint32_t subvector = tile * kWarp + lane;
+  Products products{};
+  if (subvector >= shape.subvectors) return products;
+  const float* codewords =
+      batch.index.codewords + (size_t{tile} * kCodewords + code) * shape.width * kWarp + lane;
+#pragma unroll 2
+  for (uint32_t i = 0; i < shape.width; ++i) {
+#pragma unroll
+    for (uint32_t q = 0; q < kQueries; ++q) {
+      const float component =
+          __ldg(batch.vectors + min(query + q, batch.size - 1) * shape.padded() +
+                subvector * shape.width + i);
+#pragma unroll
+      for (uint32_t c = 0; c < kCodes; ++c) {
+        float& sum = products.of[q][c];
+        sum = fmaf(component, __ldg(codewords + (c * shape.width + i) * kWarp), sum);
+      }
+    }
   }
-  return -2 * sum;
+  return products;
 }
 
-__device__ void fill_table(const Batch& batch, uint32_t query, uint32_t piece) {
-  const IndexView& index = batch.index;
-  const float* vector = batch.vectors + query * index.shape.padded();
-  const float scale = batch.tasks[query].search.table_scale;
-  const uint32_t plane = piece / kBlocksPerPlane;
-  const size_t planes = plane_count(index.shape.subvectors, batch.precision);
-  uint32_t* words = batch.tables + (query * planes + plane) * kPlaneWords;
+__device__ void fill_tables(const Batch& batch, uint32_t piece) {
+  const uint32_t planes = plane_count(batch.index.shape.subvectors, batch.precision);
+  const uint32_t code = (piece % kBlocksPerPlane * kSelectThreads + threadIdx.x) / kWarp * kCodes;
+  const uint32_t plane = piece / kBlocksPerPlane % planes;
+  const uint32_t query = piece / kBlocksPerPlane / planes * kQueries;
+  const bool half = batch.precision == Precision::kHalf;
+  const Products low = multiply(batch, query, half ? 2 * plane : plane, code);
+  const Products high = half ? multiply(batch, query, 2 * plane + 1, code) : Products{};
 #pragma unroll
-  for (uint32_t step = 0; step < kWordsPerThread; ++step) {
-    const uint32_t word =
-        (piece % kBlocksPerPlane * kWordsPerThread + step) * kSelectThreads + threadIdx.x;
-    if (batch.precision == Precision::kHalf) {
-      reinterpret_cast<__half2*>(words)[word] =
-          __floats2half2_rn(scale * table_entry(index, vector, 2 * plane, word),
-                            scale * table_entry(index, vector, 2 * plane + 1, word));
-    } else {
-      words[word] = __float_as_uint(table_entry(index, vector, plane, word));
+  for (uint32_t q = 0; q < kQueries; ++q) {
+    if (query + q >= batch.size) return;
+    const float scale = -2 * batch.tasks[query + q].search.table_scale;
+    uint32_t* words =
+        batch.tables + (size_t{query + q} * planes + plane) * kPlaneWords + threadIdx.x % kWarp;
+#pragma unroll
+    for (uint32_t c = 0; c < kCodes; ++c) {
+      const __half2_raw pair = __floats2half2_rn(scale * low.of[q][c], scale * high.of[q][c]);
+      const uint32_t word =
+          half ? uint32_t{pair.y} << 16 | pair.x : __float_as_uint(-2 * low.of[q][c]);
+      words[(code + c) * kWarp] = word;
+      if (code + c == 0) words[kCodewords * kWarp] = word;
     }
   }
 }
 
-// blockIdx.x is the query. Its first block chooses the probes, and each other block fills a piece
-// of its table, a thread to a word.
-__global__ void __launch_bounds__(kSelectThreads) plan_kernel(Batch batch) {
-  if (blockIdx.y == 0) {
+// The first blocks each choose one query's probes. The others each fill a piece of a plane.
+__global__ void __launch_bounds__(kSelectThreads, 2) plan_kernel(Batch batch) {
+  if (blockIdx.x < batch.size) {
     choose_probes(batch, blockIdx.x);
   } else {
-    fill_table(batch, blockIdx.x, blockIdx.y - 1);
+    fill_tables(batch, blockIdx.x - batch.size);
   }
 }
 
 }  // namespace
 
 void plan_batch(cudaStream_t stream, const Batch& batch) {
-  const uint32_t planes = plane_count(batch.index.shape.subvectors, batch.precision);
-  plan_kernel<<<dim3(batch.size, 1 + planes * kBlocksPerPlane), kSelectThreads, 0, stream>>>(batch);
+  const uint32_t pieces = divide_up(batch.size, kQueries) * kBlocksPerPlane *
+                          plane_count(batch.index.shape.subvectors, batch.precision);
+  plan_kernel<<<batch.size + pieces, kSelectThreads, 0, stream>>>(batch);
   check_launch();
 }
 

@@ -7,19 +7,17 @@ namespace {
 
 constexpr uint32_t kRefineThreads = 1024;
 
-// blockIdx.y is the query. A warp decodes one row, a lane to a subvector. The block then writes its
-// 32 candidates together, since they cross the bus to host memory.
+// blockIdx.y is the query. A warp decodes one row, a lane to a subvector.
 __global__ void __launch_bounds__(kRefineThreads) refine_kernel(Batch batch) {
-  __shared__ float ranks[kWarp];
   const Task& task = batch.tasks[blockIdx.y];
   const Shape& shape = batch.index.shape;
   const uint32_t first = blockIdx.x * kWarp;
-  const Candidate* selected = batch.selected + task.first_result + first;
-  const auto present = [&](uint32_t i) {
-    return first + i < task.search.count && selected[i].position.key != kExcluded;
-  };
+  if (first >= task.search.count) return;
+  const uint32_t count = min(kWarp, task.search.count - first);
+  Candidate* selected = batch.selected + task.first_result + first;
 
-  if (const uint32_t warp = threadIdx.x / kWarp; present(warp)) {
+  const uint32_t warp = threadIdx.x / kWarp;
+  if (warp < count && selected[warp].position.key != kExcluded) {
     const Position position = selected[warp].position;
     const uint32_t lane = position.row % kWarp;
     const auto* head = reinterpret_cast<const GroupHead*>(
@@ -31,8 +29,9 @@ __global__ void __launch_bounds__(kRefineThreads) refine_kernel(Batch batch) {
     const float* centroid = batch.index.centroids + position.list * shape.padded();
     float sum = 0;
     for (uint32_t s = threadIdx.x % kWarp; s < shape.subvectors; s += kWarp) {
-      const float* codeword = batch.index.codebooks +
-                              (size_t{s} * kCodewords + codes[code_offset(lane, s)]) * shape.width;
+      const float* codeword =
+          batch.index.codebooks +
+          (size_t{s} * kCodewords + CodePlace(lane, s).read(codes)) * shape.width;
       for (uint32_t j = 0, i = s * shape.width; j < shape.width; ++j, ++i) {
         const float difference =
             vector[i] - centroid[i] - codeword[j] - scale.decode(fine[FineScale::kBytes + i]);
@@ -40,15 +39,12 @@ __global__ void __launch_bounds__(kRefineThreads) refine_kernel(Batch batch) {
       }
     }
     sum = warp_sum(sum);
-    if (threadIdx.x % kWarp == 0) ranks[warp] = task.search.scoring.rank(sum, head->lengths[lane]);
+    if (threadIdx.x % kWarp == 0) {
+      selected[warp].refined = task.search.scoring.rank(sum, head->lengths[lane]);
+    }
   }
   __syncthreads();
-
-  if (threadIdx.x < kWarp && present(threadIdx.x)) {
-    Candidate candidate = selected[threadIdx.x];
-    candidate.refined = ranks[threadIdx.x];
-    batch.results[task.first_result + first + threadIdx.x] = candidate;
-  }
+  deliver(selected, count, batch.results + task.first_result + first);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ namespace gpuivfpq::gpu {
 namespace {
 
 size_t codeword_floats(const Shape& shape) {
-  return size_t{tile_count(shape.subvectors)} * kPlaneWords * shape.width;
+  return size_t{tile_count(shape.subvectors)} * kCodewords * kWarp * shape.width;
 }
 
 // Room to grow, so that a list which takes inserts moves only now and then.

@@ -26,6 +26,7 @@ class GpuResident final : public Resident {
   IndexView view() const {
     return {shape_, encoder_.centroids(), encoder_.codebooks(), codewords_.data(), table_.data()};
   }
+  const float* rotation() const { return encoder_.rotation(); }
   size_t most_groups(uint32_t probes);
   size_t most_rows(uint32_t probes) override { return most_groups(probes) * kWarp; }
 

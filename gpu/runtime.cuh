@@ -41,6 +41,10 @@ __device__ Value warp_min(Value value) {
   return value;
 }
 
+#if __CUDA_ARCH__ >= 800
+__device__ inline uint32_t warp_min(uint32_t value) { return __reduce_min_sync(kAllLanes, value); }
+#endif
+
 __device__ inline size_t thread_number() { return size_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
 class Immovable {

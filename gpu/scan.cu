@@ -1,5 +1,6 @@
 // The list scan: a key for every row of the probed lists. layout.cuh describes its arrays.
 #include <cuda_fp16.h>
+#include <cuda_pipeline_primitives.h>
 
 #include <algorithm>
 
@@ -23,17 +24,19 @@ __device__ TileCodes load_tile(const GroupHead* head, uint32_t tile, uint32_t la
   return {{__ldg(codes), __ldg(codes + kWarp)}};
 }
 
-// `plane` points at the tile's first entry.
+// `first` is the offset in `table` of the lane's entry for code 0, at step 0.
 template <Precision kPrecision>
-__device__ float sum_tile(const std::byte* plane, const TileCodes& codes, uint32_t lane) {
+__device__ float sum_tile(const std::byte* table, uint32_t first, const TileCodes& codes) {
+  constexpr uint32_t kCodeBytes = kWarp * sizeof(uint32_t);
   const uint4& low = codes.halves[0];
   const uint4& high = codes.halves[1];
   const uint32_t words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
   float sums[2] = {};
 #pragma unroll
   for (uint32_t step = 0; step < kWarp; ++step) {
-    const uint32_t code = __byte_perm(words[step / 4], 0, 0x4440 + step % 4);
-    const std::byte* entry = plane + (code * kWarp + (step ^ lane)) * sizeof(uint32_t);
+    // A dot product of bytes picks the code, multiplies it and adds.
+    const std::byte* entry = table + __dp4a(words[step / 4], kCodeBytes << 8 * (step % 4), first) +
+                             step * sizeof(uint32_t);
     if constexpr (kPrecision == Precision::kHalf) {
       sums[step % 2] += __half2float(*reinterpret_cast<const __half*>(entry));
     } else {
@@ -53,11 +56,18 @@ __device__ float sum_tiles(const std::byte* table, const GroupHead* head, uint32
   for (uint32_t tile = first; tile < end; ++tile) {
     const TileCodes codes = next;
     if (tile + 1 < end) next = load_tile(head, tile + 1, lane);
-    const uint32_t offset =
-        (tile - first) / kPerPlane * kPlaneBytes + tile % kPerPlane * sizeof(__half);
-    sum += sum_tile<kPrecision>(table + offset, codes, lane);
+    const uint32_t offset = (tile - first) / kPerPlane * kPlaneBytes +
+                            tile % kPerPlane * sizeof(__half) + lane * sizeof(uint32_t);
+    sum += sum_tile<kPrecision>(table, offset, codes);
   }
   return sum;
+}
+
+__device__ void start_loading(uint4* table, const uint32_t* planes, uint32_t count) {
+  for (uint32_t i = threadIdx.x; i < count * (kPlaneBytes / sizeof(uint4)); i += blockDim.x) {
+    __pipeline_memcpy_async(table + i, reinterpret_cast<const uint4*>(planes) + i, sizeof(uint4));
+  }
+  __pipeline_commit();
 }
 
 // blockIdx.y is the query. Its groups are cut into equal runs, one for each warp of the grid's row,
@@ -70,40 +80,38 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
   const Search search = task.search;
   const Shape& shape = batch.index.shape;
   const Probe* probes = batch.probes + task.first_probe;
-  const float* coarse = batch.coarse + size_t{blockIdx.y} * shape.lists;
   Key* keys = batch.keys + task.first_group * kWarp;
   Key* minima = batch.minima + task.first_group;
+  const uint32_t planes = plane_count(shape.subvectors, kPrecision);
+  const uint32_t* source = batch.tables + size_t{blockIdx.y} * planes * kPlaneWords;
 
+  const uint32_t warps = blockDim.x / kWarp;
   const uint32_t groups = probes[search.probes - 1].end;
-  const uint32_t share = divide_up(groups, gridDim.x * kScanWarps);
-  if (blockIdx.x * kScanWarps * share >= groups) return;
-  const uint32_t begin = min(groups, (blockIdx.x * kScanWarps + threadIdx.x / kWarp) * share);
+  const uint32_t share = divide_up(groups, gridDim.x * warps);
+  if (blockIdx.x * warps * share >= groups) return;
+  start_loading(table, source, held);
+  const uint32_t begin = min(groups, (blockIdx.x * warps + threadIdx.x / kWarp) * share);
   const uint32_t end = min(groups, begin + share);
-  const uint32_t first_probe = find_probe(probes, search.probes, begin);
+  const Probe* first_probe = probes + find_probe(probes, search.probes, begin);
   const uint32_t lane = threadIdx.x % kWarp;
   const uint32_t tiles = tile_count(shape.subvectors);
-  const uint32_t planes = plane_count(shape.subvectors, kPrecision);
   const float unscale = kPrecision == Precision::kHalf ? 1 / search.table_scale : 1;
 
   for (uint32_t plane = 0; plane < planes; plane += held) {
-    const auto* source = reinterpret_cast<const uint4*>(
-        batch.tables + (size_t{blockIdx.y} * planes + plane) * kPlaneWords);
-    const uint32_t loads = min(held, planes - plane) * (kPlaneBytes / sizeof(uint4));
-    __syncthreads();
-#pragma unroll 4
-    for (uint32_t i = threadIdx.x; i < loads; i += kScanThreads) table[i] = source[i];
+    if (plane > 0) {
+      __syncthreads();
+      start_loading(table, source + plane * kPlaneWords, min(held, planes - plane));
+    }
+    const Probe* next_probe = first_probe;
+    Probe probe = *next_probe++;
+    __pipeline_wait_prior(0);
     __syncthreads();
 
     const uint32_t first_tile = plane * tiles_per_plane(kPrecision);
     const uint32_t end_tile = min(tiles, first_tile + held * tiles_per_plane(kPrecision));
-    uint32_t probe = first_probe;
     for (uint32_t group = begin; group < end; ++group) {
-      while (probes[probe].end <= group) ++probe;
-      const uint32_t number = probes[probe].list;
-      const DeviceList list = batch.index.lists[number];
-      const uint32_t within = group - first_group(probes, probe);
-      const auto* head =
-          reinterpret_cast<const GroupHead*>(list.groups + within * group_bytes(shape));
+      while (probe.end <= group) probe = *next_probe++;
+      const GroupHead* head = probe.head(shape, group);
       const float term = __ldg(&head->terms[lane]);
       const float error = __ldg(&head->errors[lane]);
       const float length = search.scoring.slope != 0 ? __ldg(&head->lengths[lane]) : 0;
@@ -117,11 +125,10 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
         continue;
       }
 
-      const Position position{
-          search.scoring.key(coarse[number], sum * unscale, term, error, length), number,
-          within * kWarp + lane};
+      const Position position{search.scoring.key(probe.coarse, sum * unscale, term, error, length),
+                              probe.list, (group - probe.begin) * kWarp + lane};
       const Key key =
-          position.row >= list.rows || position < search.from ? kExcluded : position.key;
+          position.row >= probe.rows || position < search.from ? kExcluded : position.key;
       slot = key;
       const Key least = warp_min(key);
       if (lane == 0) minima[group] = least;
@@ -148,7 +155,10 @@ void scan_batch(cudaStream_t stream, const Context& context, const Batch& batch,
   const size_t blocks = std::max<size_t>({1, to_fill, groups / kMaxGroupsPerBlock});
   const auto kernel = batch.precision == Precision::kHalf ? scan_kernel<Precision::kHalf>
                                                           : scan_kernel<Precision::kSingle>;
-  kernel<<<dim3(blocks, batch.size), kScanThreads, held * kPlaneBytes, stream>>>(batch, held);
+  // Where two blocks fit a multiprocessor, one scans while the other loads its table.
+  const bool paired = to_fill == 0 && 2 * held * kPlaneBytes < context.shared_bytes_per_block();
+  const uint32_t threads = paired ? kScanThreads / 2 : kScanThreads;
+  kernel<<<dim3(blocks, batch.size), threads, held * kPlaneBytes, stream>>>(batch, held);
   check_launch();
 }
 

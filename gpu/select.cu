@@ -5,10 +5,23 @@
 namespace gpuivfpq::gpu {
 namespace {
 
+// So many rows are also sorted, to spare the caller.
+constexpr uint32_t kMostSorted = 1024;
+
+// How many keys come before keys[place], when ties keep their order.
+__device__ uint32_t rank_of(const Key* keys, uint32_t count, uint32_t place) {
+  const Key key = keys[place];
+  uint32_t rank = 0;
+#pragma unroll 8
+  for (uint32_t i = 0; i < count; ++i) rank += keys[i] < key + (i < place);
+  return rank;
+}
+
 // A block takes a query. The k first rows lie in the k groups with the smallest minima, so it
 // selects those groups, and then among their rows alone. Both steps keep ties in storage order.
 __global__ void __launch_bounds__(kSelectThreads) select_kernel(Batch batch) {
   __shared__ BlockSelect selector;
+  __shared__ Key unsorted[kMostSorted];
   const Task& task = batch.tasks[blockIdx.x];
   const uint32_t probe_count = task.search.probes;
   const Probe* probes = batch.probes + task.first_probe;
@@ -25,22 +38,27 @@ __global__ void __launch_bounds__(kSelectThreads) select_kernel(Batch batch) {
     return keys[size_t{groups[i / kWarp]} * kWarp + i % kWarp];
   };
   const uint32_t found = selector.select(group_count * kWarp, task.search.count, key_at,
-                                         [&](uint32_t place, uint32_t i, Key) { rows[place] = i; });
+                                         [&](uint32_t place, uint32_t i, Key key) {
+                                           rows[place] = i;
+                                           if (place < kMostSorted) unsorted[place] = key;
+                                         });
 
   for (uint32_t place = threadIdx.x; place < found; place += kSelectThreads) {
     const uint32_t i = rows[place];
     const uint32_t group = groups[i / kWarp];
-    const uint32_t probe = find_probe(probes, probe_count, group);
-    const uint32_t list = probes[probe].list;
-    const uint32_t within = group - first_group(probes, probe);
-    const auto* head = reinterpret_cast<const GroupHead*>(batch.index.lists[list].groups +
-                                                          within * group_bytes(batch.index.shape));
-    selected[place] = {{key_at(i), list, within * kWarp + i % kWarp}, 0, head->ids[i % kWarp]};
+    const Probe& probe = probes[find_probe(probes, probe_count, group)];
+    const Candidate candidate{{key_at(i), probe.list, (group - probe.begin) * kWarp + i % kWarp},
+                              0,
+                              probe.head(batch.index.shape, group)->ids[i % kWarp]};
+    selected[found <= kMostSorted ? rank_of(unsorted, found, place) : place] = candidate;
   }
-  if (batch.selected != batch.results) {
+  if (batch.refine) {
     for (uint32_t place = found + threadIdx.x; place < task.search.count; place += kSelectThreads) {
       selected[place].position.key = kExcluded;
     }
+  } else {
+    __syncthreads();
+    deliver(selected, found, batch.results + task.first_result);
   }
   if (threadIdx.x == 0) batch.found[blockIdx.x] = found;
 }

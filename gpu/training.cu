@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "distances.cuh"
+#include "assigner.cuh"
+#include "pairs.cuh"
 
 namespace gpuivfpq::gpu {
 namespace {
@@ -102,7 +103,7 @@ class GpuMatcher final : public Matcher {
     const size_t pairs = count * count_;
     rows_.upload(rows, count * width_);
     squared_norms(stream, rows_.data(), count, width_, row_norms_.reserve(count));
-    context_->multiply({rows_.data(), count, width_, 1, width_}, queries_.data(), count_,
+    context_->multiply(Points::packed(rows_.data(), count, width_), queries_.data(), count_,
                        products_.reserve(pairs));
     const MatchArrays arrays{products_.data(),
                              query_norms_.data(),
@@ -150,6 +151,18 @@ class GpuMatcher final : public Matcher {
 std::unique_ptr<Clustering> make_clustering(std::shared_ptr<Context> context, const Points& points,
                                             uint32_t clusters) {
   return std::make_unique<GpuClustering>(std::move(context), points, clusters);
+}
+
+void multiply_from_host(Context& context, const Points& points, const float* vectors,
+                        uint32_t count, float* products) {
+  DeviceArray<float> left(context.stream());
+  DeviceArray<float> right(context.stream());
+  DeviceArray<float> results(context.stream(), points.rows * count);
+  dot_products(context.stream(),
+               Points::packed(left.upload(points.data, points.rows * points.width), points.rows,
+                              points.width),
+               right.upload(vectors, size_t{count} * points.width), count, results.data());
+  results.download(products, results.size());
 }
 
 std::unique_ptr<Matcher> make_matcher(std::shared_ptr<Context> context, const Points& queries,

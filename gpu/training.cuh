@@ -13,4 +13,8 @@ std::unique_ptr<Clustering> make_clustering(std::shared_ptr<Context> context, co
 std::unique_ptr<Matcher> make_matcher(std::shared_ptr<Context> context, const Points& queries,
                                       const Scoring& scoring);
 
+// As Engine::multiply.
+void multiply_from_host(Context& context, const Points& points, const float* vectors,
+                        uint32_t count, float* products);
+
 }  // namespace gpuivfpq::gpu

@@ -18,7 +18,7 @@ __global__ void place_runs(const Placement* placements) {
     auto* head = reinterpret_cast<GroupHead*>(placement.groups + row / kWarp * group_bytes(shape));
     auto* codes = reinterpret_cast<uint8_t*>(head + 1);
     for (uint32_t s = threadIdx.x % kWarp; s < shape.subvectors; s += kWarp) {
-      codes[code_offset(lane, s)] = entry.code(s);
+      CodePlace(lane, s).write(codes, entry.code(s));
     }
     for (uint32_t i = threadIdx.x % kWarp; i < shape.fine_bytes(); i += kWarp) {
       codes[fine_offset(shape, lane) + i] = entry.code(shape.subvectors + i);

@@ -136,8 +136,8 @@ void build_empty_index(Relation index) {
 
 char* build_phase_name(int64 phase) {
   static constexpr std::array kNames = {
-      "initializing",  "sampling the table", "training lists", "training codebooks",
-      "encoding rows", "calibrating",        "writing WAL"};
+      "initializing",      "sampling the table", "training lists", "training codebooks",
+      "trying a rotation", "encoding rows",      "calibrating",    "writing WAL"};
   static_assert(kNames.size() == static_cast<size_t>(Phase::kLogging));
   return phase >= 1 && phase <= std::ssize(kNames) ? const_cast<char*>(kNames[phase - 1]) : nullptr;
 }

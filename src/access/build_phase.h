@@ -9,6 +9,7 @@ enum class Phase : int64 {
   kSampling = PROGRESS_CREATEIDX_SUBPHASE_INITIALIZE + 1,
   kTrainingLists,
   kTrainingCodebooks,
+  kTryingRotation,
   kEncoding,
   kCalibrating,
   kLogging,

@@ -7,6 +7,7 @@
 
 #include "access/build_phase.h"
 #include "access/options.h"
+#include "model/rotation_trial.h"
 #include "model/training.h"
 #include "postgres/guard.h"
 
@@ -81,12 +82,20 @@ std::optional<Training> train(Relation index, TableReader& table) {
   BuildEngine engine(estimate * table.dimensions(), plan.threads);
   auto quantizer = std::make_shared<Quantizer>(plan.shape);
   report_phase(Phase::kTrainingLists);
+  const StepRunner run = [&](const auto& step) {
+    engine.run([&](Engine& chosen, bool) { step(chosen); });
+  };
   std::vector<uint32_t> lists;
-  engine.run(
-      [&](Engine& chosen, bool) { lists = train_lists(chosen, points, *quantizer, pg::poll); });
+  run([&](Engine& chosen) { lists = train_lists(chosen, points, *quantizer, pg::poll); });
   subtract_centroids(*quantizer, lists, points);
   report_phase(Phase::kTrainingCodebooks);
-  engine.run([&](Engine& chosen, bool) { train_codebooks(chosen, points, *quantizer, pg::poll); });
+  run([&](Engine& chosen) { train_codebooks(chosen, points, *quantizer, pg::poll); });
+  if (plan.may_rotate) {
+    report_phase(Phase::kTryingRotation);
+    quantizer =
+        try_rotation(run, quantizer, points, std::span(sample.rows).subspan(split), pg::poll);
+    plan.shape = quantizer->shape();
+  }
 
   Calibrator calibrator(space, quantizer, {sample.rows.begin() + split, sample.rows.end()},
                         {sample.ids.end() - static_cast<ptrdiff_t>(queries), sample.ids.end()});

@@ -11,6 +11,7 @@
 #include "engine/cpu_quantizer.h"
 #include "engine/error.h"
 #include "engine/panels.h"
+#include "engine/rotation.h"
 #include "engine/simd.h"
 #include "engine/threads.h"
 
@@ -75,7 +76,8 @@ class CpuEncoder final : public Encoder {
 
   void encode(const float* rows, size_t count, Encoding* encodings, uint8_t* codes) override {
     threads_.for_blocks(count, Panels::kBlockRows, [&](size_t first, size_t size) {
-      const float* block = rows + first * shape_.padded();
+      const Rotated rotated(quantizer_.quantizer(), rows + first * shape_.padded(), size);
+      const float* block = rotated.data();
       std::array<uint32_t, Panels::kBlockRows> lists{};
       centroids_.nearest(0, block, shape_.padded(), size, lists.data());
       quantizer_.encode_in(lists.data(), block, size, encodings + first,
@@ -212,6 +214,14 @@ class CpuEngine final : public Engine {
     return std::make_unique<CpuResident>(std::move(quantizer));
   }
   std::unique_ptr<Lane> lane(Urgency /*urgency*/) override { return std::make_unique<CpuLane>(); }
+
+  void multiply(const Points& points, const float* vectors, uint32_t count,
+                float* products) override {
+    threads_.for_blocks(points.rows, Panels::kBlockRows, [&](size_t first, size_t rows) {
+      dot_products(Points::packed(points.data + first * points.stride, rows, points.width), vectors,
+                   count, products + first * count);
+    });
+  }
 
   size_t resident_bytes(const Shape& shape, uint64_t rows) const override {
     return 3 * shape.floats() * sizeof(float) +

@@ -6,6 +6,7 @@
 #include "engine/cutoff.h"
 #include "engine/fine_code.h"
 #include "engine/lookup_table.h"
+#include "engine/rotation.h"
 #include "engine/simd.h"
 
 namespace gpuivfpq {
@@ -105,9 +106,10 @@ Encoding CpuQuantizer::describe(uint32_t list, const float* residual, uint8_t* c
 }
 
 Encoding CpuQuantizer::encode(const float* row, uint8_t* codes) const {
-  const uint32_t list = probes_.nearest(row, 1).front().list;
+  const Rotated rotated(*quantizer_, row, 1);
+  const uint32_t list = probes_.nearest(rotated.data(), 1).front().list;
   Encoding encoding{};
-  encode_in(&list, row, 1, &encoding, codes);
+  encode_in(&list, rotated.data(), 1, &encoding, codes);
   return encoding;
 }
 
@@ -133,7 +135,9 @@ void CpuQuantizer::encode_in(const uint32_t* lists, const float* rows, size_t co
 std::vector<Candidate> CpuQuantizer::search(const Query& query, const ListReader& read_list) const {
   const Search& search = query.search;
   const Scoring& scoring = search.scoring;
-  LookupTable table(quantizer_->shape(), codebooks_.table(query.vector));
+  const Rotated rotated(*quantizer_, query.vector, 1);
+  const float* vector = rotated.data();
+  LookupTable table(quantizer_->shape(), codebooks_.table(vector));
   Selection selection(search.count);
 
   const auto score = [&](const Probe& probe, uint32_t row, const Entry& entry) {
@@ -142,12 +146,10 @@ std::vector<Candidate> CpuQuantizer::search(const Query& query, const ListReader
         probe.list, row};
     if (position < search.from || !(position < selection.limit())) return;
     const float refined =
-        search.refine
-            ? scoring.rank(refined_distance(query.vector, probe.list, entry), entry.length)
-            : 0;
+        search.refine ? scoring.rank(refined_distance(vector, probe.list, entry), entry.length) : 0;
     selection.add({position, refined, entry.id});
   };
-  for (const Probe& probe : probes_.nearest(query.vector, search.probes)) {
+  for (const Probe& probe : probes_.nearest(vector, search.probes)) {
     read_list(probe.list, [&](const RowRun& run) {
       const auto bounds = table.has_bounds() ? table.bounds(run) : std::span<const float>();
       const Cutoff cutoff(scoring, selection.limit().key, probe.distance);

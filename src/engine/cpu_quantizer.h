@@ -15,7 +15,7 @@ using RunVisitor = std::function<void(const RowRun&)>;
 // Shows each run of a list to the visitor, in any order.
 using ListReader = std::function<void(uint32_t list, const RunVisitor&)>;
 
-// The squared distance from a prepared vector to each centroid.
+// The squared distance from a rotated vector to each centroid.
 std::vector<float> centroid_distances(const Quantizer& quantizer, const float* vector);
 
 // Threads may share one.
@@ -25,12 +25,13 @@ class CpuQuantizer {
 
   // row: [padded]; codes: [code_bytes]
   Encoding encode(const float* row, uint8_t* codes) const;
-  // As Encoder::encode, for rows whose lists are known.
+  // As Encoder::encode, for rotated rows whose lists are known.
   void encode_in(const uint32_t* lists, const float* rows, size_t count, Encoding* encodings,
                  uint8_t* codes) const;
   // In no order.
   std::vector<Candidate> search(const Query& query, const ListReader& read_list) const;
 
+  const Quantizer& quantizer() const { return *quantizer_; }
   size_t bytes() const;
 
  private:

@@ -26,6 +26,11 @@ struct Points {
   size_t stride = 0;
   uint32_t groups = 1;
   uint32_t width = 0;
+
+  // data: [rows][width]
+  static Points packed(const float* data, size_t rows, size_t width) {
+    return {data, rows, width, 1, static_cast<uint32_t>(width)};
+  }
 };
 
 // Independent k-means problems, one for each group of some points, which must outlive it.
@@ -128,7 +133,7 @@ class Lane {
   // The queries, which batch with each other, are copied. The index must outlive the batch.
   virtual void start(Resident& index, std::span<const Query> queries) = 0;
   virtual bool finished() = 0;
-  // In no order; valid from the end of the batch to the start of the next.
+  // Not always in order; valid from the end of the batch to the start of the next.
   virtual std::span<const Candidate> result(size_t query) const = 0;
 };
 
@@ -143,6 +148,10 @@ class Engine {
   virtual std::unique_ptr<Matcher> matcher(const Points& queries, const Scoring& scoring) = 0;
   virtual std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer) = 0;
   virtual std::unique_ptr<Lane> lane(Urgency urgency) = 0;
+
+  // products[r][v] = point r · vector v, for packed points of one group. vectors: [count][width]
+  virtual void multiply(const Points& points, const float* vectors, uint32_t count,
+                        float* products) = 0;
 
   // Lets the engine read this memory faster, for as long as the result lives.
   virtual std::shared_ptr<void> pin(std::span<float> /*memory*/) { return nullptr; }
@@ -164,7 +173,7 @@ struct Device {
 // What the CUDA module exports, as `gpuivfpq_module`.
 struct Module {
   // Raised with any change to this file or those it includes, to refuse a stale module.
-  static constexpr uint32_t kVersion = 2;
+  static constexpr uint32_t kVersion = 3;
 
   uint32_t version;
   std::vector<Device> (*devices)();

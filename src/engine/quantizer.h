@@ -1,4 +1,5 @@
-// The trained part of an index: list centroids and product-quantizer codebooks.
+// The trained part of an index: list centroids, product-quantizer codebooks, and perhaps a
+// rotation.
 #pragma once
 
 #include <cstddef>
@@ -18,6 +19,7 @@ inline constexpr uint32_t kCodewords = 256;
 inline constexpr uint32_t kMaxDimensions = 16000;
 inline constexpr uint32_t kMaxSubvectors = 4096;
 inline constexpr uint32_t kMaxLists = 100000;
+inline constexpr uint32_t kMaxRotated = 2048;  // components
 
 template <class Integer>
 GPUIVFPQ_SHARED constexpr Integer divide_up(Integer value, uint32_t divisor) {
@@ -34,6 +36,7 @@ struct Shape {
   uint32_t width = 0;  // components per subvector
   uint32_t bits = 8;
   uint32_t refined = 0;  // 1 if rows also have a fine code: see fine_code.h
+  uint32_t rotated = 0;  // 1 if an engine first rotates each row and query: see rotation.h
 
   // For so many codes of so many bits, which need not divide the dimension.
   static Shape of_codes(uint32_t dimensions, uint32_t codes, uint32_t code_bits) {
@@ -49,7 +52,8 @@ struct Shape {
   GPUIVFPQ_SHARED size_t code_bytes() const { return subvectors + fine_bytes(); }
   size_t centroid_floats() const { return lists * padded(); }
   size_t codebook_floats() const { return kCodewords * padded(); }
-  size_t floats() const { return centroid_floats() + codebook_floats(); }
+  size_t rotation_floats() const { return rotated * padded() * padded(); }
+  size_t floats() const { return centroid_floats() + codebook_floats() + rotation_floats(); }
 };
 
 class Quantizer {
@@ -64,13 +68,16 @@ class Quantizer {
   // [subvectors][kCodewords][width]
   float* codebooks() { return values_.data() + shape_.centroid_floats(); }
   const float* codebooks() const { return values_.data() + shape_.centroid_floats(); }
+  // [padded][padded]
+  float* rotation() { return codebooks() + shape_.codebook_floats(); }
+  const float* rotation() const { return codebooks() + shape_.codebook_floats(); }
 
   const float* centroid(uint32_t list) const { return centroids() + list * shape_.padded(); }
   const float* codeword(uint32_t subvector, uint32_t code) const {
     return codebooks() + (size_t{subvector} * kCodewords + code) * shape_.width;
   }
 
-  // The stored form: centroids, then codebooks.
+  // The stored form: centroids, codebooks, rotation.
   std::span<std::byte> bytes() { return std::as_writable_bytes(std::span(values_)); }
   size_t size_bytes() const { return values_.size() * sizeof(float); }
 

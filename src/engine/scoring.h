@@ -34,11 +34,19 @@ GPUIVFPQ_SHARED inline float sum_rounding(const Shape& shape) {
   return static_cast<float>(shape.padded() + shape.subvectors + 16) * 0x1p-23F;
 }
 
-// The error to store for a row, from three squared norms, with the rounding of preparing the row
-// and of taking its residual allowed for.
+// Bounds how far a vector, as an engine rotates it, is from a true rotation of it, relative to its
+// norm. Rounding the products takes up to half of this, and the stored matrix may take a quarter.
+GPUIVFPQ_SHARED inline float rotation_rounding(const Shape& shape) {
+  const auto size = static_cast<float>(shape.padded());
+  return shape.rotated != 0 ? sqrtf(size) * (size + 32) * 0x1p-24F : 0;
+}
+
+// The error to store for a row, from three squared norms, with the rounding of preparing and
+// rotating the row and of taking its residual allowed for.
 GPUIVFPQ_SHARED inline float error_bound(const Shape& shape, float error, float residual,
                                          float centroid) {
-  return sqrtf(error) * (1 + sum_rounding(shape)) + 0x1p-21F * (sqrtf(residual) + sqrtf(centroid));
+  return sqrtf(error) * (1 + sum_rounding(shape)) +
+         (0x1p-21F + rotation_rounding(shape)) * (sqrtf(residual) + sqrtf(centroid));
 }
 
 // Four standard deviations of the cosine between random directions.

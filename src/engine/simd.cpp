@@ -45,6 +45,18 @@ float accumulate(const float* left, const float* right, size_t size) {
   return total;
 }
 
+void add_multiple(float factor, const float* values, size_t size, float* sums) {
+  const Floats tag;
+  const size_t lanes = hn::Lanes(tag);
+  size_t i = 0;
+  for (; i + lanes <= size; i += lanes) {
+    hn::StoreU(
+        hn::MulAdd(hn::Set(tag, factor), hn::LoadU(tag, values + i), hn::LoadU(tag, sums + i)), tag,
+        sums + i);
+  }
+  for (; i < size; ++i) sums[i] += factor * values[i];
+}
+
 float round_to_bytes(const float* values, size_t size, int8_t* steps) {
   const Floats tag;
   const hn::Rebind<int8_t, Floats> byte_tag;
@@ -220,9 +232,9 @@ void sum_halves(const uint8_t* tables, const uint8_t* codes, size_t subvectors, 
 }
 #endif
 
-[[maybe_unused]] const Simd kLoops = {accumulate<false>, accumulate<true>, round_to_bytes,
-                                      rounded_distance,  smallest,         score_panels,
-                                      sum_lookups,       sum_halves};
+[[maybe_unused]] const Simd kLoops = {accumulate<false>, accumulate<true>, add_multiple,
+                                      round_to_bytes,    rounded_distance, smallest,
+                                      score_panels,      sum_lookups,      sum_halves};
 
 }  // namespace
 }  // namespace gpuivfpq::HWY_NAMESPACE

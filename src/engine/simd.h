@@ -13,6 +13,8 @@ inline constexpr uint32_t kPanelVectors = 32;
 struct Simd {
   float (*dot)(const float* left, const float* right, size_t size);
   float (*squared_distance)(const float* left, const float* right, size_t size);
+  // sums += factor × values
+  void (*add_multiple)(float factor, const float* values, size_t size, float* sums);
   // Rounds values to whole steps, of which the largest is 127, and returns the step.
   float (*round_to_bytes)(const float* values, size_t size, int8_t* steps);
   // The squared distance to such a vector.

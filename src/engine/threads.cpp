@@ -1,10 +1,13 @@
 #include "engine/threads.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <future>
 #include <system_error>
+#include <thread>
 #include <vector>
 
 #include "engine/blocked_signals.h"
@@ -28,6 +31,16 @@ std::vector<std::future<void>> start(size_t count, const std::function<void()>& 
 }
 
 }  // namespace
+
+unsigned usable_cores() {
+  static const unsigned cores = [] {
+    cpu_set_t allowed;
+    // This fails on a machine with more cores than the set has room for.
+    const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+    return std::max(1U, known ? CPU_COUNT(&allowed) : std::thread::hardware_concurrency());
+  }();
+  return cores;
+}
 
 void Threads::for_blocks(size_t items, size_t block,
                          const std::function<void(size_t, size_t)>& work) const {

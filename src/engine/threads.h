@@ -7,6 +7,9 @@
 
 namespace gpuivfpq {
 
+// Those that this process may run on.
+unsigned usable_cores();
+
 class Threads {
  public:
   // `count` includes the calling thread. `poll` may throw or end the process, so it is called only

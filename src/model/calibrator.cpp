@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/cpu_quantizer.h"
+#include "engine/rotation.h"
 #include "engine/simd.h"
 
 namespace gpuivfpq {
@@ -53,8 +54,7 @@ const float* Calibrator::query(size_t number) const {
 }
 
 std::unique_ptr<Matcher> Calibrator::matcher(Engine& engine) const {
-  const size_t size = quantizer_->shape().padded();
-  return engine.matcher({queries_.data(), ids_.size(), size, 1, static_cast<uint32_t>(size)},
+  return engine.matcher(Points::packed(queries_.data(), ids_.size(), quantizer_->shape().padded()),
                         scoring_);
 }
 
@@ -79,7 +79,10 @@ void Calibrator::compare(Matcher& matcher, const float* rows, const float* lengt
   });
 }
 
-void Calibrator::index_neighbours() {
+void Calibrator::begin_second_pass() {
+  const Rotated rotated(*quantizer_, queries_.data(), ids_.size());
+  if (rotated.data() != queries_.data())
+    std::copy_n(rotated.data(), queries_.size(), queries_.data());
   sightings_.reserve(ids_.size() * kNeighbours);
   for (uint32_t number = 0; number < ids_.size(); ++number) {
     auto& neighbours = neighbours_[number];
@@ -91,11 +94,11 @@ void Calibrator::index_neighbours() {
   }
   std::sort(sightings_.begin(), sightings_.end(),
             [](const Sighting& a, const Sighting& b) { return a.id < b.id; });
-  indexed_ = true;
+  second_pass_ = true;
 }
 
 void Calibrator::observe(uint32_t list, const RowRun& run) {
-  if (!indexed_) index_neighbours();
+  if (!second_pass_) begin_second_pass();
   for (uint32_t slot = 0; slot < run.count; ++slot) {
     const Entry entry = run[slot];
     auto at =

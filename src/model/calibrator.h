@@ -50,19 +50,19 @@ class Calibrator {
   };
 
   const float* query(size_t number) const;
-  void index_neighbours();
+  void begin_second_pass();
   void measure(const Sighting& sighting, uint32_t list, const Entry& entry);
   void measure_norms(Calibration& calibration) const;
 
   std::shared_ptr<const Quantizer> quantizer_;
   Scoring scoring_;
-  std::vector<float> queries_;
+  std::vector<float> queries_;  // rotated for the second pass
   std::vector<RowId> ids_;
   std::vector<std::vector<Neighbour>> neighbours_;  // heaps in the first pass, then sorted
   std::vector<float> limits_;
   std::vector<uint32_t> copies_;     // of each query, passed over
   std::vector<Sighting> sightings_;  // by id
-  bool indexed_ = false;
+  bool second_pass_ = false;
   std::vector<float> squared_distances_;  // from each query to its tenth neighbour
   std::vector<float> residuals_;          // of the same rows
   std::vector<float> errors_;             // of the queries themselves

@@ -52,6 +52,9 @@ Search PreparedQuery::search(float margin, std::optional<Precision> precision) c
     const float residual = known.largest_residual;
     scoring.slack = relative * residual * (residual + known.largest_centroid + norm_) +
                     0x1p-24F * norm_ * norm_;
+    // A query that moves by d changes a squared estimate by about 2 d × the estimate.
+    scoring.slack += 2 * rotation_rounding(profile_.space.shape()) * norm_ *
+                     (residual + known.largest_centroid + norm_);
     return search;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/panels.h"
 #include "model/calibrator.h"
 
 namespace gpuivfpq {
@@ -13,6 +14,8 @@ constexpr double kUsableShare = 0.9;
 constexpr double kThreadShare = 0.05;
 constexpr double kThreadBytes = 256 << 10;
 constexpr double kThreadVectors = 10;
+// The most that a rotation may take: of the codes' size, and of the memory while it is learned.
+constexpr double kRotationShare = 0.25;
 
 // Sample rows for each list: with fewer than kFairRowsPerList the default number of lists is cut.
 constexpr double kLeastRowsPerList = 4;
@@ -30,21 +33,22 @@ constexpr double kAmpleBufferBytes = 64 << 20;
 
 // Bytes in use at the peak of each phase, as linear functions of what the plan may vary.
 struct Costs {
-  explicit Costs(const Shape& shape)
+  Costs(const Shape& shape, bool rotating)
       : vector(static_cast<double>(shape.padded() * sizeof(float))),
         sample_row(vector + 16 + 2 * sizeof(uint32_t) * codebooks_per_round(shape)),
         list(3 * vector + 256),
         query(2 * vector + Calibrator::kBytesPerQuery),
         batch_row(vector + 2.0 * static_cast<double>(shape.code_bytes()) + 64),
-        codebook_round(2.0 * kCodewords * sizeof(float) * codebooks_per_round(shape) *
-                       shape.width) {}
+        codebook_round(2.0 * kCodewords * sizeof(float) * codebooks_per_round(shape) * shape.width),
+        rotation(rotating ? vector * static_cast<double>(shape.padded()) : 0),
+        rotation_trial(rotating ? 2 * rotation + 2 * kCodewords * vector : 0) {}
 
   double training(double lists, double queries, double sample) const {
-    return kCodewords * vector + codebook_round + lists * list + queries * vector +
+    return kCodewords * vector + codebook_round + rotation_trial + lists * list + queries * vector +
            sample * sample_row;
   }
   double encoding(double lists, double queries, double batch) const {
-    return (2 * kCodewords + kLeastBatchRows) * vector + lists * list + queries * query +
+    return (2 * kCodewords + kLeastBatchRows) * vector + rotation + lists * list + queries * query +
            batch * batch_row;
   }
 
@@ -54,28 +58,23 @@ struct Costs {
   double query;
   double batch_row;
   double codebook_round;
+  double rotation;
+  double rotation_trial;
 };
 
-}  // namespace
-
-// Two bits a dimension, or up to 64 bytes: scanning those costs less than the reranking they save.
-Shape choose_codes(uint32_t dimensions, uint32_t codes, uint32_t bits, bool refined) {
-  if (codes == 0) {
-    const uint32_t bytes = divide_up(dimensions, std::min(4U, divide_up(dimensions, 64)));
-    codes = std::min(dimensions, bytes * 8 / bits);
-  }
-  Shape shape = Shape::of_codes(dimensions, codes, bits);
-  shape.refined = refined ? 1 : 0;
-  return shape;
+// 4-bit codes are for the CPU, on which each search would read the whole matrix.
+bool suits_rotation(const SizingInput& input) {
+  const Shape& shape = input.codes;
+  const Costs costs(shape, true);
+  return shape.bits == 8 && shape.width > 1 && shape.subvectors > 1 &&
+         shape.padded() <= kMaxRotated &&
+         costs.rotation <= kRotationShare * input.rows * shape.subvectors &&
+         costs.rotation_trial <= kRotationShare * static_cast<double>(input.memory_bytes);
 }
 
-uint32_t codebooks_per_round(const Shape& shape) {
-  return std::min(shape.subvectors, std::clamp(128 / shape.width, 1U, 32U));
-}
-
-BuildPlan plan_build(const SizingInput& input) {
+BuildPlan plan_with(const SizingInput& input, bool rotating) {
   Shape shape = input.codes;
-  const Costs costs(shape);
+  const Costs costs(shape, rotating);
   const double memory = kUsableShare * static_cast<double>(input.memory_bytes);
   const double queries = std::floor(
       std::clamp(std::min(input.rows / 8, memory / 8 / costs.query), kLeastQueries, kAmpleQueries));
@@ -97,7 +96,7 @@ BuildPlan plan_build(const SizingInput& input) {
     return std::max(costs.training(lists, held_out, least_sample + held_out),
                     costs.encoding(lists, held_out, 3 * kLeastBatchRows));
   };
-  BuildPlan plan{shape, 0, 0, 0, 0, 0, 0, 0};
+  BuildPlan plan{shape, rotating, 0, 0, 0, 0, 0, 0, 0};
   if (needed(queries) > memory) {
     // More memory would also be spent on more queries.
     plan.needed_bytes = static_cast<size_t>(needed(kAmpleQueries) / kUsableShare) + 1;
@@ -112,12 +111,37 @@ BuildPlan plan_build(const SizingInput& input) {
       std::min(ample_sample, (memory - costs.training(lists, queries, 0)) / costs.sample_row));
   plan.queries = static_cast<size_t>(queries);
   plan.batch_rows = static_cast<size_t>(batch);
-  plan.threads = 1 + static_cast<unsigned>(kThreadShare * memory /
-                                           (kThreadBytes + kThreadVectors * costs.vector));
+  plan.threads =
+      1 +
+      static_cast<unsigned>(
+          kThreadShare * memory /
+          (kThreadBytes + (kThreadVectors + (rotating ? Panels::kBlockRows : 0)) * costs.vector));
   plan.queue_bytes = static_cast<size_t>(queue);
   plan.buffer_bytes =
       static_cast<size_t>(std::min(kAmpleBufferBytes, spare - queue - batch * costs.batch_row));
   return plan;
+}
+
+}  // namespace
+
+// Two bits a dimension, or up to 64 bytes: scanning those costs less than the reranking they save.
+Shape choose_codes(uint32_t dimensions, uint32_t codes, uint32_t bits, bool refined) {
+  if (codes == 0) {
+    const uint32_t bytes = divide_up(dimensions, std::min(4U, divide_up(dimensions, 64)));
+    codes = std::min(dimensions, bytes * 8 / bits);
+  }
+  Shape shape = Shape::of_codes(dimensions, codes, bits);
+  shape.refined = refined ? 1 : 0;
+  return shape;
+}
+
+uint32_t codebooks_per_round(const Shape& shape) {
+  return std::min(shape.subvectors, std::clamp(128 / shape.width, 1U, 32U));
+}
+
+BuildPlan plan_build(const SizingInput& input) {
+  const BuildPlan plan = plan_with(input, suits_rotation(input));
+  return plan.needed_bytes == 0 ? plan : plan_with(input, false);
 }
 
 }  // namespace gpuivfpq

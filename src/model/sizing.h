@@ -23,6 +23,7 @@ Shape choose_codes(uint32_t dimensions, uint32_t codes, uint32_t bits, bool refi
 
 struct BuildPlan {
   Shape shape;
+  bool may_rotate;
   size_t sample_rows;   // the queries included
   size_t queries;       // held out of training, for calibration
   size_t batch_rows;    // encoded at once

@@ -117,7 +117,7 @@ std::vector<uint32_t> train_lists(Engine& engine, std::span<const float> sample,
                                   Quantizer& quantizer, const std::function<void()>& poll) {
   const Shape& shape = quantizer.shape();
   const size_t size = shape.padded();
-  const Points points{sample.data(), sample.size() / size, size, 1, static_cast<uint32_t>(size)};
+  const Points points = Points::packed(sample.data(), sample.size() / size, size);
   const auto least_size = static_cast<uint32_t>(std::max<size_t>(1, points.rows / shape.lists / 4));
   KMeans means(engine, points, shape.lists, least_size, quantizer.centroids());
   means.run(poll);

@@ -55,6 +55,7 @@ GPUIVFPQ_FUNCTION(gpuivfpq_info) {
         .add(residency(pg::file_name(file.relation())).index_bytes)
         .add(meta.trained() ? std::optional(meta.shape.bits) : std::nullopt)
         .add(meta.shape.refined != 0)
+        .add(meta.shape.rotated != 0)
         .to_datum(fcinfo);
   });
 }

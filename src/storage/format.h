@@ -45,8 +45,8 @@ struct Meta {
   uint32_t stripes;
   BlockNumber profile;    // a blob: ProfileHead, then the centre
   BlockNumber quantizer;  // a blob: Quantizer::bytes()
-  // Zero. For a rotation, and the widths of further arrays in data pages.
-  std::array<uint32_t, 17> reserved;
+  // Zero. For the widths of further arrays in data pages.
+  std::array<uint32_t, 16> reserved;
 
   bool trained() const { return shape.lists > 0; }
   // The coded lists are followed by one for each other RowKind.

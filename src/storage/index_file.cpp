@@ -51,7 +51,7 @@ void IndexFile::check_meta() const {
   const bool codes_fit =
       shape.subvectors >= 1 && shape.subvectors <= kMaxSubvectors &&
       shape.subvectors <= meta_.dimensions && (shape.bits == 4 || shape.bits == 8) &&
-      shape.refined <= 1 &&
+      shape.refined <= 1 && shape.rotated <= uint32_t{shape.padded() <= kMaxRotated} &&
       shape.width == Shape::of_codes(meta_.dimensions, shape.codes(), shape.bits).width &&
       meta_.layout(0).capacity() > 0;
   const bool valid = meta_.metric >= Metric::kEuclidean && meta_.metric <= Metric::kCosine &&

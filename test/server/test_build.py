@@ -18,6 +18,7 @@ PHASES = [
     "sampling the table",
     "training lists",
     "training codebooks",
+    "trying a rotation",
     "encoding rows",
     "calibrating",
     "writing WAL",

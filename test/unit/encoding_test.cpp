@@ -79,15 +79,33 @@ void expect_best_encoding(const Rows& rows, size_t r, const float* vector) {
 }
 
 TEST_P(Encodings, ARowGetsItsNearestCentroidAndCodewordsWithItsTermAndError) {
-  for (const Shape& shape :
-       {Shape{1, 1, 1}, Shape{37, 33, 3}, Shape{300, 4, 12}, Shape{5, 9, 6, 4}}) {
+  for (const Shape& shape : {Shape{1, 1, 1}, Shape{37, 33, 3}, Shape{300, 4, 12}, Shape{5, 9, 6, 4},
+                             Shape{700, 11, 3, 8, 0, 1}}) {
     for (const size_t count : {1, 5, 200}) {
       SCOPED_TRACE(testing::Message() << count << " rows of " << shape.subvectors << " subvectors");
       const auto vectors = normal(count * shape.padded(), 5);
       const Rows rows(engine(), random_quantizer(shape), vectors);
       for (size_t r = 0; r < count; ++r) {
-        ASSERT_NO_FATAL_FAILURE(expect_best_encoding(rows, r, &vectors[r * shape.padded()]));
+        const auto vector = rotate(*rows.quantizer, &vectors[r * shape.padded()]);
+        ASSERT_NO_FATAL_FAILURE(expect_best_encoding(rows, r, vector.data()));
       }
+    }
+  }
+}
+
+TEST_P(Encodings, MultiplyingGivesEveryDotProduct) {
+  constexpr uint32_t kWidth = 45;
+  constexpr uint32_t kVectors = 403;
+  const auto vectors = normal(size_t{kVectors} * kWidth, 40);
+  for (const size_t rows : {3, 333}) {
+    const auto points = normal(rows * kWidth, 41);
+    std::vector<float> products(rows * kVectors, NAN);
+    engine().multiply(Points::packed(points.data(), rows, kWidth), vectors.data(), kVectors,
+                      products.data());
+    for (size_t at = 0; at < products.size(); ++at) {
+      ASSERT_NEAR(products[at],
+                  dot(&points[at / kVectors * kWidth], &vectors[at % kVectors * kWidth], kWidth),
+                  1e-4);
     }
   }
 }

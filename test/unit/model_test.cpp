@@ -61,9 +61,7 @@ struct Built {
 };
 
 double distance(Metric metric, const float* left, const float* right) {
-  const auto dot = [](const float* a, const float* b) {
-    return std::inner_product(a, a + kDimensions, b, 0.0, std::plus<>(), std::multiplies<double>());
-  };
+  const auto dot = [](const float* a, const float* b) { return test::dot(a, b, kDimensions); };
   if (metric == Metric::kEuclidean) return std::sqrt(squared_distance(left, right, kDimensions));
   if (metric == Metric::kInnerProduct) return -dot(left, right);
   return std::max(0.0, 1 - dot(left, right) / std::sqrt(dot(left, left) * dot(right, right)));

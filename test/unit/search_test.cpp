@@ -27,8 +27,10 @@ double expected_key(const Rows& rows, RowId id, const std::vector<float>& query,
                     double rounding = 0) {
   const Entry entry = rows.entry(id - 1);
   const auto decoded = decode(*rows.quantizer, rows.encodings[id - 1].list, entry.codes);
-  const double estimate = std::sqrt(
-      std::max(0.0, squared_distance(query.data(), decoded.data(), query.size()) + rounding));
+  const double estimate =
+      std::sqrt(std::max(0.0, squared_distance(rotate(*rows.quantizer, query.data()).data(),
+                                               decoded.data(), query.size()) +
+                                  rounding));
   if (estimate > entry.error) return estimate * estimate - double{entry.error} * entry.error;
   return std::pow(std::max(0.0, 0.99 * entry.error - estimate), 2);
 }
@@ -39,7 +41,7 @@ ON_BOTH_ENGINES(Searches);
 TEST_P(Searches, EveryRowGetsTheKeyThatItsDecodedVectorImplies) {
   // 260 subvectors outgrow shared memory in single precision, and 500 in half precision too.
   for (const Shape& shape : {Shape{3, 1, 2}, Shape{7, 33, 3}, Shape{5, 96, 4}, Shape{2, 260, 1},
-                             Shape{2, 500, 1}, Shape{4, 35, 2, 4, 1}}) {
+                             Shape{2, 500, 1}, Shape{4, 35, 2, 4, 1}, Shape{4, 17, 2, 8, 0, 1}}) {
     const Rows rows = random_rows(shape, 300);
     const auto index = rows.load(engine());
     const auto vector = normal(shape.padded(), 10);
@@ -127,7 +129,8 @@ TEST_P(Searches, FourBitCodesGiveTheFirstRowsOfTheFullOrder) {
 }
 
 TEST_P(Searches, FineCodesGiveNearlyTheTrueDistance) {
-  for (const Shape& shape : {Shape{6, 33, 3, 8, 1}, Shape{6, 10, 12, 4, 1}}) {
+  for (const Shape& shape :
+       {Shape{6, 33, 3, 8, 1}, Shape{6, 10, 12, 4, 1}, Shape{6, 9, 4, 8, 1, 1}}) {
     const auto vectors = normal(500 * shape.padded(), 19);
     const Rows rows(engine(), random_quantizer(shape), vectors);
     const auto index = rows.load(engine());
@@ -171,17 +174,18 @@ TEST_P(Searches, ACursorWalksThroughTiesWithoutLosingOrRepeatingARow) {
 }
 
 TEST_P(Searches, AQueryHasTheSameAnswerAloneAndInABatch) {
-  const Rows rows = random_rows({20, 40, 2}, 2000);
+  // Enough queries and lists for the GPU to divide its work differently.
+  const Rows rows = random_rows({901, 40, 2, 8, 0, 1}, 4000);
   const auto index = rows.load(engine());
-  std::vector<std::vector<float>> vectors(7);
+  std::vector<std::vector<float>> vectors(151);
   std::vector<Query> queries;
   for (uint32_t q = 0; q < vectors.size(); ++q) {
     vectors[q] = normal(80, 20 + q);
-    queries.push_back(query_for(vectors[q], 1 + 3 * q, 200 - 30 * q));
+    queries.push_back(query_for(vectors[q], 20 + q % 7 * 9, 200 - q));
   }
   const auto lane = engine().lane(Urgency::kBackground);
   lane->start(*index, queries);
-  for (size_t q = 0; q < queries.size(); ++q) {
+  for (size_t q = 0; q < queries.size(); q += 5) {
     const auto together = sorted_result(*lane, q);
     const auto alone = search(engine(), *index, queries[q]);
     ASSERT_FALSE(alone.empty());

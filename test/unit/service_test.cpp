@@ -49,6 +49,7 @@ class HeldEngine final : public Engine {
   std::unique_ptr<Clustering> clustering(const Points&, uint32_t) override { return nullptr; }
   std::unique_ptr<Encoder> encoder(std::shared_ptr<const Quantizer>) override { return nullptr; }
   std::unique_ptr<Matcher> matcher(const Points&, const Scoring&) override { return nullptr; }
+  void multiply(const Points&, const float*, uint32_t, float*) override {}
   void poison() override { cpu_engine().poison(); }
 
  private:

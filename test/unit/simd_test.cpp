@@ -35,6 +35,17 @@ TEST_P(Loops, ReduceVectorsOfAnySize) {
   }
 }
 
+TEST_P(Loops, AddAMultipleOfAVectorOfAnySize) {
+  for (const size_t size : kSizes) {
+    const auto values = normal(size, 68);
+    const auto before = normal(size + 1, 69);
+    auto sums = before;
+    GetParam()->add_multiple(-3, values.data(), size, sums.data());
+    for (size_t i = 0; i < size; ++i) ASSERT_NEAR(sums[i], before[i] - 3.0 * values[i], 1e-5);
+    EXPECT_EQ(sums.back(), before.back());
+  }
+}
+
 TEST_P(Loops, RoundVectorsToBytesAndMeasureTheResult) {
   for (const size_t size : kSizes) {
     const auto values = normal(size, 72);

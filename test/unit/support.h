@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
+#include <numeric>
 #include <random>
 #include <string>
 #include <vector>
@@ -93,7 +94,32 @@ inline std::shared_ptr<Quantizer> random_quantizer(const Shape& shape) {
     const size_t source = code & (i < shape.width / 2 ? 0x0F : 0xF0);
     quantizer->codebooks()[at] = quantizer->codebooks()[at - (code - source) * shape.width];
   }
+  // A reflection, with its rows shifted so that it differs from its transpose.
+  const size_t size = shape.padded();
+  const auto mirror = normal(size, 3);
+  const double squared = squared_distance(mirror.data(), std::vector<float>(size).data(), size);
+  for (size_t at = 0; at < shape.rotation_floats(); ++at) {
+    const size_t row = (at / size + 1) % size;
+    const size_t i = at % size;
+    quantizer->rotation()[at] =
+        static_cast<float>((row == i ? 1 : 0) - 2.0 * mirror[row] * mirror[i] / squared);
+  }
   return quantizer;
+}
+
+inline double dot(const float* left, const float* right, size_t size) {
+  return std::inner_product(left, left + size, right, 0.0, std::plus<>(),
+                            std::multiplies<double>());
+}
+
+// A prepared vector in the quantizer's space.
+inline std::vector<float> rotate(const Quantizer& quantizer, const float* vector) {
+  const size_t size = quantizer.shape().padded();
+  std::vector<float> rotated(vector, vector + size);
+  for (size_t i = 0; quantizer.shape().rotated != 0 && i < size; ++i) {
+    rotated[i] = static_cast<float>(dot(quantizer.rotation() + i * size, vector, size));
+  }
+  return rotated;
 }
 
 // c + r

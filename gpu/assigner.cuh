@@ -1,15 +1,10 @@
-// Distances between vectors, and the nearest of a set. All pointers are to device memory, and
+// The norms of vectors, and the nearest of a set. All pointers are to device memory, and
 // `vectors` are [groups][count][width].
 #pragma once
 
 #include "context.cuh"
 
 namespace gpuivfpq::gpu {
-
-// distances[g][r][v] = |point - vector|², summed from the differences in a fixed order, so that it
-// is accurate and does not depend on the other points. For a few points.
-void squared_distances(cudaStream_t stream, const Points& points, const float* vectors,
-                       uint32_t count, float* distances);
 
 // norms[v] = |vector v|²
 void squared_norms(cudaStream_t stream, const float* vectors, size_t count, uint32_t width,

@@ -1,46 +1,17 @@
-#include "distances.cuh"
+#include "assigner.cuh"
 
 #include <algorithm>
 #include <cfloat>
 
+#include "pairs.cuh"
+
 namespace gpuivfpq::gpu {
 namespace {
 
-constexpr uint32_t kPointsPerWarp = 4;
 constexpr uint32_t kNarrowWidth = 8;
 // Up to here a matrix product gains nothing, and the worker is spared cuBLAS's start-up.
 constexpr size_t kFewPoints = 64;
 constexpr size_t kMaxScores = size_t{32} << 20;
-
-// A warp reads one vector once and compares it with four points. blockIdx.y picks the points and
-// blockIdx.z the group.
-__global__ void difference_kernel(Points points, const float* __restrict__ vectors, uint32_t count,
-                                  float* __restrict__ distances) {
-  const uint32_t v = blockIdx.x * kWarps + threadIdx.x / kWarp;
-  if (v >= count) return;
-  const size_t group = blockIdx.z;
-  const size_t first = size_t{blockIdx.y} * kPointsPerWarp;
-  const float* vector = vectors + (group * count + v) * points.width;
-  const float* base = points.data + first * points.stride + group * points.width;
-  float sums[kPointsPerWarp] = {};
-#pragma unroll 4
-  for (uint32_t i = threadIdx.x % kWarp; i < points.width; i += kWarp) {
-    const float component = vector[i];
-#pragma unroll
-    for (uint32_t p = 0; p < kPointsPerWarp; ++p) {
-      if (first + p >= points.rows) continue;
-      const float difference = base[p * points.stride + i] - component;
-      sums[p] = fmaf(difference, difference, sums[p]);
-    }
-  }
-#pragma unroll
-  for (uint32_t p = 0; p < kPointsPerWarp; ++p) {
-    const float sum = warp_sum(sums[p]);
-    if (threadIdx.x % kWarp == 0 && first + p < points.rows) {
-      distances[(group * points.rows + first + p) * count + v] = sum;
-    }
-  }
-}
 
 // A warp takes a vector.
 __global__ void norm_kernel(const float* __restrict__ vectors, size_t count, uint32_t width,
@@ -112,13 +83,6 @@ __global__ void narrow_kernel(Points points, const float* __restrict__ vectors, 
 }
 
 }  // namespace
-
-void squared_distances(cudaStream_t stream, const Points& points, const float* vectors,
-                       uint32_t count, float* distances) {
-  const dim3 grid(divide_up(count, kWarps), divide_up(points.rows, kPointsPerWarp), points.groups);
-  difference_kernel<<<grid, kThreads, 0, stream>>>(points, vectors, count, distances);
-  check_launch();
-}
 
 void squared_norms(cudaStream_t stream, const float* vectors, size_t count, uint32_t width,
                    float* norms) {

@@ -1,0 +1,119 @@
+#include "pairs.cuh"
+
+namespace gpuivfpq::gpu {
+namespace {
+
+enum class Measure { kDistance, kProduct };
+
+// How many points and vectors a warp takes, and how many such warps a block has each way.
+template <uint32_t kPointCount, uint32_t kVectorCount, uint32_t kDown, uint32_t kAcross>
+struct Tiling {
+  static constexpr uint32_t kPoints = kPointCount;
+  static constexpr uint32_t kVectors = kVectorCount;
+  static constexpr uint32_t kPointWarps = kDown;
+  static constexpr uint32_t kVectorWarps = kAcross;
+  static constexpr uint32_t kThreads = kDown * kAcross * kWarp;
+};
+// The first spreads a little work over the whole card, and the second reads less memory.
+using SmallTiles = Tiling<4, 1, 1, 8>;
+using LargeTiles = Tiling<8, 8, 4, 4>;
+constexpr size_t kManyPairs = 128 << 10;
+
+// Adds each of the sums up across the warp, in the order of warp_sum. At every step a lane hands
+// half of them to its partner, and it ends with the kCount / 32 from lane × kCount / 32 on.
+template <uint32_t kCount, uint32_t kStep = kWarp / 2>
+__device__ void scatter_sums(float* sums, uint32_t lane) {
+  const bool upper = (lane & kStep) != 0;
+#pragma unroll
+  for (uint32_t i = 0; i < kCount / 2; ++i) {
+    const float low = sums[i];
+    const float high = sums[i + kCount / 2];
+    sums[i] = (upper ? high : low) + __shfl_xor_sync(kAllLanes, upper ? low : high, kStep);
+  }
+  if constexpr (kStep > 1) scatter_sums<kCount / 2, kStep / 2>(sums, lane);
+}
+
+// A warp takes a tile of pairs, and a lane every 32nd component of each. blockIdx.x picks the
+// vectors, blockIdx.y the points and blockIdx.z the group.
+template <Measure kMeasure, class Tiles>
+__global__ void __launch_bounds__(Tiles::kThreads)
+    pair_kernel(Points points, const float* __restrict__ vectors, uint32_t count,
+                float* __restrict__ results) {
+  constexpr uint32_t kPairs = Tiles::kPoints * Tiles::kVectors;
+  const uint32_t warp = threadIdx.x / kWarp;
+  const uint32_t lane = threadIdx.x % kWarp;
+  const size_t group = blockIdx.z;
+  const uint32_t first_vector =
+      (blockIdx.x * Tiles::kVectorWarps + warp % Tiles::kVectorWarps) * Tiles::kVectors;
+  const uint32_t first_point =
+      (blockIdx.y * Tiles::kPointWarps + warp / Tiles::kVectorWarps) * Tiles::kPoints;
+  if (first_vector >= count || first_point >= points.rows) return;
+  const uint32_t last_vector = count - 1 - first_vector;
+  const uint32_t last_point = points.rows - 1 - first_point;
+  const uint32_t stride = points.stride;
+  const float* vector = vectors + (group * count + first_vector) * points.width;
+  const float* point = points.data + first_point * points.stride + group * points.width;
+
+  float sums[kPairs] = {};
+#pragma unroll(kPairs < kWarp ? 8 : 1)
+  for (uint32_t i = lane; i < points.width; i += kWarp) {
+#pragma unroll
+    for (uint32_t pair = 0; pair < kPairs; ++pair) {
+      const float left = __ldg(point + (min(pair / Tiles::kVectors, last_point) * stride + i));
+      const float right =
+          __ldg(vector + (min(pair % Tiles::kVectors, last_vector) * points.width + i));
+      sums[pair] = kMeasure == Measure::kProduct ? fmaf(left, right, sums[pair])
+                                                 : fmaf(left - right, left - right, sums[pair]);
+    }
+  }
+
+  const auto store = [&](uint32_t pair, float sum) {
+    const uint32_t p = pair / Tiles::kVectors;
+    const uint32_t v = pair % Tiles::kVectors;
+    if (p > last_point || v > last_vector) return;
+    results[(group * points.rows + first_point + p) * count + first_vector + v] = sum;
+  };
+  if constexpr (kPairs < kWarp) {
+#pragma unroll
+    for (uint32_t pair = 0; pair < kPairs; ++pair) {
+      const float sum = warp_sum(sums[pair]);
+      if (lane == 0) store(pair, sum);
+    }
+  } else {
+    scatter_sums<kPairs>(sums, lane);
+#pragma unroll
+    for (uint32_t i = 0; i < kPairs / kWarp; ++i) store(lane * (kPairs / kWarp) + i, sums[i]);
+  }
+}
+
+template <Measure kMeasure, class Tiles>
+void launch(cudaStream_t stream, const Points& points, const float* vectors, uint32_t count,
+            float* results) {
+  const dim3 grid(divide_up(count, Tiles::kVectors * Tiles::kVectorWarps),
+                  divide_up(points.rows, Tiles::kPoints * Tiles::kPointWarps), points.groups);
+  pair_kernel<kMeasure, Tiles>
+      <<<grid, Tiles::kThreads, 0, stream>>>(points, vectors, count, results);
+  check_launch();
+}
+
+template <Measure kMeasure>
+void measure_pairs(cudaStream_t stream, const Points& points, const float* vectors, uint32_t count,
+                   float* results) {
+  const bool many = points.rows >= 16 && points.rows * count >= kManyPairs;
+  (many ? launch<kMeasure, LargeTiles> : launch<kMeasure, SmallTiles>)(stream, points, vectors,
+                                                                       count, results);
+}
+
+}  // namespace
+
+void squared_distances(cudaStream_t stream, const Points& points, const float* vectors,
+                       uint32_t count, float* distances) {
+  measure_pairs<Measure::kDistance>(stream, points, vectors, count, distances);
+}
+
+void dot_products(cudaStream_t stream, const Points& points, const float* vectors, uint32_t count,
+                  float* products) {
+  measure_pairs<Measure::kProduct>(stream, points, vectors, count, products);
+}
+
+}  // namespace gpuivfpq::gpu
