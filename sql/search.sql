@@ -91,6 +91,17 @@ UPDATE refined SET id = id + 10000 WHERE id % 3 = 0;
 SELECT count(*), avg((actual <= kth)::int) >= 0.9 AS recalls_well
 FROM judged('refined', 'l2', '<->', 40, 10);
 ROLLBACK;
+
+-- Many queries have their rows checked together, as work_mem allows. That changes no answer and
+-- not their order, whether or not a query meets a dead row.
+BEGIN;
+DELETE FROM refined WHERE id % 20 = 0;
+SET LOCAL work_mem = '64kB';
+WITH together AS (SELECT * FROM gpuivfpq_search('refined_l2', queries(400), 10) WITH ORDINALITY),
+     alone AS (SELECT n, rank, tid, distance, (n - 1) * 10 + rank
+               FROM generate_series(1, 400) n, gpuivfpq_search('refined_l2', sample(-n), 10))
+SELECT count(*) AS alike FROM (TABLE together INTERSECT TABLE alone) both_ways;
+ROLLBACK;
 CREATE TABLE roomy (id integer, v real[]) WITH (fillfactor = 10);
 CREATE INDEX roomy_l2 ON roomy USING gpuivfpq (v);
 INSERT INTO roomy VALUES (1, '{0,0}'), (2, '{3,4}');

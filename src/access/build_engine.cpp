@@ -1,11 +1,11 @@
 #include "access/build_engine.h"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "engine/cpu_engine.h"
 #include "engine/fault.h"
+#include "engine/threads.h"
 #include "postgres/guard.h"
 #include "postgres/settings.h"
 #include "search/dispatch.h"
@@ -43,8 +43,7 @@ Engine& open_gpu() {
 
 unsigned cpu_threads(unsigned most) {
   const int helpers = std::min(max_parallel_maintenance_workers, max_parallel_workers);
-  const unsigned allowed = std::min<unsigned>(most, helpers + 1);
-  return std::clamp(std::thread::hardware_concurrency(), 1U, allowed);
+  return std::min<unsigned>({most, static_cast<unsigned>(helpers) + 1, usable_cores()});
 }
 
 }  // namespace

@@ -186,7 +186,7 @@ class Message {
 
 static_assert(sizeof(Change) % 16 == 0);
 static_assert(Message::result_bytes(Message::kMaxCandidates) <= Message::kResultBytes);
-static_assert((kMaxDimensions + 2 * kMaxSubvectors) * sizeof(float) + sizeof(Search) <=
+static_assert((kMaxDimensions + 2 * kMaxSubvectors) * sizeof(float) + sizeof(Search) + 32 <=
               Message::kQueryBytes);
 
 }  // namespace gpuivfpq

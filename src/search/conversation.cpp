@@ -32,9 +32,9 @@ void Conversation::begin() {
   }
 }
 
-std::optional<Reply> Conversation::exchange() {
+std::optional<Reply> Conversation::exchange(const Chore& chore) {
   last_.reset();
-  if (!host_.exchange(message_)) return last_;
+  if (!host_.exchange(message_, chore)) return last_;
   last_ = message_.head<Reply>();
   if (last_->outcome == Outcome::kStale) {
     const auto held = payload().array<StripeState>(file_.meta().stripes);
@@ -43,12 +43,12 @@ std::optional<Reply> Conversation::exchange() {
   return last_;
 }
 
-std::optional<Reply> Conversation::ask(Time deadline) {
+std::optional<Reply> Conversation::ask(Time deadline, const Chore& chore) {
   deadline_ = deadline;
   overdue_ = false;
   if (!last_ || last_->outcome != Outcome::kStale) {
     begin();
-    return exchange();
+    return exchange(chore);
   }
   request_.copy = last_->copy;
   begin();

@@ -24,7 +24,7 @@ class Conversation {
 
   // One attempt. After kStale, the next brings the copy up to date on its way; past the
   // deadline it stops short, and is kStale again. Returns nothing if the host stopped.
-  std::optional<Reply> ask(Time deadline = Time::max());
+  std::optional<Reply> ask(Time deadline = Time::max(), const Chore& chore = {});
   bool stopped_short() const { return overdue_; }
 
   // What follows the last reply.
@@ -44,7 +44,7 @@ class Conversation {
   bool send_stripe(uint32_t stripe, StripeState held);
   bool send_list(uint32_t list, const ListEntry& entry, Clock held);
   void add(const Change& change, std::span<const std::byte> bytes);
-  std::optional<Reply> exchange();
+  std::optional<Reply> exchange(const Chore& chore = {});
 
   Host& host_;
   const IndexFile& file_;

@@ -44,10 +44,10 @@ class Errand {
         load_time_(static_cast<double>(index.summary.coded_pages) * BLCKSZ /
                    kLoadedBytesPerSecond) {}
 
-  std::optional<Reply> run() {
+  std::optional<Reply> run(const Chore& chore = {}) {
     Time deadline = Time::max();
     for (int setbacks = 0; setbacks < kMostSetbacks && await_host();) {
-      const std::optional<Reply> reply = conversation_.ask(deadline);
+      const std::optional<Reply> reply = conversation_.ask(deadline, chore);
       if (!reply) {
         reason_ = "the GPU worker stopped";
         ++setbacks;
@@ -126,7 +126,7 @@ double expected_rows(const OpenIndex& index, const Search& search) {
 
 // Takes as many of the first queries as suit one message and one batch.
 std::vector<Query> fill_message(const OpenIndex& index, std::span<const Query> queries) {
-  const size_t query_bytes = sizeof(Search) + index.file.meta().shape.padded() * sizeof(float) + 32;
+  const size_t most = queries_per_message(index.file.meta().shape);
   std::vector<Query> taken;
   size_t result_bytes = 0;
   double rows = 0;
@@ -134,9 +134,9 @@ std::vector<Query> fill_message(const OpenIndex& index, std::span<const Query> q
     query.search.count = std::min(query.search.count, Message::kMaxCandidates);
     result_bytes += Message::result_bytes(query.search.count);
     rows += expected_rows(index, query.search);
-    if (!taken.empty() && ((taken.size() + 1) * query_bytes > Message::kQueryBytes ||
-                           result_bytes > Message::kResultBytes || rows > kRowsPerMessage ||
-                           !query.search.batches_with(taken.front().search))) {
+    if (!taken.empty() &&
+        (taken.size() == most || result_bytes > Message::kResultBytes || rows > kRowsPerMessage ||
+         !query.search.batches_with(taken.front().search))) {
       break;
     }
     taken.push_back(query);
@@ -146,7 +146,7 @@ std::vector<Query> fill_message(const OpenIndex& index, std::span<const Query> q
 
 // Answers some of the first queries, or returns why the CPU is to instead.
 std::string search_gpu(const OpenIndex& index, std::span<const Query> queries,
-                       uint64_t cursor_source, std::vector<Answer>& answers) {
+                       uint64_t cursor_source, const Chore& chore, std::vector<Answer>& answers) {
   const Shape& shape = index.file.meta().shape;
   const bool required = settings().device() == DeviceChoice::kGpu;
   const double lookups = expected_rows(index, queries.front().search) * shape.subvectors +
@@ -157,7 +157,7 @@ std::string search_gpu(const OpenIndex& index, std::span<const Query> queries,
   request.operation = Operation::kSearch;
   request.cursor_copy = cursor_source;
   Errand errand(index, request, sent, required ? std::nullopt : std::optional(cpu_time));
-  const std::optional<Reply> reply = errand.run();
+  const std::optional<Reply> reply = errand.run(chore);
   if (!reply) {
     if (required) fail_without_gpu(errand.reason());
     return errand.reason();
@@ -192,24 +192,32 @@ Answer search_cpu(const OpenIndex& index, Query query, uint64_t cursor_source,
 
 }  // namespace
 
+size_t queries_per_message(const Shape& shape) {
+  return Message::kQueryBytes / (sizeof(Search) + shape.padded() * sizeof(float) + 32);
+}
+
 void fail_without_gpu(const std::string& reason) {
   pg::fail(ERRCODE_INSUFFICIENT_RESOURCES, "gpuivfpq cannot use the GPU: " + reason,
            "With gpuivfpq.device = auto, builds and searches fall back to the CPU.");
 }
 
 std::vector<Answer> search_index(const OpenIndex& index, std::span<const Query> queries,
-                                 uint64_t cursor_source) {
+                                 uint64_t cursor_source, const Chore& chore) {
   std::vector<Answer> answers;
   std::string fallback;
   while (answers.size() < queries.size()) {
     const auto rest = queries.subspan(answers.size());
     if (settings().device() != DeviceChoice::kCpu && fallback.empty()) {
-      fallback = search_gpu(index, rest, cursor_source, answers);
+      fallback = search_gpu(index, rest, cursor_source, chore, answers);
     } else {
       answers.push_back(search_cpu(index, rest.front(), cursor_source, fallback));
     }
   }
-  for (Answer& answer : answers) std::sort(answer.candidates.begin(), answer.candidates.end());
+  for (Answer& answer : answers) {
+    auto& candidates = answer.candidates;
+    if (!std::is_sorted(candidates.begin(), candidates.end()))
+      std::sort(candidates.begin(), candidates.end());
+  }
   return answers;
 }
 
@@ -257,7 +265,7 @@ Residency residency(const pg::FileName& file) {
   for (Host* host : {&shared_host(), &local_host()}) {
     Message& message = message_buffer();
     message.reset(request);
-    if (!host->running() || !host->exchange(message)) continue;
+    if (!host->running() || !host->exchange(message, {})) continue;
     const Reply& reply = message.head<Reply>();
     total.index_bytes += reply.bytes;
     total.total_bytes += reply.total_bytes;

@@ -6,6 +6,7 @@
 
 #include "search/model_cache.h"
 #include "storage/index_file.h"
+#include "worker/host.h"
 
 namespace gpuivfpq {
 
@@ -30,10 +31,13 @@ struct Answer {
   std::string fallback;               // why the GPU did not
 };
 
+// At most.
+size_t queries_per_message(const Shape& shape);
+
 // An answer for each query. Keys differ slightly between sources, so Search::from is ignored unless
 // the answer comes from `cursor_source` again.
 std::vector<Answer> search_index(const OpenIndex& index, std::span<const Query> queries,
-                                 uint64_t cursor_source);
+                                 uint64_t cursor_source, const Chore& chore = {});
 
 // Makes the index resident, and returns its size there.
 uint64_t prewarm(const OpenIndex& index);

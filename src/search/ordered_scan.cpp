@@ -25,7 +25,7 @@ OrderedScan::OrderedScan(const OpenIndex& index, std::span<const float> query, c
       exact_(settings().target_recall >= 1) {}
 
 void OrderedScan::start_together(const OpenIndex& index, std::deque<OrderedScan>& scans,
-                                 uint64_t rows) {
+                                 uint64_t rows, const Chore& chore) {
   std::vector<CodedRows*> searching;
   for (OrderedScan& scan : scans) {
     CodedRows* coded = scan.candidates_.coded();
@@ -40,7 +40,7 @@ void OrderedScan::start_together(const OpenIndex& index, std::deque<OrderedScan>
   std::vector<Query> queries(searching.size());
   std::transform(searching.begin(), searching.end(), queries.begin(),
                  std::mem_fn(&CodedRows::question));
-  std::vector<Answer> answers = search_index(index, queries, kCpuSource);
+  std::vector<Answer> answers = search_index(index, queries, kCpuSource, chore);
   for (size_t i = 0; i < answers.size(); ++i) searching[i]->accept(std::move(answers[i]));
 }
 

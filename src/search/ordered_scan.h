@@ -37,7 +37,8 @@ class OrderedScan {
   OrderedScan(const OpenIndex& index, std::span<const float> query, const Terms& terms);
 
   // Makes the first search of each scan in as few batches as can be, wide enough for `rows`.
-  static void start_together(const OpenIndex& index, std::deque<OrderedScan>& scans, uint64_t rows);
+  static void start_together(const OpenIndex& index, std::deque<OrderedScan>& scans, uint64_t rows,
+                             const Chore& chore);
 
   std::optional<RankedRow> next();
 

@@ -31,7 +31,7 @@ class LocalHost final : public Host {
   }
 
   // Batches are short, so interrupts wait for the answer.
-  bool exchange(Message& message) override {
+  bool exchange(Message& message, const Chore& /*chore*/) override {
     return survive([&] {
       service_->configure(settings().gpu_memory_bytes(), settings().fault());
       if (now() > next_sweep_) {

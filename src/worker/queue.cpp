@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "engine/threads.h"
 #include "postgres/guard.h"
 #include "worker/control.h"
 
@@ -21,35 +22,37 @@ constexpr long kRecheckMilliseconds = 100;
 constexpr uint64_t bit(uint32_t slot) { return uint64_t{1} << slot; }
 
 // For the exit callback, since a FATAL error runs no destructors.
-std::optional<uint32_t> held_slot;
+uint64_t held_slots = 0;
 
 }  // namespace
 
-bool may_spin() {
-  static const bool enough_cores = [] {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) >= 4;
-  }();
-  return enough_cores;
-}
+bool may_spin() { return usable_cores() >= 4; }
 
 class Queue::Tenancy {
  public:
-  explicit Tenancy(uint32_t slot) { held_slot = slot; }
-  ~Tenancy() { end(nullptr, 0); }
+  explicit Tenancy(uint32_t slot) : slot_(slot) { held_slots |= bit(slot); }
+  ~Tenancy() { end(slot_); }
   Tenancy(const Tenancy&) = delete;
   Tenancy& operator=(const Tenancy&) = delete;
 
-  static void end(dsm_segment* /*segment*/, Datum /*argument*/) {
-    if (const auto slot = std::exchange(held_slot, std::nullopt)) attach().leave(*slot);
+  static void end_all(dsm_segment* /*segment*/, Datum /*argument*/) {
+    while (held_slots != 0) end(std::countr_zero(held_slots));
   }
+
+ private:
+  static void end(uint32_t slot) {
+    held_slots &= ~bit(slot);
+    attach().leave(slot);
+  }
+
+  uint32_t slot_;
 };
 
 Queue::Queue() { ConditionVariableInit(&freed_); }
 
 Queue& Queue::attach() {
   static auto* const queue = static_cast<Queue*>(attach_segment(
-      control().queue, sizeof(Queue), [](void* memory) { new (memory) Queue; }, Tenancy::end));
+      control().queue, sizeof(Queue), [](void* memory) { new (memory) Queue; }, Tenancy::end_all));
   return *queue;
 }
 
@@ -82,17 +85,16 @@ void Queue::leave(uint32_t slot) {
 }
 
 Queue::State Queue::await(const Slot& slot, const Patience& keep_waiting) {
-  const auto settled = [&] { return slot.state > State::kRunning; };
   if (may_spin()) {
     // Yielding returns at once on an idle host, and on a crowded one gives the core to real work.
     const auto until = std::chrono::steady_clock::now() + kSpin;
-    while (!settled() && std::chrono::steady_clock::now() < until) sched_yield();
+    while (!slot.settled() && std::chrono::steady_clock::now() < until) sched_yield();
   }
-  while (!settled() && keep_waiting()) pg::sleep(kRecheckMilliseconds);
+  while (!slot.settled() && keep_waiting()) pg::sleep(kRecheckMilliseconds);
   return slot.state;
 }
 
-bool Queue::exchange(Message& message, const Patience& keep_waiting) {
+bool Queue::exchange(Message& message, const Chore& chore, const Patience& keep_waiting) {
   const std::optional<uint32_t> number = acquire(keep_waiting);
   if (!number) return false;
   const Tenancy tenancy(*number);
@@ -103,6 +105,7 @@ bool Queue::exchange(Message& message, const Patience& keep_waiting) {
   slot.state = State::kSubmitted;
   submitted_ |= bit(*number);
   wake_worker();
+  for (bool more = chore && *number < kChoreSlots; more && !slot.settled();) more = chore();
   if (await(slot, keep_waiting) != State::kAnswered) return false;
   message.copy_from(shared);
   return true;

@@ -10,6 +10,7 @@
 
 #include "cache/protocol.h"
 #include "postgres/server.h"
+#include "worker/host.h"
 
 namespace gpuivfpq {
 
@@ -20,7 +21,7 @@ class Queue {
 
   // A backend's side. Returns false if the worker stopped, or once `keep_waiting` does.
   using Patience = std::function<bool()>;
-  bool exchange(Message& message, const Patience& keep_waiting);
+  bool exchange(Message& message, const Chore& chore, const Patience& keep_waiting);
 
   void wake_worker() { SetLatch(worker_latch_); }
 
@@ -34,6 +35,8 @@ class Queue {
 
  private:
   static constexpr uint32_t kSlots = 64;
+  // A chore may wait for a second slot, so the rest are kept for exchanges that will not.
+  static constexpr uint32_t kChoreSlots = kSlots / 2;
 
   // Only the worker leaves kRunning, except for kAbandoned, after which it frees the slot.
   enum class State : uint32_t { kSubmitted = 1, kRunning, kAnswered, kFailed, kAbandoned };
@@ -41,6 +44,8 @@ class Queue {
   struct alignas(64) Slot {
     std::atomic<State> state;
     std::atomic<Latch*> latch;
+
+    bool settled() const { return state > State::kRunning; }
   };
 
   class Tenancy;

@@ -83,9 +83,9 @@ class SharedHost final : public Host {
 
   bool running() override { return worker_ready() && !stalled(); }
 
-  bool exchange(Message& message) override {
+  bool exchange(Message& message, const Chore& chore) override {
     const Time deadline = now() + kStall;
-    return Queue::attach().exchange(message, [this, deadline] {
+    return Queue::attach().exchange(message, chore, [this, deadline] {
       if (may_give_up() && now() > deadline && !control().stalled.exchange(true)) {
         Queue::attach().wake_worker();  // in case it has just gone idle
         log_fallback(kStalled);

@@ -1,0 +1,218 @@
+#include "sql/batch_search.h"
+
+#include <algorithm>
+#include <deque>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "access/column.h"
+#include "access/reranker.h"
+#include "postgres/settings.h"
+#include "search/ordered_scan.h"
+#include "sql/result_row.h"
+
+extern "C" {
+#include <utils/snapmgr.h>
+}
+
+namespace gpuivfpq {
+namespace {
+
+// Scans that start together. Each holds its first candidates, of which there may be thousands.
+constexpr size_t kScansAtOnce = 64;
+
+// A row that may not be visible.
+struct Draft {
+  int query;
+  uint32_t rank;
+  RowId id;
+  double distance;
+  ItemPointerData tid;
+};
+
+class BatchSearch {
+ public:
+  BatchSearch(FunctionCallInfo call, Relation table, Relation index, QueryArray& queries,
+              uint32_t k)
+      : call_(call),
+        queries_(queries),
+        k_(k),
+        index_(index),
+        column_(index),
+        reranker_(table, index, GetActiveSnapshot(), CurrentMemoryContext),
+        terms_{[this](RowId id) { return measure(id); },
+               static_cast<uint64_t>(settings().max_scan_rows),
+               index_.file.meta().shape.refined != 0 && settings().target_recall < 1},
+        memory_(pg::call([] {
+          return AllocSetContextCreate(CurrentMemoryContext, "gpuivfpq queries",
+                                       ALLOCSET_DEFAULT_SIZES);
+        })) {}
+
+  void run() {
+    const size_t affordable =
+        (static_cast<size_t>(work_mem) << 10) / (sizeof(Draft) + sizeof(Draft*)) / k_;
+    const bool drafting = terms_.refine && affordable >= kScansAtOnce &&
+                          std::cmp_greater_equal(queries_.size(), kScansAtOnce);
+    std::vector<int> all(queries_.size());
+    std::iota(all.begin(), all.end(), 0);
+    for (std::span<const int> rest = all; !rest.empty();) {
+      const auto part = rest.first(drafting ? std::min(affordable, rest.size()) : rest.size());
+      if (drafting) {
+        answer_from_drafts(part);
+      } else {
+        for_each_scan(part, [this](int query, OrderedScan& scan) {
+          answer(query, scan);
+          count(scan);
+        });
+      }
+      rest = rest.subspan(part.size());
+    }
+    reranker_.close();
+    pg::call([&] { MemoryContextDelete(memory_); });
+  }
+
+ private:
+  struct Scans {
+    std::deque<int> queries;
+    std::deque<OrderedScan> scans;
+  };
+
+  // Valid until the next call.
+  std::optional<Datum> query_value(int query) {
+    return pg::call([&] {
+      MemoryContextReset(memory_);
+      MemoryContext before = MemoryContextSwitchTo(memory_);
+      const std::optional<Datum> value = queries_.at(query);
+      MemoryContextSwitchTo(before);
+      return value;
+    });
+  }
+
+  // With fine codes, most queries never reach the operator.
+  std::optional<Distance> measure(RowId id) {
+    if (const auto query = std::exchange(unset_query_, std::nullopt))
+      reranker_.set_query(query_value(*query));
+    return reranker_.measure(id);
+  }
+
+  // In order, but for NULL queries. While the GPU searches for some, the ones before are visited.
+  void for_each_scan(std::span<const int> queries,
+                     const std::function<void(int, OrderedScan&)>& visit) {
+    const Meta& meta = index_.file.meta();
+    const size_t at_once = std::min(kScansAtOnce, queries_per_message(meta.shape));
+    Scans started;
+    const Chore visit_next = [&] {
+      if (started.scans.empty()) return false;
+      unset_query_ = started.queries.front();
+      visit(started.queries.front(), started.scans.front());
+      started.queries.pop_front();
+      started.scans.pop_front();
+      return true;
+    };
+    while (!queries.empty() || !started.scans.empty()) {
+      Scans next;
+      for (; !queries.empty() && next.scans.size() < at_once; queries = queries.subspan(1)) {
+        const std::optional<Datum> value = query_value(queries.front());
+        if (!value) continue;
+        next.queries.push_back(queries.front());
+        next.scans.emplace_back(index_, column_.read_query(*value, meta.dimensions), terms_);
+      }
+      OrderedScan::start_together(index_, next.scans, k_, visit_next);
+      while (visit_next()) {
+      }
+      started = std::move(next);
+    }
+  }
+
+  void count(const OrderedScan& scan) {
+    pg::call([&] { pgstat_count_index_scan(index_.file.relation()); });
+    scan.report();
+  }
+
+  void add_row(int query, uint32_t rank, const ItemPointerData& tid, double distance) {
+    ResultRow()
+        .add(static_cast<uint32_t>(query) + 1)
+        .add(rank)
+        .add(&tid)
+        .add(distance)
+        .append_to(call_);
+  }
+
+  void answer(int query, OrderedScan& scan) {
+    for (uint32_t rank = 0; rank < k_;) {
+      const std::optional<RankedRow> row = scan.next();
+      if (!row || row->distance.is_null()) break;
+      if (const std::optional<ItemPointerData> tid = reranker_.locate(row->id)) {
+        add_row(query, ++rank, *tid, row->distance.value());
+      }
+    }
+  }
+
+  // Takes each query's first rows on trust, and then reads them all in the table's order, which
+  // visits a page once. A query with a row that is not visible is searched again.
+  void answer_from_drafts(std::span<const int> queries) {
+    std::vector<Draft> drafts;
+    drafts.reserve(queries.size() * k_);
+    for_each_scan(queries, [&](int query, OrderedScan& scan) {
+      for (uint32_t rank = 1; rank <= k_; ++rank) {
+        const std::optional<RankedRow> row = scan.next();
+        if (!row || row->distance.is_null()) break;
+        drafts.push_back({query, rank, row->id, row->distance.value(), {}});
+      }
+      count(scan);
+    });
+
+    const std::vector<int> again = locate(drafts);
+    auto next = drafts.begin();
+    const auto add_drafts_before = [&](int query) {
+      for (; next != drafts.end() && next->query < query; ++next) {
+        add_row(next->query, next->rank, next->tid, next->distance);
+      }
+      while (next != drafts.end() && next->query == query) ++next;
+    };
+    for_each_scan(again, [&](int query, OrderedScan& scan) {
+      add_drafts_before(query);
+      answer(query, scan);
+    });
+    add_drafts_before(queries_.size());
+  }
+
+  // Returns the queries that have an invisible row, in order.
+  std::vector<int> locate(std::vector<Draft>& drafts) {
+    std::vector<Draft*> by_id(drafts.size());
+    std::iota(by_id.begin(), by_id.end(), drafts.data());
+    std::ranges::sort(by_id, {}, &Draft::id);
+    std::vector<int> failed;
+    for (Draft* draft : by_id) {
+      pg::poll();
+      if (const std::optional<ItemPointerData> tid = reranker_.locate(draft->id)) {
+        draft->tid = *tid;
+      } else {
+        failed.push_back(draft->query);
+      }
+    }
+    std::ranges::sort(failed);
+    failed.erase(std::unique(failed.begin(), failed.end()), failed.end());
+    return failed;
+  }
+
+  FunctionCallInfo call_;
+  QueryArray& queries_;
+  uint32_t k_;
+  OpenIndex index_;
+  Column column_;
+  Reranker reranker_;
+  OrderedScan::Terms terms_;
+  MemoryContext memory_;
+  std::optional<int> unset_query_;
+};
+
+}  // namespace
+
+void search_batch(FunctionCallInfo call, Relation table, Relation index, QueryArray& queries,
+                  uint32_t k) {
+  BatchSearch(call, table, index, queries, k).run();
+}
+
+}  // namespace gpuivfpq
