@@ -49,6 +49,7 @@ def _parse() -> argparse.Namespace:
     add("--candidates", type=positive, default=100, help="among so many; default %(default)s")
     add("--batch", type=positive, default=264, help="queries at once; default %(default)s")
     add("--recalls", type=options.recalls, default=[0.95], help="to reach; default 0.95")
+    add("--probes", type=positive, action="append", default=[], help="also measure so many")
     return parser.parse_args()
 
 
@@ -58,6 +59,8 @@ def _check(chosen: argparse.Namespace, dataset: Dataset) -> None:
         raise UserError(f"{chosen.lists:,} lists and the candidates need {least:,} rows")
     if (chosen.subvectors or 0) > (most := min(dataset.dimensions, _MOST_SUBVECTORS)):
         raise UserError(f"--subvectors can be at most {most:,}")
+    if max(chosen.probes, default=0) > chosen.lists:
+        raise UserError("--probes cannot be above --lists")
     if chosen.candidates < chosen.k:
         raise UserError("--candidates cannot be below -k")
 
@@ -138,6 +141,7 @@ def main() -> int:
     progress(f"building and searching on the {'GPU' if gpu else 'CPU'}")
     with _program(chosen, dataset, oracle, gpu) as measure:
         points = [_fewest_probes(measure, chosen.lists, level) for level in chosen.recalls]
+        points += map(measure, chosen.probes)
     print_table([_table_row(point, len(dataset.queries)) for point in points])
     return 0
 

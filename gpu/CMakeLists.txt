@@ -26,6 +26,8 @@ file(GLOB module_sources CONFIGURE_DEPENDS *.cu)
 add_library(gpuivfpq_cuda MODULE ${module_sources})
 target_include_directories(gpuivfpq_cuda PRIVATE ../src)
 target_compile_options(gpuivfpq_cuda PRIVATE -lineinfo)
+# Keys allow for far more rounding than this adds.
+set_source_files_properties(scan.cu PROPERTIES COMPILE_OPTIONS "--prec-div=false;--prec-sqrt=false")
 target_link_libraries(gpuivfpq_cuda PRIVATE gpuivfpq_warnings CUDA::cublas)
 set_target_properties(gpuivfpq_cuda PROPERTIES
   CUDA_VISIBILITY_PRESET hidden

@@ -24,8 +24,8 @@ struct alignas(16) Probe {
   uint32_t end;
   float coarse;
 
-  __device__ const GroupHead* head(const Shape& shape, uint32_t group) const {
-    return reinterpret_cast<const GroupHead*>(groups + (group - begin) * group_bytes(shape));
+  __device__ const GroupHead* head(const IndexView& index, uint32_t group) const {
+    return reinterpret_cast<const GroupHead*>(groups + size_t{group - begin} * index.group_bytes);
   }
 };
 

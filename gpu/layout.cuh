@@ -70,6 +70,7 @@ struct DeviceList {
 // What the search kernels know of an index.
 struct IndexView {
   Shape shape;
+  uint32_t group_bytes;
   const float* centroids;  // [lists][padded]
   const float* codebooks;  // [subvector][code][width]
   const float* codewords;  // [tile][code][width][32], zero past the last subvector

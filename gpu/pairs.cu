@@ -16,7 +16,7 @@ struct Tiling {
 };
 // The first spreads a little work over the whole card, and the second reads less memory.
 using SmallTiles = Tiling<4, 1, 1, 8>;
-using LargeTiles = Tiling<8, 8, 4, 4>;
+using LargeTiles = Tiling<8, 8, 2, 4>;
 constexpr size_t kManyPairs = 128 << 10;
 
 // Adds each of the sums up across the warp, in the order of warp_sum. At every step a lane hands
@@ -33,10 +33,17 @@ __device__ void scatter_sums(float* sums, uint32_t lane) {
   if constexpr (kStep > 1) scatter_sums<kCount / 2, kStep / 2>(sums, lane);
 }
 
-// A warp takes a tile of pairs, and a lane every 32nd component of each. blockIdx.x picks the
+// Neighbouring components, which a lane loads at once.
+template <uint32_t kCount>
+struct alignas(kCount * sizeof(float)) Components {
+  float of[kCount];
+};
+
+// A warp takes a tile of pairs, and a lane every 32nd run of kRun components of each.
+// blockIdx.x picks the
 // vectors, blockIdx.y the points and blockIdx.z the group.
-template <Measure kMeasure, class Tiles>
-__global__ void __launch_bounds__(Tiles::kThreads)
+template <Measure kMeasure, class Tiles, uint32_t kRun>
+__global__ void __launch_bounds__(Tiles::kThreads, 2)
     pair_kernel(Points points, const float* __restrict__ vectors, uint32_t count,
                 float* __restrict__ results) {
   constexpr uint32_t kPairs = Tiles::kPoints * Tiles::kVectors;
@@ -55,15 +62,26 @@ __global__ void __launch_bounds__(Tiles::kThreads)
   const float* point = points.data + first_point * points.stride + group * points.width;
 
   float sums[kPairs] = {};
-#pragma unroll(kPairs < kWarp ? 8 : 1)
-  for (uint32_t i = lane; i < points.width; i += kWarp) {
+#pragma unroll(kPairs < kWarp ? 6 : 1)
+  for (uint32_t i = lane * kRun; i < points.width; i += kWarp * kRun) {
+    using Run = Components<kRun>;
+    Run lefts[Tiles::kPoints];
 #pragma unroll
-    for (uint32_t pair = 0; pair < kPairs; ++pair) {
-      const float left = __ldg(point + (min(pair / Tiles::kVectors, last_point) * stride + i));
-      const float right =
-          __ldg(vector + (min(pair % Tiles::kVectors, last_vector) * points.width + i));
-      sums[pair] = kMeasure == Measure::kProduct ? fmaf(left, right, sums[pair])
-                                                 : fmaf(left - right, left - right, sums[pair]);
+    for (uint32_t p = 0; p < Tiles::kPoints; ++p) {
+      lefts[p] = *reinterpret_cast<const Run*>(point + (min(p, last_point) * stride + i));
+    }
+#pragma unroll
+    for (uint32_t v = 0; v < Tiles::kVectors; ++v) {
+      const Run rights =
+          *reinterpret_cast<const Run*>(vector + (min(v, last_vector) * points.width + i));
+#pragma unroll
+      for (uint32_t at = 0; at < Tiles::kPoints * kRun; ++at) {
+        const float left = lefts[at / kRun].of[at % kRun];
+        const float right = rights.of[at % kRun];
+        float& sum = sums[at / kRun * Tiles::kVectors + v];
+        sum = kMeasure == Measure::kProduct ? fmaf(left, right, sum)
+                                            : fmaf(left - right, left - right, sum);
+      }
     }
   }
 
@@ -91,8 +109,9 @@ void launch(cudaStream_t stream, const Points& points, const float* vectors, uin
             float* results) {
   const dim3 grid(divide_up(count, Tiles::kVectors * Tiles::kVectorWarps),
                   divide_up(points.rows, Tiles::kPoints * Tiles::kPointWarps), points.groups);
-  pair_kernel<kMeasure, Tiles>
-      <<<grid, Tiles::kThreads, 0, stream>>>(points, vectors, count, results);
+  const bool aligned = points.width % 4 == 0 && points.stride % 4 == 0;
+  const auto kernel = aligned ? pair_kernel<kMeasure, Tiles, 4> : pair_kernel<kMeasure, Tiles, 1>;
+  kernel<<<grid, Tiles::kThreads, 0, stream>>>(points, vectors, count, results);
   check_launch();
 }
 

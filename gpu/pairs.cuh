@@ -1,6 +1,7 @@
 // A number for each pair of a point and a vector, summed in a fixed order, so that it does not
 // depend on the other points. All pointers are to device memory: vectors are
-// [groups][count][width], and results [groups][rows][count].
+// [groups][count][width], and results [groups][rows][count]. Rows whose width and stride are
+// multiples of 4 must be aligned to 16 bytes.
 #pragma once
 
 #include "engine/engine.h"

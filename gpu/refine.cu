@@ -20,8 +20,9 @@ __global__ void __launch_bounds__(kRefineThreads) refine_kernel(Batch batch) {
   if (warp < count && selected[warp].position.key != kExcluded) {
     const Position position = selected[warp].position;
     const uint32_t lane = position.row % kWarp;
-    const auto* head = reinterpret_cast<const GroupHead*>(
-        batch.index.lists[position.list].groups + position.row / kWarp * group_bytes(shape));
+    const auto* head =
+        reinterpret_cast<const GroupHead*>(batch.index.lists[position.list].groups +
+                                           size_t{position.row / kWarp} * batch.index.group_bytes);
     const auto* codes = reinterpret_cast<const uint8_t*>(head + 1);
     const uint8_t* fine = codes + fine_offset(shape, lane);
     const FineScale scale = FineScale::read(fine);

@@ -24,7 +24,12 @@ class GpuResident final : public Resident {
   size_t bytes() const override { return encoder_.bytes() + codewords_.bytes() + list_bytes_; }
 
   IndexView view() const {
-    return {shape_, encoder_.centroids(), encoder_.codebooks(), codewords_.data(), table_.data()};
+    return {shape_,
+            static_cast<uint32_t>(group_bytes(shape_)),
+            encoder_.centroids(),
+            encoder_.codebooks(),
+            codewords_.data(),
+            table_.data()};
   }
   const float* rotation() const { return encoder_.rotation(); }
   size_t most_groups(uint32_t probes);

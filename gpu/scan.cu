@@ -13,20 +13,19 @@ constexpr uint32_t kScanThreads = 1024;
 constexpr uint32_t kScanWarps = kScanThreads / kWarp;
 constexpr uint32_t kPlaneBytes = kPlaneWords * sizeof(uint32_t);
 // Keeps blocks short, so that an urgent batch soon finds room beside a large one.
-constexpr uint32_t kMaxGroupsPerBlock = 64 * kScanWarps;
+constexpr uint32_t kMaxGroupsPerBlock = 32 * kScanWarps;
 
 struct TileCodes {
   uint4 halves[2];
 };
 
-__device__ TileCodes load_tile(const GroupHead* head, uint32_t tile, uint32_t lane) {
-  const auto* codes = reinterpret_cast<const uint4*>(head + 1) + tile * 2 * kWarp + lane;
-  return {{__ldg(codes), __ldg(codes + kWarp)}};
+__device__ TileCodes load_tile(const uint4* source) {
+  return {{__ldg(source), __ldg(source + kWarp)}};
 }
 
-// `first` is the offset in `table` of the lane's entry for code 0, at step 0.
+// `first` is the address in shared memory of the lane's entry for code 0, at step 0.
 template <Precision kPrecision>
-__device__ float sum_tile(const std::byte* table, uint32_t first, const TileCodes& codes) {
+__device__ float sum_tile(uint32_t first, const TileCodes& codes) {
   constexpr uint32_t kCodeBytes = kWarp * sizeof(uint32_t);
   const uint4& low = codes.halves[0];
   const uint4& high = codes.halves[1];
@@ -35,8 +34,8 @@ __device__ float sum_tile(const std::byte* table, uint32_t first, const TileCode
 #pragma unroll
   for (uint32_t step = 0; step < kWarp; ++step) {
     // A dot product of bytes picks the code, multiplies it and adds.
-    const std::byte* entry = table + __dp4a(words[step / 4], kCodeBytes << 8 * (step % 4), first) +
-                             step * sizeof(uint32_t);
+    const uint32_t address = __dp4a(words[step / 4], kCodeBytes << 8 * (step % 4), first);
+    const uint32_t* entry = static_cast<const uint32_t*>(__cvta_shared_to_generic(address)) + step;
     if constexpr (kPrecision == Precision::kHalf) {
       sums[step % 2] += __half2float(*reinterpret_cast<const __half*>(entry));
     } else {
@@ -46,19 +45,19 @@ __device__ float sum_tile(const std::byte* table, uint32_t first, const TileCode
   return sums[0] + sums[1];
 }
 
-// Sums a row's lookups over the tiles whose planes are in `table`, loading one tile ahead.
+// Sums a row's lookups over `tiles` tiles, loading one ahead. `entry` is as for the first of them.
 template <Precision kPrecision>
-__device__ float sum_tiles(const std::byte* table, const GroupHead* head, uint32_t first,
-                           uint32_t end, uint32_t lane) {
-  constexpr uint32_t kPerPlane = tiles_per_plane(kPrecision);
+__device__ float sum_tiles(uint32_t entry, const uint4* source, uint32_t tiles) {
   float sum = 0;
-  TileCodes next = load_tile(head, first, lane);
-  for (uint32_t tile = first; tile < end; ++tile) {
+  TileCodes next = load_tile(source);
+  for (uint32_t tile = 0; tile < tiles; ++tile) {
     const TileCodes codes = next;
-    if (tile + 1 < end) next = load_tile(head, tile + 1, lane);
-    const uint32_t offset = (tile - first) / kPerPlane * kPlaneBytes +
-                            tile % kPerPlane * sizeof(__half) + lane * sizeof(uint32_t);
-    sum += sum_tile<kPrecision>(table, offset, codes);
+    source += kTileCodeBytes / sizeof(uint4);
+    if (tile + 1 < tiles) next = load_tile(source);
+    sum += sum_tile<kPrecision>(entry, codes);
+    entry += kPrecision == Precision::kSingle
+                 ? kPlaneBytes
+                 : (tile % 2 == 0 ? sizeof(__half) : kPlaneBytes - sizeof(__half));
   }
   return sum;
 }
@@ -80,7 +79,8 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
   const Search search = task.search;
   const Shape& shape = batch.index.shape;
   const Probe* probes = batch.probes + task.first_probe;
-  Key* keys = batch.keys + task.first_group * kWarp;
+  const uint32_t lane = threadIdx.x % kWarp;
+  Key* keys = batch.keys + task.first_group * kWarp + lane;
   Key* minima = batch.minima + task.first_group;
   const uint32_t planes = plane_count(shape.subvectors, kPrecision);
   const uint32_t* source = batch.tables + size_t{blockIdx.y} * planes * kPlaneWords;
@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
   const uint32_t begin = min(groups, (blockIdx.x * warps + threadIdx.x / kWarp) * share);
   const uint32_t end = min(groups, begin + share);
   const Probe* first_probe = probes + find_probe(probes, search.probes, begin);
-  const uint32_t lane = threadIdx.x % kWarp;
+
   const uint32_t tiles = tile_count(shape.subvectors);
   const float unscale = kPrecision == Precision::kHalf ? 1 / search.table_scale : 1;
 
@@ -109,16 +109,19 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
 
     const uint32_t first_tile = plane * tiles_per_plane(kPrecision);
     const uint32_t end_tile = min(tiles, first_tile + held * tiles_per_plane(kPrecision));
+    const uint32_t entry = __cvta_generic_to_shared(table) + lane * sizeof(uint32_t);
+    const uint32_t codes = sizeof(GroupHead) + first_tile * kTileCodeBytes + lane * sizeof(uint4);
     for (uint32_t group = begin; group < end; ++group) {
       while (probe.end <= group) probe = *next_probe++;
-      const GroupHead* head = probe.head(shape, group);
+      const GroupHead* head = probe.head(batch.index, group);
       const float term = __ldg(&head->terms[lane]);
       const float error = __ldg(&head->errors[lane]);
       const float length = search.scoring.slope != 0 ? __ldg(&head->lengths[lane]) : 0;
 
-      Key& slot = keys[size_t{group} * kWarp + lane];
-      float sum = sum_tiles<kPrecision>(reinterpret_cast<const std::byte*>(table), head, first_tile,
-                                        end_tile, lane);
+      Key& slot = keys[size_t{group} * kWarp];
+      float sum = sum_tiles<kPrecision>(
+          entry, reinterpret_cast<const uint4*>(reinterpret_cast<const std::byte*>(head) + codes),
+          end_tile - first_tile);
       if (plane > 0) sum += __uint_as_float(slot);
       if (end_tile < tiles) {
         slot = __float_as_uint(sum);
@@ -127,8 +130,8 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
 
       const Position position{search.scoring.key(probe.coarse, sum * unscale, term, error, length),
                               probe.list, (group - probe.begin) * kWarp + lane};
-      const Key key =
-          position.row >= probe.rows || position < search.from ? kExcluded : position.key;
+      Key key = position.row < probe.rows ? position.key : kExcluded;
+      if (key <= search.from.key && position < search.from) key = kExcluded;
       slot = key;
       const Key least = warp_min(key);
       if (lane == 0) minima[group] = least;
@@ -156,7 +159,8 @@ void scan_batch(cudaStream_t stream, const Context& context, const Batch& batch,
   const auto kernel = batch.precision == Precision::kHalf ? scan_kernel<Precision::kHalf>
                                                           : scan_kernel<Precision::kSingle>;
   // Where two blocks fit a multiprocessor, one scans while the other loads its table.
-  const bool paired = to_fill == 0 && 2 * held * kPlaneBytes < context.shared_bytes_per_block();
+  const bool paired = blocks * batch.size > context.multiprocessors() &&
+                      2 * held * kPlaneBytes < context.shared_bytes_per_block();
   const uint32_t threads = paired ? kScanThreads / 2 : kScanThreads;
   kernel<<<dim3(blocks, batch.size), threads, held * kPlaneBytes, stream>>>(batch, held);
   check_launch();

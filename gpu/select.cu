@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(kSelectThreads) select_kernel(Batch batch) {
     const Probe& probe = probes[find_probe(probes, probe_count, group)];
     const Candidate candidate{{key_at(i), probe.list, (group - probe.begin) * kWarp + i % kWarp},
                               0,
-                              probe.head(batch.index.shape, group)->ids[i % kWarp]};
+                              probe.head(batch.index, group)->ids[i % kWarp]};
     selected[found <= kMostSorted ? rank_of(unsorted, found, place) : place] = candidate;
   }
   if (batch.refine) {

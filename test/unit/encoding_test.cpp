@@ -94,17 +94,17 @@ TEST_P(Encodings, ARowGetsItsNearestCentroidAndCodewordsWithItsTermAndError) {
 }
 
 TEST_P(Encodings, MultiplyingGivesEveryDotProduct) {
-  constexpr uint32_t kWidth = 45;
   constexpr uint32_t kVectors = 403;
-  const auto vectors = normal(size_t{kVectors} * kWidth, 40);
-  for (const size_t rows : {3, 333}) {
-    const auto points = normal(rows * kWidth, 41);
+  for (const auto& [rows, width] :
+       {std::pair<size_t, size_t>{3, 45}, {333, 45}, {3, 140}, {333, 140}}) {
+    const auto vectors = normal(kVectors * width, 40);
+    const auto points = normal(rows * width, 41);
     std::vector<float> products(rows * kVectors, NAN);
-    engine().multiply(Points::packed(points.data(), rows, kWidth), vectors.data(), kVectors,
+    engine().multiply(Points::packed(points.data(), rows, width), vectors.data(), kVectors,
                       products.data());
     for (size_t at = 0; at < products.size(); ++at) {
       ASSERT_NEAR(products[at],
-                  dot(&points[at / kVectors * kWidth], &vectors[at % kVectors * kWidth], kWidth),
+                  dot(&points[at / kVectors * width], &vectors[at % kVectors * width], width),
                   1e-4);
     }
   }
