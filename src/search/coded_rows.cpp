@@ -30,8 +30,7 @@ void CodedRows::restart() {
   if (refine_) search_.scoring.ceiling = 1;  // its allowance would shift the reported distances
   search_.probes = stage_.probes;
   search_.count = stage_.candidates;
-  answer_ = {};
-  next_ = 0;
+  replace_answer({});
   freed_ = 0;
 }
 
@@ -64,8 +63,7 @@ void CodedRows::fetch() {
 
 void CodedRows::accept(Answer answer) {
   if (answer.source != answer_.source) freed_ = 0;
-  answer_ = std::move(answer);
-  next_ = 0;
+  replace_answer(std::move(answer));
   ++(answer_.source == kCpuSource ? effort_.cpu_rounds : effort_.gpu_rounds);
   effort_.probes = search_.probes;
   if (!answer_.fallback.empty()) effort_.fallback = answer_.fallback;
@@ -78,10 +76,16 @@ void CodedRows::accept(Answer answer) {
   }
 }
 
-bool CodedRows::first_sight(RowId id) {
-  const uint64_t bit = uint64_t{1} << id % 64;
-  uint64_t& bits = seen_[id / 64];
-  return (std::exchange(bits, bits | bit) & bit) == 0;
+void CodedRows::replace_answer(Answer answer) {
+  for (const Candidate& taken : std::span(answer_.candidates).first(std::exchange(next_, 0))) {
+    seen_[taken.id / 64] |= uint64_t{1} << taken.id % 64;
+  }
+  answer_ = std::move(answer);
+}
+
+bool CodedRows::seen(RowId id) const {
+  const auto bits = seen_.find(id / 64);
+  return bits != seen_.end() && (bits->second >> id % 64 & 1) != 0;
 }
 
 std::optional<Prospect> CodedRows::step() {
@@ -91,7 +95,7 @@ std::optional<Prospect> CodedRows::step() {
   }
   const Candidate& candidate = answer_.candidates[next_++];
   if (candidate.id == kNoRow) most_freed_ = std::max(most_freed_, ++freed_);
-  if (candidate.id == kNoRow || !first_sight(candidate.id)) return std::nullopt;
+  if (candidate.id == kNoRow || seen(candidate.id)) return std::nullopt;
   if (!refine_) return Prospect{candidate.id, std::nullopt};
   const double distance = query_.distance(candidate.refined);
   if (stage_.margin < 1) return Prospect{candidate.id, distance};

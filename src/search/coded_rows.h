@@ -47,7 +47,8 @@ class CodedRows {
  private:
   void restart();
   void fetch();
-  bool first_sight(RowId id);
+  void replace_answer(Answer answer);
+  bool seen(RowId id) const;
 
   const OpenIndex& index_;
   const PreparedQuery& query_;
@@ -58,7 +59,7 @@ class CodedRows {
   Search search_;
   Answer answer_;
   size_t next_ = 0;
-  std::unordered_map<RowId, uint64_t> seen_;  // one bit for each id
+  std::unordered_map<RowId, uint64_t> seen_;  // one bit for each id taken in an earlier round
   uint64_t freed_ = 0;
   uint64_t most_freed_ = 0;
 };

@@ -8,6 +8,7 @@
 
 #include "access/column.h"
 #include "access/reranker.h"
+#include "postgres/row_id.h"
 #include "postgres/settings.h"
 #include "search/ordered_scan.h"
 #include "sql/result_row.h"
@@ -26,10 +27,26 @@ constexpr size_t kScansAtOnce = 64;
 struct Draft {
   int query;
   uint32_t rank;
-  RowId id;
   double distance;
-  ItemPointerData tid;
+  ItemPointerData tid;  // as the index has it, and then of the visible version
 };
+// With what sorting them takes.
+constexpr size_t kDraftBytes = sizeof(Draft) + 12;
+
+// A counting sort, with a bucket for each page if there are no more pages than drafts.
+std::vector<Draft*> in_table_order(std::vector<Draft>& drafts) {
+  if (drafts.empty()) return {};
+  const auto block = [](const Draft& draft) {
+    return ItemPointerGetBlockNumberNoCheck(&draft.tid);
+  };
+  const size_t width = block(std::ranges::max(drafts, {}, block)) / drafts.size() + 1;
+  std::vector<uint32_t> starts(drafts.size() + 1);
+  for (const Draft& draft : drafts) ++starts[block(draft) / width + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<Draft*> ordered(drafts.size());
+  for (Draft& draft : drafts) ordered[starts[block(draft) / width]++] = &draft;
+  return ordered;
+}
 
 class BatchSearch {
  public:
@@ -51,7 +68,7 @@ class BatchSearch {
 
   void run() {
     const size_t affordable =
-        (static_cast<size_t>(work_mem) << 10) / (sizeof(Draft) + sizeof(Draft*)) / k_;
+        std::min(static_cast<size_t>(work_mem) << 10, MaxAllocSize) / kDraftBytes / k_;
     const bool drafting = terms_.refine && affordable >= kScansAtOnce &&
                           std::cmp_greater_equal(queries_.size(), kScansAtOnce);
     std::vector<int> all(queries_.size());
@@ -96,32 +113,37 @@ class BatchSearch {
     return reranker_.measure(id);
   }
 
-  // In order, but for NULL queries. While the GPU searches for some, the ones before are visited.
+  // In order, but for NULL queries. While the GPU searches for some, those before them are
+  // visited, and those after them prepared.
   void for_each_scan(std::span<const int> queries,
                      const std::function<void(int, OrderedScan&)>& visit) {
     const Meta& meta = index_.file.meta();
     const size_t at_once = std::min(kScansAtOnce, queries_per_message(meta.shape));
     Scans started;
-    const Chore visit_next = [&] {
-      if (started.scans.empty()) return false;
-      unset_query_ = started.queries.front();
-      visit(started.queries.front(), started.scans.front());
-      started.queries.pop_front();
-      started.scans.pop_front();
+    Scans prepared;
+    const Chore advance = [&] {
+      if (!started.scans.empty()) {
+        unset_query_ = started.queries.front();
+        visit(started.queries.front(), started.scans.front());
+        started.queries.pop_front();
+        started.scans.pop_front();
+        return true;
+      }
+      if (queries.empty() || prepared.scans.size() == at_once) return false;
+      if (const std::optional<Datum> value = query_value(queries.front())) {
+        prepared.queries.push_back(queries.front());
+        prepared.scans.emplace_back(index_, column_.read_query(*value, meta.dimensions), terms_);
+      }
+      queries = queries.subspan(1);
       return true;
     };
-    while (!queries.empty() || !started.scans.empty()) {
-      Scans next;
-      for (; !queries.empty() && next.scans.size() < at_once; queries = queries.subspan(1)) {
-        const std::optional<Datum> value = query_value(queries.front());
-        if (!value) continue;
-        next.queries.push_back(queries.front());
-        next.scans.emplace_back(index_, column_.read_query(*value, meta.dimensions), terms_);
+    for (Scans starting;; started = std::move(starting)) {
+      while (advance()) {
       }
-      OrderedScan::start_together(index_, next.scans, k_, visit_next);
-      while (visit_next()) {
-      }
-      started = std::move(next);
+      if (prepared.scans.empty()) return;
+      starting = std::exchange(prepared, {});
+      OrderedScan::start_together(index_, starting.scans, k_, advance);
+      while (!started.scans.empty()) advance();
     }
   }
 
@@ -158,7 +180,7 @@ class BatchSearch {
       for (uint32_t rank = 1; rank <= k_; ++rank) {
         const std::optional<RankedRow> row = scan.next();
         if (!row || row->distance.is_null()) break;
-        drafts.push_back({query, rank, row->id, row->distance.value(), {}});
+        drafts.push_back({query, rank, row->distance.value(), to_tid(row->id)});
       }
       count(scan);
     });
@@ -180,13 +202,10 @@ class BatchSearch {
 
   // Returns the queries that have an invisible row, in order.
   std::vector<int> locate(std::vector<Draft>& drafts) {
-    std::vector<Draft*> by_id(drafts.size());
-    std::iota(by_id.begin(), by_id.end(), drafts.data());
-    std::ranges::sort(by_id, {}, &Draft::id);
     std::vector<int> failed;
-    for (Draft* draft : by_id) {
+    for (Draft* draft : in_table_order(drafts)) {
       pg::poll();
-      if (const std::optional<ItemPointerData> tid = reranker_.locate(draft->id)) {
+      if (const std::optional<ItemPointerData> tid = reranker_.locate(to_row_id(&draft->tid))) {
         draft->tid = *tid;
       } else {
         failed.push_back(draft->query);
