@@ -23,6 +23,12 @@ CREATE INDEX shared_l2 ON shared USING gpuivfpq (in_worker(v, id));
 TABLE shared_state;
 SELECT recalls_well(nearest('shared', 'in_worker(v, id) <-> sample($1)'));
 
+-- So it is when the rows pass through many small batches.
+SET LOCAL maintenance_work_mem = '1MB';
+REINDEX INDEX shared_l2;
+TABLE shared_state;
+RESET maintenance_work_mem;
+
 -- With no worker to be had, the leader reads alone.
 SET LOCAL max_parallel_workers = 0;
 REINDEX INDEX shared_l2;

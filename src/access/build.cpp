@@ -1,8 +1,10 @@
 // ambuild: trains on a sample, streams the table through the encoder into pages, and calibrates.
 #include <vector>
 
+#include "access/batch_encoder.h"
 #include "access/build_phase.h"
 #include "access/callbacks.h"
+#include "access/parallel_reader.h"
 #include "access/train.h"
 #include "storage/index_file.h"
 #include "storage/index_writer.h"
@@ -12,86 +14,82 @@ namespace {
 
 constexpr size_t kUntrainedBufferBytes = size_t{32} << 10;
 
-// Gathers rows, encodes them a batch at a time, and shows each batch to the calibrator.
-class BatchEncoder {
+// Writes every row of a table to an index's lists.
+class Loader {
  public:
-  BatchEncoder(Training& training, IndexWriter& writer)
-      : training_(training),
-        writer_(writer),
-        shape_(training.plan.shape),
-        rows_(training.plan.batch_rows * shape_.padded()) {}
+  Loader(Relation relation, Relation index, IndexInfo* info, TableReader& table,
+         IndexWriter& writer)
+      : relation_(relation), index_(index), info_(info), table_(table), writer_(writer) {}
 
-  void add(RowId id, std::span<const float> vector) {
-    const Prepared prepared =
-        training_.space.prepare(vector, &rows_[ids_.size() * shape_.padded()]);
-    if (prepared.kind != RowKind::kCoded) {
-      return writer_.add(writer_.meta().plain_list(prepared.kind), {.id = id});
-    }
-    ids_.push_back(id);
-    lengths_.push_back(prepared.length);
-    if (ids_.size() == training_.plan.batch_rows) flush();
-  }
-
-  void flush() {
-    const size_t count = ids_.size();
-    if (count == 0) return;
-    encodings_.resize(count);
-    codes_.resize(count * shape_.code_bytes());
-    training_.engine.run([&](Engine& engine, bool again) {
-      if (again || !encoder_) {
-        pin_ = engine.pin(rows_);
-        encoder_ = engine.encoder(training_.quantizer);
-        matcher_ = training_.calibrator.matcher(engine);
-      }
-      encoder_->encode(rows_.data(), count, encodings_.data(), codes_.data());
-      training_.calibrator.compare(*matcher_, rows_.data(), lengths_.data(), ids_.data(), count);
-    });
-    for (size_t r = 0; r < count; ++r) {
-      const Encoding& encoding = encodings_[r];
-      writer_.add(encoding.list, {ids_[r], encoding.term, encoding.error, lengths_[r],
-                                  &codes_[r * shape_.code_bytes()]});
-    }
-    ids_.clear();
-    lengths_.clear();
+  IndexBuildResult run(std::optional<Training>& training) {
+    report_phase(Phase::kEncoding);
+    const double table_rows = training ? encode(*training) : list_uncoded();
+    pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_TOTAL, rows_);
+    writer_.finish_lists(table_.dimensions());
+    return {table_rows, static_cast<double>(rows_)};
   }
 
  private:
-  Training& training_;
-  IndexWriter& writer_;
-  Shape shape_;
-  std::unique_ptr<Encoder> encoder_;
-  std::unique_ptr<Matcher> matcher_;
-  std::vector<float> rows_;  // [batch_rows][padded]
-  std::shared_ptr<void> pin_;
-  std::vector<RowId> ids_;
-  std::vector<float> lengths_;
-  std::vector<Encoding> encodings_;
-  std::vector<uint8_t> codes_;
-};
+  void count(int64 rows) {
+    pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, rows_ += rows);
+  }
 
-// Without a training, vectors are only checked, and go to the uncoded list.
-IndexBuildResult write_rows(TableReader& table, std::optional<Training>& training,
-                            IndexWriter& writer) {
-  report_phase(Phase::kEncoding);
-  std::optional<BatchEncoder> encoder;
-  if (training) encoder.emplace(*training, writer);
-  int64 rows = 0;
-  const size_t queue_bytes = training ? training->plan.queue_bytes : 0;
-  const double table_rows =
-      table.read_all(queue_bytes, [&](RowId id, std::span<const float> vector) {
-        if (encoder && !vector.empty()) {
-          encoder->add(id, vector);
-        } else {
-          writer.add(writer.meta().plain_list(vector.empty() ? RowKind::kNull : RowKind::kUncoded),
-                     {.id = id});
-        }
-        pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, ++rows);
-      });
-  if (encoder) encoder->flush();
-  pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_TOTAL, rows);
-  writer.finish_lists(table.dimensions());
-  return {table_rows, static_cast<double>(rows)};
-}
+  // These return the number of table rows. Without a training, vectors are only checked.
+  double list_uncoded() {
+    return table_.read_all(nullptr, [&](RowId id, std::span<const float> vector) {
+      writer_.add(writer_.meta().plain_list(vector.empty() ? RowKind::kNull : RowKind::kUncoded),
+                  {.id = id});
+      count(1);
+    });
+  }
+
+  double encode(Training& training) {
+    const std::optional<double> table_rows = encode_in_parallel(training);
+    return table_rows ? *table_rows : encode_alone(training);
+  }
+
+  double encode_alone(Training& training) {
+    std::vector<RowBatch::Label> labels(training.plan.batch_rows);
+    std::vector<float> rows(labels.size() * training.plan.shape.padded());
+    const RowBatch batch{labels, rows.data()};
+    BatchEncoder encoder(training, writer_, rows);
+    size_t filled = 0;
+    const double table_rows =
+        table_.read_all(nullptr, [&](RowId id, std::span<const float> vector) {
+          batch.put(filled, training.space, id, vector);
+          count(1);
+          filled = (filled + 1) % labels.size();
+          if (filled == 0) encoder.add(batch);
+        });
+    encoder.add({batch.labels.first(filled), batch.rows});
+    return table_rows;
+  }
+
+  // Nothing, having read nothing, if no worker is worth starting or can be started.
+  std::optional<double> encode_in_parallel(Training& training) {
+    const int workers =
+        choose_workers(relation_, index_, table_.estimate() * table_.dimensions() * sizeof(float));
+    if (workers == 0) return std::nullopt;
+    ParallelReader reader(relation_, index_, info_, training.space, training.plan, workers);
+    const bool has_workers = reader.has_workers();
+    {
+      BatchEncoder encoder(training, writer_, reader.row_memory());
+      while (const std::optional<RowBatch> batch = reader.next()) {
+        encoder.add(*batch);
+        count(std::ssize(batch->labels));
+      }
+    }
+    const double table_rows = reader.finish();
+    return has_workers ? std::optional(table_rows) : std::nullopt;
+  }
+
+  Relation relation_;
+  Relation index_;
+  IndexInfo* info_;
+  TableReader& table_;
+  IndexWriter& writer_;
+  int64 rows_ = 0;
+};
 
 Calibration calibrate(const IndexFile& file, Calibrator& calibrator) {
   report_phase(Phase::kCalibrating);
@@ -107,7 +105,7 @@ IndexBuildResult build(Relation relation, Relation index, IndexInfo* info) {
   std::optional<Training> training = train(index, table);
   IndexWriter writer(index, MAIN_FORKNUM, table.metric(), training ? training->plan.shape : Shape{},
                      training ? training->plan.buffer_bytes : kUntrainedBufferBytes);
-  const IndexBuildResult result = write_rows(table, training, writer);
+  const IndexBuildResult result = Loader(relation, index, info, table, writer).run(training);
   if (training) {
     const Calibration calibration = calibrate(IndexFile(index), training->calibrator);
     writer.add_model({training->space, calibration}, *training->quantizer);

@@ -1,20 +1,42 @@
-// Reads a table with parallel workers, which detoast and check the vectors and pass them on. The
-// leader does nothing but consume them.
+// Reads a table with parallel workers. They detoast, check and prepare the vectors, straight into
+// one of two shared batches, while the leader encodes the other.
 #pragma once
 
 #include <optional>
 
-#include "access/table_reader.h"
+#include "access/row_batch.h"
+#include "model/sizing.h"
+#include "postgres/server.h"
+
+extern "C" {
+#include <access/parallel.h>
+}
 
 namespace gpuivfpq {
 
 // How many workers are worth starting for this many bytes of vectors, within the user's limits.
 int choose_workers(Relation table, Relation index, double bytes);
 
-// Returns the number of table rows; or nothing, having read none, if no worker could be started.
-// `queue_bytes` is the shared memory for vectors on their way.
-std::optional<double> read_in_parallel(Relation table, Relation index, IndexInfo* info,
-                                       uint32_t dimensions, int workers, size_t queue_bytes,
-                                       const TableReader::Visitor& visit);
+// After an error, the abort ends the workers and parallel mode.
+class ParallelReader {
+ public:
+  ParallelReader(Relation table, Relation index, IndexInfo* info, const Space& space,
+                 const BuildPlan& plan, int workers);
+
+  bool has_workers() const { return context_->nworkers_launched > 0; }
+  // Where the rows of every batch lie, until finish().
+  std::span<float> row_memory() const;
+  // Valid until the next call; nothing at the end. A worker that fails raises its error here.
+  std::optional<RowBatch> next();
+  // Returns the number of table rows.
+  double finish();
+
+ private:
+  IndexInfo* info_;
+  ParallelContext* context_ = nullptr;
+  Snapshot snapshot_ = nullptr;
+  uint64_t batches_ = 0;
+  BlockNumber blocks_done_ = 0;
+};
 
 }  // namespace gpuivfpq

@@ -4,7 +4,6 @@
 #include <random>
 
 #include "access/options.h"
-#include "access/parallel_reader.h"
 #include "postgres/guard.h"
 #include "postgres/row_id.h"
 
@@ -94,20 +93,7 @@ void TableReader::sample(size_t count, const Visitor& visit) {
   for (uint64_t number = 0; number < surveyed_blocks_; ++number) scan_sampled(number, choose);
 }
 
-double TableReader::read_all(size_t queue_bytes, const Visitor& visit) {
-  const int workers =
-      queue_bytes == 0 ? 0
-                       : choose_workers(table_, index_, estimate() * dimensions_ * sizeof(float));
-  if (workers > 0) {
-    pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_TOTAL, static_cast<int64>(blocks_));
-    const auto rows =
-        read_in_parallel(table_, index_, info_, dimensions_, workers, queue_bytes, visit);
-    if (rows) return *rows;
-  }
-  return read_share(nullptr, visit);
-}
-
-double TableReader::read_share(TableScanDesc parallel_scan, const Visitor& visit) {
+double TableReader::read_all(TableScanDesc parallel_scan, const Visitor& visit) {
   return scan(0, InvalidBlockNumber, parallel_scan, [&](RowId id, Datum value, bool null) {
     visit(id, null ? std::span<const float>() : read(value));
   });

@@ -24,19 +24,17 @@ class TableReader {
   // Counts the vectors in more blocks, spread evenly over the table, until it has seen this many.
   // It detoasts only the first. Returns an estimate for the whole table.
   double survey(size_t vectors);
+  double estimate() const;
   size_t surveyed() const { return surveyed_vectors_; }
   // Shows `count` of the surveyed vectors, chosen at random.
   void sample(size_t count, const Visitor& visit);
 
-  // These return the number of table rows. With `queue_bytes` of shared memory, and after a survey,
-  // the first uses parallel workers where they pay; each of those calls the second.
-  double read_all(size_t queue_bytes, const Visitor& visit);
-  double read_share(TableScanDesc parallel_scan, const Visitor& visit);
+  // Returns the number of table rows. With a parallel scan, it reads this process's share.
+  double read_all(TableScanDesc parallel_scan, const Visitor& visit);
 
  private:
   using RawVisitor = std::function<void(RowId, Datum, bool null)>;
 
-  double estimate() const;
   double scan(BlockNumber first, BlockNumber count, TableScanDesc shared, const RawVisitor& visit);
   void scan_sampled(uint64_t number, const RawVisitor& visit);
   std::span<const float> read(Datum value);

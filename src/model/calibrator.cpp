@@ -14,6 +14,7 @@ namespace {
 
 // Past this many, copies count as neighbours, so that a table of nothing else is not slow to build.
 constexpr uint32_t kMostCopies = 4096;
+constexpr size_t kSightingBits = 16;
 
 // The value that only the share `above` of the values exceed.
 float quantile(std::vector<float>& values, double above, float if_none) {
@@ -79,6 +80,10 @@ void Calibrator::compare(Matcher& matcher, const float* rows, const float* lengt
   });
 }
 
+size_t Calibrator::bit_of(RowId id) const {
+  return (id * 0x9E3779B97F4A7C15 >> 32) * sighted_.size() >> 32;
+}
+
 void Calibrator::begin_second_pass() {
   const Rotated rotated(*quantizer_, queries_.data(), ids_.size());
   if (rotated.data() != queries_.data())
@@ -94,6 +99,8 @@ void Calibrator::begin_second_pass() {
   }
   std::sort(sightings_.begin(), sightings_.end(),
             [](const Sighting& a, const Sighting& b) { return a.id < b.id; });
+  sighted_.resize(kSightingBits * sightings_.size() + 1);
+  for (const Sighting& sighting : sightings_) sighted_[bit_of(sighting.id)] = true;
   second_pass_ = true;
 }
 
@@ -101,6 +108,7 @@ void Calibrator::observe(uint32_t list, const RowRun& run) {
   if (!second_pass_) begin_second_pass();
   for (uint32_t slot = 0; slot < run.count; ++slot) {
     const Entry entry = run[slot];
+    if (!sighted_[bit_of(entry.id)]) continue;
     auto at =
         std::partition_point(sightings_.begin(), sightings_.end(),
                              [&](const Sighting& sighting) { return sighting.id < entry.id; });

@@ -50,6 +50,7 @@ class Calibrator {
   };
 
   const float* query(size_t number) const;
+  size_t bit_of(RowId id) const;
   void begin_second_pass();
   void measure(const Sighting& sighting, uint32_t list, const Entry& entry);
   void measure_norms(Calibration& calibration) const;
@@ -62,6 +63,7 @@ class Calibrator {
   std::vector<float> limits_;
   std::vector<uint32_t> copies_;     // of each query, passed over
   std::vector<Sighting> sightings_;  // by id
+  std::vector<bool> sighted_;        // a hash of those ids, which rules most rows out
   bool second_pass_ = false;
   std::vector<float> squared_distances_;  // from each query to its tenth neighbour
   std::vector<float> residuals_;          // of the same rows

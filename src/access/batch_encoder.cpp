@@ -1,0 +1,47 @@
+#include "access/batch_encoder.h"
+
+#include <algorithm>
+
+namespace gpuivfpq {
+
+// Writes the rows that get no codes, and moves the others up.
+void BatchEncoder::keep_coded(const RowBatch& batch) {
+  const size_t size = training_.plan.shape.padded();
+  ids_.clear();
+  lengths_.clear();
+  for (size_t r = 0; r < batch.labels.size(); ++r) {
+    const auto& [id, prepared] = batch.labels[r];
+    if (prepared.kind != RowKind::kCoded) {
+      writer_.add(writer_.meta().plain_list(prepared.kind), {.id = id});
+      continue;
+    }
+    if (r != ids_.size()) std::copy_n(batch.rows + r * size, size, batch.rows + ids_.size() * size);
+    ids_.push_back(id);
+    lengths_.push_back(prepared.length);
+  }
+}
+
+void BatchEncoder::add(const RowBatch& batch) {
+  keep_coded(batch);
+  const size_t count = ids_.size();
+  if (count == 0) return;
+  const size_t code_bytes = training_.plan.shape.code_bytes();
+  encodings_.resize(count);
+  codes_.resize(count * code_bytes);
+  training_.engine.run([&](Engine& engine, bool again) {
+    if (again || !encoder_) {
+      pin_ = engine.pin(row_memory_);
+      encoder_ = engine.encoder(training_.quantizer);
+      matcher_ = training_.calibrator.matcher(engine);
+    }
+    encoder_->encode(batch.rows, count, encodings_.data(), codes_.data());
+    training_.calibrator.compare(*matcher_, batch.rows, lengths_.data(), ids_.data(), count);
+  });
+  for (size_t r = 0; r < count; ++r) {
+    const Encoding& encoding = encodings_[r];
+    writer_.add(encoding.list,
+                {ids_[r], encoding.term, encoding.error, lengths_[r], &codes_[r * code_bytes]});
+  }
+}
+
+}  // namespace gpuivfpq
