@@ -80,9 +80,9 @@ struct Scoring {
     const float estimate = coarse * shrink + term + lookups - slack;  // squared
     const float excess = estimate - error * error;
     if (!(excess > 0)) {
-      // The query is closer to the decoded vector than the row is.
+      // The query is closer to the decoded vector than the row is. The stored error was rounded up.
       const float most = sqrtf(positive(coarse * (2 - shrink) + term + lookups + slack));
-      const float least = positive(0.99F * error - most);
+      const float least = positive(0.98F * error - most);
       return to_key(rank(least * least, length));
     }
     float cosine = margin + positive(close_margin - margin) * (error * error / estimate);

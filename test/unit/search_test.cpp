@@ -32,7 +32,7 @@ double expected_key(const Rows& rows, RowId id, const std::vector<float>& query,
                                                decoded.data(), query.size()) +
                                   rounding));
   if (estimate > entry.error) return estimate * estimate - double{entry.error} * entry.error;
-  return std::pow(std::max(0.0, 0.99 * entry.error - estimate), 2);
+  return std::pow(std::max(0.0, 0.98 * entry.error - estimate), 2);
 }
 
 class Searches : public EngineTest {};
