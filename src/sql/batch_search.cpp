@@ -121,14 +121,15 @@ class BatchSearch {
     const size_t at_once = std::min(kScansAtOnce, queries_per_message(meta.shape));
     Scans started;
     Scans prepared;
-    const Chore advance = [&] {
-      if (!started.scans.empty()) {
-        unset_query_ = started.queries.front();
-        visit(started.queries.front(), started.scans.front());
-        started.queries.pop_front();
-        started.scans.pop_front();
-        return true;
-      }
+    const auto visit_one = [&] {
+      if (started.scans.empty()) return false;
+      unset_query_ = started.queries.front();
+      visit(started.queries.front(), started.scans.front());
+      started.queries.pop_front();
+      started.scans.pop_front();
+      return true;
+    };
+    const auto prepare_one = [&] {
       if (queries.empty() || prepared.scans.size() == at_once) return false;
       if (const std::optional<Datum> value = query_value(queries.front())) {
         prepared.queries.push_back(queries.front());
@@ -137,14 +138,16 @@ class BatchSearch {
       queries = queries.subspan(1);
       return true;
     };
-    for (Scans starting;; started = std::move(starting)) {
-      while (advance()) {
+    const Chore advance = [&] { return visit_one() || prepare_one(); };
+    do {
+      while (prepare_one()) {
       }
-      if (prepared.scans.empty()) return;
-      starting = std::exchange(prepared, {});
+      Scans starting = std::exchange(prepared, {});
       OrderedScan::start_together(index_, starting.scans, k_, advance);
-      while (!started.scans.empty()) advance();
-    }
+      while (visit_one()) {
+      }
+      started = std::move(starting);
+    } while (!started.scans.empty());
   }
 
   void count(const OrderedScan& scan) {
