@@ -36,7 +36,7 @@ struct Setup {
 };
 
 struct Timing {
-  double all_seconds;   // every query, in batches
+  double all_seconds;   // every query, in batches; the best of three runs
   double lone_seconds;  // the median of one at a time
   double rows_scanned;  // by a query, on average
   double code_bytes;
@@ -149,8 +149,11 @@ void run() {
       lone[q] = seconds_of([&] { searcher.search(q, q + 1, probes); });
     }
     std::ranges::sort(lone);
+    std::array<double, 3> all{};
+    for (double& seconds : all)
+      seconds = seconds_of([&] { searcher.search(0, setup.queries, probes); });
     const Timing timing{
-        seconds_of([&] { searcher.search(0, setup.queries, probes); }), lone[lone.size() / 2],
+        std::ranges::min(all), lone[lone.size() / 2],
         index.rows_scanned({queries.data(), lone.size() * setup.index.dimensions}, probes),
         static_cast<double>(shape.subvectors)};
     std::fwrite(&timing, sizeof timing, 1, stdout);

@@ -27,7 +27,7 @@ struct Calibration {
   // Norms and distances, in the prepared space.
   float typical_neighbour;  // squared
   float typical_residual;
-  float usual_error;       // few rows have more
+  float usual_error;       // hardly any row like the trained ones has more
   float largest_residual;  // that any codes decode to
   float largest_codeword;
   float largest_centroid;

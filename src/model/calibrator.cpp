@@ -193,7 +193,10 @@ Calibration Calibrator::finish(const std::function<void()>& poll) {
   }
   calibration.typical_neighbour = quantile(squared_distances_, 0.9, 0);
   calibration.typical_residual = quantile(residuals_, 0.5, 0);
-  calibration.usual_error = quantile(errors_, 0.01, 0);
+  // Errors have a long tail, above all after a rotation. Each row that is taken for a stranger is
+  // reranked by most of the searches that scan it.
+  const float rare_error = quantile(errors_, 0.01, 0);
+  calibration.usual_error = rare_error + 2 * (rare_error - quantile(errors_, 0.5, 0));
   measure_norms(calibration);
   return calibration;
 }
