@@ -111,6 +111,21 @@ inline void copy_file_path(Relation relation, char* path, size_t size) {
 #endif
 }
 
+// Adds at most so many pages of zeros to a file that nobody else can see, and returns how many.
+// Several at once are allocated rather than written.
+inline uint32 add_pages([[maybe_unused]] Relation relation, [[maybe_unused]] ForkNumber fork,
+                        [[maybe_unused]] uint32 most) {
+  uint32 added = 0;
+#if PG_VERSION_NUM >= 160000
+  Buffer buffers[64];
+  BufferManagerRelation file{};
+  file.rel = relation;
+  ExtendBufferedRelBy(file, fork, nullptr, 0, Min(most, lengthof(buffers)), buffers, &added);
+  for (uint32 i = 0; i < added; ++i) ReleaseBuffer(buffers[i]);
+#endif
+  return added;
+}
+
 inline void pause_vacuum() {
 #if PG_VERSION_NUM >= 180000
   vacuum_delay_point(false);

@@ -45,7 +45,15 @@ IndexWriter::IndexWriter(Relation index, ForkNumber fork, Metric metric, const S
   initialize<MetaPage>(page.page());
 }
 
-LockedPage IndexWriter::extend() { return dirty(LockedPage::extend(index_, fork_)); }
+LockedPage IndexWriter::extend() {
+  if (used_pages_ == added_pages_ && expected_pages_ > used_pages_) {
+    added_pages_ +=
+        pg::call([&] { return pg::add_pages(index_, fork_, expected_pages_ - used_pages_); });
+  }
+  if (used_pages_ < added_pages_) return reopen(used_pages_++);
+  added_pages_ = ++used_pages_;
+  return dirty(LockedPage::extend(index_, fork_));
+}
 
 LockedPage IndexWriter::reopen(BlockNumber block) {
   return dirty(LockedPage(index_, block, BUFFER_LOCK_EXCLUSIVE, fork_));
@@ -63,18 +71,26 @@ void IndexWriter::flush() {
   std::sort(waiting_.begin(), waiting_.end(), [](const Waiting& a, const Waiting& b) {
     return std::pair(a.list, a.row.id) < std::pair(b.list, b.row.id);
   });
-  for (auto first = waiting_.begin(); first != waiting_.end();) {
-    const auto last = std::find_if(first, waiting_.end(),
-                                   [&](const Waiting& row) { return row.list != first->list; });
-    write_list({first, last});
-    first = last;
-  }
+  const auto for_each_list = [&](const auto& visit) {
+    for (auto first = waiting_.begin(); first != waiting_.end();) {
+      const auto last = std::find_if(first, waiting_.end(),
+                                     [&](const Waiting& row) { return row.list != first->list; });
+      visit(first->list, std::span(first, last));
+      first = last;
+    }
+  };
+  expected_pages_ = used_pages_;
+  for_each_list([&](uint32_t list, std::span<const Waiting> rows) {
+    const ListEntry& entry = entries_[list];
+    expected_pages_ +=
+        divide_up(entry.rows + rows.size(), meta().layout(list).capacity()) - entry.pages;
+  });
+  for_each_list([&](uint32_t list, std::span<const Waiting> rows) { write_list(list, rows); });
   waiting_.clear();
   codes_.clear();
 }
 
-void IndexWriter::write_list(std::span<const Waiting> rows) {
-  const uint32_t list = rows.front().list;
+void IndexWriter::write_list(uint32_t list, std::span<const Waiting> rows) {
   const RowLayout layout = meta().layout(list);
   ListEntry& entry = entries_[list];
   for (auto next = rows.begin(); next != rows.end();) {

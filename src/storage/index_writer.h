@@ -31,7 +31,7 @@ class IndexWriter {
   };
 
   void flush();
-  void write_list(std::span<const Waiting> rows);
+  void write_list(uint32_t list, std::span<const Waiting> rows);
   BlockNumber write_blob(std::span<const std::byte> bytes);
   void write_meta();
   LockedPage extend();
@@ -39,6 +39,9 @@ class IndexWriter {
 
   Relation index_;
   ForkNumber fork_;
+  BlockNumber used_pages_ = 0;
+  BlockNumber added_pages_ = 0;     // to the file
+  BlockNumber expected_pages_ = 0;  // that will have been used when the buffer is empty
   MetaPage page_{};
   std::vector<ListEntry> entries_;
   std::vector<Waiting> waiting_;
