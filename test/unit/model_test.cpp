@@ -187,6 +187,25 @@ TEST_P(Models, ARowUnlikeTheTrainedOnesIsBoundedFromNearAndFromFar) {
   }
 }
 
+TEST(Calibrations, TheLongTailOfOrdinaryErrorsKeepsItsMargin) {
+  auto raw = normal(kRows * kDimensions, 35);
+  const auto spreads = normal(kRows, 36, 0.4F);
+  for (size_t i = 0; i < raw.size(); ++i) raw[i] *= std::exp(spreads[i / kDimensions]);
+  const Built built(cpu_engine(), Metric::kEuclidean, raw);
+  std::vector<float> prepared(kRows * kShape.padded());
+  const auto unseen = normal(kRows * kDimensions, 37);
+  for (size_t r = 0; r < kRows; ++r) {
+    std::vector<float> row(&unseen[r * kDimensions], &unseen[r * kDimensions] + kDimensions);
+    for (float& value : row) value *= std::exp(spreads[r]);
+    built.profile.space.prepare(row, &prepared[r * kShape.padded()]);
+  }
+  const Rows rows(cpu_engine(), built.quantizer, prepared);
+  const auto strangers = std::ranges::count_if(rows.encodings, [&](const Encoding& encoding) {
+    return encoding.error > built.profile.calibration.usual_error;
+  });
+  EXPECT_LE(strangers, kRows / 250);
+}
+
 TEST(Sizing, EveryDimensionCanBeTrainedInTheDefaultMemory) {
   constexpr size_t kMemory = size_t{64} << 20;
   for (uint32_t dimensions = 1; dimensions <= kMaxDimensions; ++dimensions) {
