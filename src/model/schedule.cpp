@@ -10,9 +10,10 @@ namespace {
 // Of the loss that the target allows, this much is spent; the rest covers sampling error.
 constexpr double kSpentLoss = 0.7;
 // On a GPU, lists are cheaper to scan than table rows are to read, so probing gets the smaller
-// share of that. On a CPU, which 4-bit codes are for, it is the other way round.
+// share of that. It is the other way round with fine codes, and on a CPU, which 4-bit codes are
+// for.
 constexpr double kProbeShare = 0.35;
-constexpr double kFourBitProbeShare = 0.7;
+constexpr double kDearProbeShare = 0.7;
 // Curves are extended to every list and the true bound at this loss.
 constexpr double kNoLoss = 1e-6;
 // Rows of well-separated clusters need one list, but a query between them needs several.
@@ -61,7 +62,8 @@ Stage calibrated_stage(const Profile& profile, const Goal& goal, uint64_t rows, 
   const uint32_t lists = profile.space.shape().lists;
   const auto& curve = profile.calibration.curves[step.curve];
   const double loss = (1 - goal.recall) * kSpentLoss / std::sqrt(step.widening);
-  const double share = profile.space.shape().bits == 4 ? kFourBitProbeShare : kProbeShare;
+  const double share =
+      goal.refine || profile.space.shape().bits == 4 ? kDearProbeShare : kProbeShare;
   // The probed lists should hold well over the candidates, or the scan would widen at once.
   const double filling = 2.0 * step.candidates * lists / static_cast<double>(rows + 1);
   double probes = std::max({interpolate(curve.probes, loss * share, lists) * step.widening, filling,

@@ -10,8 +10,9 @@
 namespace gpuivfpq {
 
 struct Goal {
-  double recall;    // 1 is exact
-  uint32_t probes;  // for the first stage; 0 follows the recall
+  double recall;        // 1 is exact
+  uint32_t probes;      // for the first stage; 0 follows the recall
+  bool refine = false;  // candidates are ranked by their fine codes, not read from the table
 };
 
 // The next row to be returned.

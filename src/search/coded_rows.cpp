@@ -19,7 +19,7 @@ CodedRows::CodedRows(const OpenIndex& index, const PreparedQuery& query, bool re
       query_(query),
       refine_(refine),
       effort_(effort),
-      goal_{settings().target_recall, static_cast<uint32_t>(settings().probes)},
+      goal_{settings().target_recall, static_cast<uint32_t>(settings().probes), refine},
       stage_(stage_at(index.model->profile(), goal_, index.summary.coded_rows, {0, -INFINITY})) {
   restart();
 }
