@@ -11,6 +11,7 @@ from scripts.cluster import scalar
 pytestmark = pytest.mark.usefixtures("worker_pass")
 
 MEMORY_KB = 8192
+PAGE_BYTES = 8192
 SETTINGS = {"gpuivfpq.device": "cpu", "maintenance_work_mem": MEMORY_KB}
 CREATE_INDEX = "CREATE INDEX wide_index ON wide USING gpuivfpq (embedding)"
 PHASES = [
@@ -68,6 +69,14 @@ def test_build_shows_its_phases_in_order_and_counts_rows(builder, observer):
     counts = [rows for phase, rows in seen if phase == "encoding rows"]
     assert counts == sorted(counts)
     assert counts[0] < counts[-1] <= 80_000
+
+
+def test_build_uses_every_page_that_it_adds(builder):
+    builder.execute(CREATE_INDEX)
+    builder.execute("CHECKPOINT")
+    pages = scalar(builder, "SELECT pg_read_binary_file(pg_relation_filepath('wide_index'))")
+    assert len(pages) > 100 * PAGE_BYTES
+    assert all(any(pages[at : at + PAGE_BYTES]) for at in range(0, len(pages), PAGE_BYTES))
 
 
 def test_build_stays_within_maintenance_work_mem(builder, observer):
