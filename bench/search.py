@@ -45,7 +45,9 @@ def _report(bench: Workbench) -> None:
 
 def _restore(bench: Workbench) -> None:
     progress("restoring the table")
-    bench.table.restore(len(bench.dataset.rows))
+    loaded = len(bench.dataset.rows)
+    if (left := bench.table.restore(loaded)) != loaded:
+        bench.faults.append(f"{loaded:,} rows were loaded, and restoring the table left {left:,}")
 
 
 def _finish_method(bench: Workbench, build: dict[str, Any]) -> None:

@@ -164,13 +164,14 @@ class Table:
         rows["id"], rows["value"] = np.arange(first_id, first_id + len(values)), values
         return rows.tobytes()
 
-    def restore(self, loaded_rows: int) -> None:
-        """Drops the index, and removes the rows added since loading."""
+    def restore(self, loaded_rows: int) -> int:
+        """Drops the index, and removes the rows added since loading. Returns how many are left."""
         with self.cluster.connect() as connection:
             connection.execute(f"DROP INDEX IF EXISTS {INDEX}")
             connection.execute("DELETE FROM items WHERE id >= %s", [loaded_rows])
             connection.execute("VACUUM (ANALYZE, INDEX_CLEANUP ON) items")
             connection.execute("CHECKPOINT")
+            return int(scalar(connection, "SELECT count(*) FROM items"))
 
     def _create_statement(self, index: Index) -> sql.Composed:
         names = INDEX, index.method, f"{self.element_type}_{self.metric}_ops"
