@@ -40,8 +40,7 @@ struct alignas(kCount * sizeof(float)) Components {
 };
 
 // A warp takes a tile of pairs, and a lane every 32nd run of kRun components of each.
-// blockIdx.x picks the
-// vectors, blockIdx.y the points and blockIdx.z the group.
+// blockIdx.x picks the vectors, blockIdx.y the points and blockIdx.z the group.
 template <Measure kMeasure, class Tiles, uint32_t kRun>
 __global__ void __launch_bounds__(Tiles::kThreads, 2)
     pair_kernel(Points points, const float* __restrict__ vectors, uint32_t count,

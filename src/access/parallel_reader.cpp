@@ -35,8 +35,8 @@ struct Job {
   size_t batch_rows;
   Latch* leader;
 
-  // Rows are numbered as workers claim them. Batch n has those from n × batch_rows, in buffer n
-  // % 2.
+  // Rows are numbered as workers claim them. Batch n has those from n × batch_rows on, and the
+  // batches take the two buffers in turn.
   ConditionVariable released{};
   std::atomic<uint64_t> released_batches = 0;
   std::atomic<uint64_t> claimed_rows = 0;
@@ -112,7 +112,7 @@ ParallelReader::ParallelReader(Relation table, Relation index, IndexInfo* info, 
     : info_(info) {
   const size_t row_bytes = space.shape().padded() * sizeof(float);
   const size_t batch_rows = std::clamp<size_t>(
-      plan.queue_bytes / 2 / (row_bytes + sizeof(RowBatch::Label)), 1, plan.batch_rows);
+      plan.shared_bytes / 2 / (row_bytes + sizeof(RowBatch::Label)), 1, plan.batch_rows);
   pg::call([&] {
     // A concurrent build indexes what its snapshot sees; another decides row by row.
     snapshot_ = info->ii_Concurrent ? RegisterSnapshot(GetTransactionSnapshot()) : SnapshotAny;

@@ -101,11 +101,10 @@ void Calibrator::begin_second_pass() {
             [](const Sighting& a, const Sighting& b) { return a.id < b.id; });
   sighted_.resize(kSightingBits * sightings_.size() + 1);
   for (const Sighting& sighting : sightings_) sighted_[bit_of(sighting.id)] = true;
-  second_pass_ = true;
 }
 
 void Calibrator::observe(uint32_t list, const RowRun& run) {
-  if (!second_pass_) begin_second_pass();
+  if (sighted_.empty()) begin_second_pass();
   for (uint32_t slot = 0; slot < run.count; ++slot) {
     const Entry entry = run[slot];
     if (!sighted_[bit_of(entry.id)]) continue;

@@ -61,10 +61,9 @@ class Calibrator {
   std::vector<RowId> ids_;
   std::vector<std::vector<Neighbour>> neighbours_;  // heaps in the first pass, then sorted
   std::vector<float> limits_;
-  std::vector<uint32_t> copies_;     // of each query, passed over
-  std::vector<Sighting> sightings_;  // by id
-  std::vector<bool> sighted_;        // a hash of those ids, which rules most rows out
-  bool second_pass_ = false;
+  std::vector<uint32_t> copies_;          // of each query, passed over
+  std::vector<Sighting> sightings_;       // by id
+  std::vector<bool> sighted_;             // a hash of those ids, which rules most rows out
   std::vector<float> squared_distances_;  // from each query to its tenth neighbour
   std::vector<float> residuals_;          // of the same rows
   std::vector<float> errors_;             // of the queries themselves

@@ -10,8 +10,7 @@ namespace {
 // Of the loss that the target allows, this much is spent; the rest covers sampling error.
 constexpr double kSpentLoss = 0.7;
 // On a GPU, lists are cheaper to scan than table rows are to read, so probing gets the smaller
-// share of that. It is the other way round with fine codes, and on a CPU, which 4-bit codes are
-// for.
+// share of that. It is the other way round with fine codes, and with 4-bit codes on a CPU.
 constexpr double kProbeShare = 0.35;
 constexpr double kDearProbeShare = 0.7;
 // Curves are extended to every list and the true bound at this loss.

@@ -28,7 +28,7 @@ constexpr double kLeastQueries = 32;
 constexpr double kAmpleQueries = 512;
 constexpr double kLeastBatchRows = 32;
 constexpr double kAmpleBatchRows = 4096;
-constexpr double kAmpleQueueBytes = 16 << 20;  // containers often have only 64 MB of /dev/shm
+constexpr double kAmpleSharedBytes = 16 << 20;  // containers often have only 64 MB of /dev/shm
 constexpr double kAmpleBufferBytes = 64 << 20;
 
 // Bytes in use at the peak of each phase, as linear functions of what the plan may vary.
@@ -106,7 +106,7 @@ BuildPlan plan_with(const SizingInput& input, bool rotating) {
   const double ample_sample = std::max(kAmpleCodebookRows, kAmpleRowsPerList * lists) + queries;
   const double spare = memory - costs.encoding(lists, queries, 0);
   const double batch = std::min({kAmpleBatchRows, input.rows, spare / 3 / costs.batch_row});
-  const double queue = std::min(kAmpleQueueBytes, spare / 3);
+  const double shared = std::min(kAmpleSharedBytes, spare / 3);
   plan.sample_rows = static_cast<size_t>(
       std::min(ample_sample, (memory - costs.training(lists, queries, 0)) / costs.sample_row));
   plan.queries = static_cast<size_t>(queries);
@@ -116,9 +116,9 @@ BuildPlan plan_with(const SizingInput& input, bool rotating) {
       static_cast<unsigned>(
           kThreadShare * memory /
           (kThreadBytes + (kThreadVectors + (rotating ? Panels::kBlockRows : 0)) * costs.vector));
-  plan.queue_bytes = static_cast<size_t>(queue);
+  plan.shared_bytes = static_cast<size_t>(shared);
   plan.buffer_bytes =
-      static_cast<size_t>(std::min(kAmpleBufferBytes, spare - queue - batch * costs.batch_row));
+      static_cast<size_t>(std::min(kAmpleBufferBytes, spare - shared - batch * costs.batch_row));
   return plan;
 }
 

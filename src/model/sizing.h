@@ -27,7 +27,7 @@ struct BuildPlan {
   size_t sample_rows;   // the queries included
   size_t queries;       // held out of training, for calibration
   size_t batch_rows;    // encoded at once
-  size_t queue_bytes;   // for rows on their way from parallel workers
+  size_t shared_bytes;  // for the batches that parallel workers fill
   size_t buffer_bytes;  // for encoded rows on their way to pages
   unsigned threads;     // the most whose scratch memory fits, for a build on the CPU
   size_t needed_bytes;  // if not 0, the memory was too little, and this much would do

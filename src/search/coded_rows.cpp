@@ -17,7 +17,6 @@ CodedRows::CodedRows(const OpenIndex& index, const PreparedQuery& query, bool re
                      Effort& effort)
     : index_(index),
       query_(query),
-      refine_(refine),
       effort_(effort),
       goal_{settings().target_recall, static_cast<uint32_t>(settings().probes), refine},
       stage_(stage_at(index.model->profile(), goal_, index.summary.coded_rows, {0, -INFINITY})) {
@@ -26,8 +25,9 @@ CodedRows::CodedRows(const OpenIndex& index, const PreparedQuery& query, bool re
 
 void CodedRows::restart() {
   search_ = query_.search(stage_.margin, settings().lookup_table());
-  search_.refine = refine_;
-  if (refine_) search_.scoring.ceiling = 1;  // its allowance would shift the reported distances
+  search_.refine = goal_.refine;
+  // Its allowance would shift the reported distances.
+  if (goal_.refine) search_.scoring.ceiling = 1;
   search_.probes = stage_.probes;
   search_.count = stage_.candidates;
   replace_answer({});
@@ -96,7 +96,7 @@ std::optional<Prospect> CodedRows::step() {
   const Candidate& candidate = answer_.candidates[next_++];
   if (candidate.id == kNoRow) most_freed_ = std::max(most_freed_, ++freed_);
   if (candidate.id == kNoRow || seen(candidate.id)) return std::nullopt;
-  if (!refine_) return Prospect{candidate.id, std::nullopt};
+  if (!goal_.refine) return Prospect{candidate.id, std::nullopt};
   const double distance = query_.distance(candidate.refined);
   if (stage_.margin < 1) return Prospect{candidate.id, distance};
   // Below a true bound the fine code is wrong, and its row would miss its place.

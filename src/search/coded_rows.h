@@ -52,7 +52,6 @@ class CodedRows {
 
   const OpenIndex& index_;
   const PreparedQuery& query_;
-  bool refine_;
   Effort& effort_;
   Goal goal_;
   Stage stage_;

@@ -218,7 +218,7 @@ TEST(Sizing, EveryDimensionCanBeTrainedInTheDefaultMemory) {
       ASSERT_LE(plan.shape.subvectors, kMaxSubvectors);
       ASSERT_GE(plan.sample_rows, plan.queries + std::max(kCodewords, plan.shape.lists));
       ASSERT_LT(plan.sample_rows * row_bytes + plan.shape.floats() * sizeof(float), kMemory);
-      ASSERT_LT(plan.batch_rows * row_bytes + plan.queue_bytes + plan.buffer_bytes, kMemory);
+      ASSERT_LT(plan.batch_rows * row_bytes + plan.shared_bytes + plan.buffer_bytes, kMemory);
       ASSERT_GT(plan.batch_rows, 0U);
     }
   }
