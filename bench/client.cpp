@@ -1,5 +1,6 @@
 // The benchmark's load generator, driven by client.py. Each thread has a connection, and sends a
-// prepared statement with one binary parameter, one call after another.
+// prepared statement with binary parameters, one call after another. Each element of the input is
+// $1, or with --second SIZE, $1 followed by so many bytes of $2.
 //
 // Standard input brings the parameters; its end is the signal to stop, after `extra` more calls.
 // Standard output gets "ready\n" once every connection has had an answer, and at the end one
@@ -39,6 +40,7 @@ struct Options {
   int k = 0;
   int clients = 0;
   int extra = 0;
+  int second_size = 0;
   std::vector<std::pair<std::string, std::string>> settings;
 };
 
@@ -65,26 +67,31 @@ int64_t Now() {
 class Client {
  public:
   explicit Client(const Options& options)
-      : connection_(PQconnectdb(options.conninfo.c_str()), &PQfinish), k_(options.k) {
+      : connection_(PQconnectdb(options.conninfo.c_str()), &PQfinish),
+        k_(options.k),
+        second_size_(options.second_size) {
     if (!connected()) throw std::runtime_error(PQerrorMessage(connection_.get()));
     for (const auto& [name, value] : options.settings) {
       const std::array values = {name.c_str(), value.c_str()};
       Require(PQexecParams(connection_.get(), "SELECT set_config($1, $2, false)", 2, nullptr,
                            values.data(), nullptr, nullptr, 0));
     }
-    Require(PQprepare(connection_.get(), "search", options.statement.c_str(), 1, nullptr));
+    Require(PQprepare(connection_.get(), "search", options.statement.c_str(), 0, nullptr));
   }
 
   bool connected() const { return PQstatus(connection_.get()) == CONNECTION_OK; }
 
   // An error is an outcome to record, not a reason to stop. Only the first is printed.
   void Search(const Parameters& parameters, uint32_t query) {
-    const char* value = &parameters.bytes[size_t{query} * parameters.size];
-    const int size = static_cast<int>(parameters.size);
+    const char* first = &parameters.bytes[size_t{query} * parameters.size];
+    const std::array sizes = {static_cast<int>(parameters.size) - second_size_, second_size_};
+    const std::array values = {first, first + sizes[0]};
     const int binary = 1;
+    const std::array formats = {binary, binary};
     const int64_t start = Now();
-    const Result result(
-        PQexecPrepared(connection_.get(), "search", 1, &value, &size, &binary, binary), &PQclear);
+    const Result result(PQexecPrepared(connection_.get(), "search", second_size_ > 0 ? 2 : 1,
+                                       values.data(), sizes.data(), formats.data(), binary),
+                        &PQclear);
     const int64_t latency = Now() - start;
 
     const bool ok = PQresultStatus(result.get()) == PGRES_TUPLES_OK;
@@ -122,6 +129,7 @@ class Client {
 
   std::unique_ptr<PGconn, decltype(&PQfinish)> connection_;
   int k_;
+  int second_size_;
   bool failed_ = false;
   // Deques, because a growing vector would pause the client to copy itself.
   std::deque<Call> calls_;
@@ -138,11 +146,16 @@ int ParseCount(std::string_view text, int minimum) {
   return value;
 }
 
-Options ParseOptions(const std::vector<std::string>& words) {
-  if (words.size() < 5 || words.size() % 2 == 0) {
-    throw std::runtime_error("usage: bench_client CONNINFO SQL K CLIENTS EXTRA [NAME VALUE]...");
-  }
+Options ParseOptions(std::vector<std::string> words) {
   Options options;
+  if (words.size() >= 2 && words[0] == "--second") {
+    options.second_size = ParseCount(words[1], 1);
+    words.erase(words.begin(), words.begin() + 2);
+  }
+  if (words.size() < 5 || words.size() % 2 == 0) {
+    throw std::runtime_error(
+        "usage: bench_client [--second SIZE] CONNINFO SQL K CLIENTS EXTRA [NAME VALUE]...");
+  }
   options.conninfo = words[0];
   options.statement = words[1];
   options.k = ParseCount(words[2], 1);
@@ -165,6 +178,9 @@ Parameters ReadParameters(std::istream& in) {
 
 void Run(const Options& options) {
   const Parameters parameters = ReadParameters(std::cin);
+  if (std::cmp_less_equal(parameters.size, options.second_size)) {
+    throw std::runtime_error("--second leaves no bytes for the first parameter");
+  }
   std::deque<Client> clients;
   for (int i = 0; i < options.clients; ++i) clients.emplace_back(options);
 

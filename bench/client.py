@@ -66,7 +66,7 @@ class Client:
     program: Path
     cluster: Cluster
     statement: str
-    parameters: NDArray[Any]  # One encoded query per element.
+    parameters: NDArray[Any]  # One encoded query per element, or fields "query" and "second".
     k: int
     warm_up: float
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -101,13 +101,22 @@ class Client:
     def for_seconds(self, clients: int, seconds: float) -> Run:
         return self.during(clients, lambda: time.sleep(seconds))
 
+    def in_turn(self, seconds: float) -> Run:
+        """One connection, whose calls across either edge count too, as one may outlast the time."""
+        run = self.for_seconds(1, seconds)
+        last = run.all_calls[-1]
+        finished = int(last["start"] + last["latency"])
+        return Run(run.all_calls, min(run.start, finished - 1), finished)
+
     def _run(
         self, clients: int, action: Callable[[], object], extra: int
     ) -> tuple[Calls, int, int]:
         if not self.program.exists():
             raise UserError(f"{self.program} is missing; build with -DGPUIVFPQ_BENCH=ON")
         conninfo = make_conninfo(self.cluster.conninfo(), application_name=APPLICATION_NAME)
-        command = [self.program, conninfo, self.statement, self.k, clients, extra]
+        fields = self.parameters.dtype
+        second = ["--second", fields["second"].itemsize] if fields.names else []
+        command = [self.program, *second, conninfo, self.statement, self.k, clients, extra]
         command += [word for setting in self.settings.items() for word in setting]
         pipe = subprocess.PIPE
         with subprocess.Popen([str(word) for word in command], stdin=pipe, stdout=pipe) as process:
