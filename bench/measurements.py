@@ -11,6 +11,7 @@ from bench.client import Calls, Client, Run
 from bench.report import label, progress
 from bench.table import index_statistics
 from bench.workbench import Workbench
+from scripts.cluster import Cluster
 
 Figures = dict[str, Any]
 
@@ -51,6 +52,19 @@ def _under_load(
     return runs
 
 
+def _scans_since(before: Figures, cluster: Cluster, calls: int) -> Figures:
+    after = index_statistics(cluster)
+    gpu_scans, cpu_scans, reranked = (
+        int(after[name] - before[name]) for name in ("gpu_scans", "cpu_scans", "rows_reranked")
+    )
+    return {
+        "rows_reranked_per_query": reranked / calls,
+        "gpu_scans": gpu_scans,
+        "cpu_scans": cpu_scans,
+        "last_fallback": after.get("last_fallback"),
+    }
+
+
 def in_full(bench: Workbench, settings: Mapping[str, str]) -> Figures:
     """This index, over every query and at every client count."""
     progress(f"searching ({label(settings)})")
@@ -59,22 +73,22 @@ def in_full(bench: Workbench, settings: Mapping[str, str]) -> Figures:
     alone = client.each_query()
     bench.expect_none(alone.errors, "searches failed")
     runs = _under_load(bench, client, bench.options.clients, bench.options.seconds)
-    after = index_statistics(client.cluster)
-
-    gpu_scans, cpu_scans, reranked = (
-        int(after[name] - before[name]) for name in ("gpu_scans", "cpu_scans", "rows_reranked")
-    )
     calls = sum(len(run.all_calls) for run in (alone, *runs.values()))
     return {
         "settings": dict(settings),
         **_recall(bench, alone.calls, strict=True),
         **_latency(alone),
         "throughput": _throughput(runs),
-        "rows_reranked_per_query": reranked / calls,
-        "gpu_scans": gpu_scans,
-        "cpu_scans": cpu_scans,
-        "last_fallback": after.get("last_fallback"),
+        **_scans_since(before, client.cluster, calls),
     }
+
+
+def one_client(bench: Workbench, client: Client, own: bool) -> tuple[Run, Figures]:
+    """One client's latency over --seconds, and if this index serves it, what its scans did."""
+    before = index_statistics(client.cluster)
+    run = client.in_turn(bench.options.seconds)
+    scans = _scans_since(before, client.cluster, len(run.all_calls)) if own else {}
+    return run, _latency(run) | scans
 
 
 def _loaded(bench: Workbench, calls: Calls, strict: bool) -> Figures:

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,11 @@ def _score_terms(rows: Vectors, metric: str) -> tuple[Vectors, Vectors]:
     if metric == "l2":
         return -2 * ones, squares
     return (-1 / np.sqrt(squares) if metric == "cosine" else -ones), 0 * ones
+
+
+def nearest_first(rows: Vectors, point: Vectors, metric: str) -> NDArray[np.intp]:
+    scale, offset = _score_terms(rows, metric)
+    return np.argsort((rows @ point) * scale + offset, kind="stable")
 
 
 def _batches(queries: Vectors, size: int) -> list[Vectors]:
@@ -90,15 +95,42 @@ def _candidates(dataset: Dataset, metric: str, count: int) -> NDArray[np.int64]:
 
 
 @dataclass(frozen=True)
+class Groups:
+    """A filter: a row passes it for the queries of its own group. No query's group is empty."""
+
+    of_rows: NDArray[np.integer]
+    of_queries: NDArray[np.integer]
+
+
+def _candidates_within(
+    groups: Groups, dataset: Dataset, metric: str, count: int
+) -> NDArray[np.int64]:
+    """Padded with -1, where a group has fewer rows."""
+    found = np.full((len(dataset.queries), count), -1)
+    for group in np.unique(groups.of_queries):
+        ids, asking = np.flatnonzero(groups.of_rows == group), groups.of_queries == group
+        part = replace(dataset, rows=dataset.rows[ids], queries=dataset.queries[asking])
+        found[asking, : len(ids)] = ids[_candidates(part, metric, min(count, len(ids)))]
+    return found
+
+
+@dataclass(frozen=True)
 class Verdicts:
     """Per call."""
 
     recall: NDArray[np.float64]
     malformed: NDArray[np.bool_]  # It did not fail, yet is not k different rows in distance order.
+    short: NDArray[np.bool_]  # It did not fail, yet has fewer than k rows, though more pass.
+    foreign: NDArray[np.bool_]  # It has a row that fails the filter.
+
+
+def _distinct(ids: NDArray[np.integer], counted: NDArray[np.bool_]) -> NDArray[np.intp]:
+    steps = np.diff(np.sort(np.where(counted, ids, -1)), prepend=-1)
+    return np.asarray(np.count_nonzero(steps, axis=1))
 
 
 class Oracle:
-    def __init__(self, dataset: Dataset, metric: str, k: int) -> None:
+    def __init__(self, dataset: Dataset, metric: str, k: int, groups: Groups | None = None) -> None:
         if k > len(dataset.rows):
             raise UserError(f"k is {k}, and there are only {len(dataset.rows)} rows")
         if metric == "cosine" and not all(
@@ -108,10 +140,23 @@ class Oracle:
         self._dataset = dataset
         self._metric = metric
         self._k = k
+        self._groups = groups
         count = min(k + _SPARE_CANDIDATES, len(dataset.rows))
-        candidates = in_child_process(lambda: _candidates(dataset, metric, count))
-        distances, _ = self._distances(np.arange(len(dataset.queries)), candidates)
+        candidates = in_child_process(
+            lambda: (
+                _candidates_within(groups, dataset, metric, count)
+                if groups
+                else _candidates(dataset, metric, count)
+            )
+        )
+        distances, tolerance = self._distances(np.arange(len(dataset.queries)), candidates)
+        distances[candidates < 0] = np.inf
         self._true_distances = np.sort(distances)[:, :k]
+        self._floors = np.min(distances - tolerance, axis=1)
+
+    def floors(self) -> NDArray[np.float64]:
+        """Per query, the nearest row's distance as the operator gives it, less any rounding."""
+        return np.asarray(np.sqrt(self._floors) if self._metric == "l2" else self._floors)
 
     def at(self, k: int) -> "Oracle":
         """The same truth, for a k that is no larger."""
@@ -129,16 +174,24 @@ class Oracle:
 
         valid = (ids >= 0) & (ids < len(self._dataset.rows))
         distances, tolerance = self._distances(queries, np.where(valid, ids, 0))
-        near = valid & (distances <= self._true_distances[queries, self._k - 1, None])
-        hits = np.sort(np.where(near, ids, -1))
-        recall = np.count_nonzero(np.diff(hits, prepend=-1), axis=1) / self._k
-        sound = np.asarray(
-            valid.all(axis=1)
-            & np.diff(np.sort(ids)).all(axis=1)
-            & (np.diff(distances) >= -tolerance[:, 1:]).all(axis=1)
+        foreign = np.zeros_like(valid)
+        if groups := self._groups:
+            own = groups.of_queries[queries, None]
+            foreign = valid & (groups.of_rows[np.where(valid, ids, 0)] != own)
+        valid &= ~foreign
+
+        due = np.isfinite(self._true_distances[queries, : self._k]).sum(axis=1)
+        near = valid & (distances <= self._true_distances[queries, due - 1, None])
+        recall = _distinct(ids, near) / due
+        in_order = (np.diff(distances) >= -tolerance[:, 1:]) | ~valid[:, 1:]
+        sound = (_distinct(ids, valid) == due) & in_order.all(axis=1)
+        answered = calls["rows"] >= 0
+        return Verdicts(
+            recall[which],
+            malformed=answered & ((calls["rows"] != due[which]) | ~sound[which]),
+            short=answered & (calls["rows"] < due[which]),
+            foreign=foreign[which].sum(axis=1) > 0,
         )
-        malformed = (calls["rows"] >= 0) & ((calls["rows"] != self._k) | ~sound[which])
-        return Verdicts(recall[which], malformed)
 
     def _distances(
         self, queries: NDArray[np.integer], ids: NDArray[np.integer]

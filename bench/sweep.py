@@ -97,6 +97,13 @@ def _climb(
         value = min(2 * value, peer.highest)
 
 
+def lowest_setting(bench: Workbench, peer: Peer, level: float) -> dict[str, str]:
+    """That reaches the level, or else the one with the best recall."""
+    peer = peer.at(bench.options.k)
+    points = _climb(bench, peer, peer.lowest, level, plotted=False)
+    return dict(_refine(bench, peer, points, level)["settings"])
+
+
 def _under_cache_limit(bench: Workbench, build: Figures, peer: Peer | None) -> None:
     limit, first = bench.options.cache_limit, build["operating_points"][0]
     progress(f"searching with {megabytes(limit)} of cache ({label(first['settings'])})")

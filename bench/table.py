@@ -1,5 +1,6 @@
-"""The table `items(id, embedding)` that is searched, and its index."""
+"""The table `items(id, embedding, ...)` that is searched, and its index."""
 
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,8 @@ from scripts.command_line import UserError
 INDEX = "items_embedding"
 OPERATORS = {"l2": "<->", "ip": "<#>", "cosine": "<=>"}
 PAGE_BYTES = 8192
+
+Columns = Mapping[str, NDArray[np.integer]]  # Further integer columns, each with a value per id.
 
 _PREWARM_PAGES = 2**15  # For one connection.
 _FLOAT4_OID = 700
@@ -97,6 +100,7 @@ class Index:
     method: str = "gpuivfpq"
     options: Mapping[str, str] = field(default_factory=dict)
     memory_bytes: int | None = None
+    filter_columns: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -105,13 +109,20 @@ class Table:
     element_type: str  # "vector" for pgvector's type, or "real" for real[].
     dimensions: int
     metric: str
+    columns: Columns = field(default_factory=dict)
+    unlogged: bool = False
 
     @property
     def column_type(self) -> str:
         return f"vector({self.dimensions})" if self.element_type == "vector" else "real[]"
 
-    def search_statement(self, k: int) -> str:
-        return f"SELECT id FROM items ORDER BY embedding {OPERATORS[self.metric]} $1 LIMIT {k}"
+    @property
+    def distance(self) -> str:
+        return f"embedding {OPERATORS[self.metric]} $1"
+
+    def search_statement(self, k: int, condition: str = "") -> str:
+        where = f" WHERE {condition}" if condition else ""
+        return f"SELECT id FROM items{where} ORDER BY {self.distance} LIMIT {k}"
 
     def encode(self, vectors: Vectors) -> NDArray[np.void]:
         """Each vector in the column type's binary format, as one element."""
@@ -128,14 +139,19 @@ class Table:
         return words.view(f"V{4 * words.shape[1]}").ravel()
 
     def load(self, vectors: Vectors, plain_storage: bool = False) -> None:
-        """Creates the extension and the table. Row i gets id i."""
+        """Creates the extension, and the table in place of the last. Row i gets id i."""
         with self.cluster.connect() as connection:
             extension = "gpuivfpq_vector" if self.element_type == "vector" else "gpuivfpq"
-            connection.execute(f"CREATE EXTENSION {extension} CASCADE")
+            connection.execute(f"CREATE EXTENSION IF NOT EXISTS {extension} CASCADE")
             available = "SELECT count(*) FROM pg_available_extensions WHERE name = 'pg_prewarm'"
             if scalar(connection, available):
-                connection.execute("CREATE EXTENSION pg_prewarm")
-            connection.execute(f"CREATE TABLE items (id integer, embedding {self.column_type})")
+                connection.execute("CREATE EXTENSION IF NOT EXISTS pg_prewarm")
+            kind = "UNLOGGED TABLE" if self.unlogged else "TABLE"
+            further = "".join(f", {name} integer" for name in self.columns)
+            connection.execute("DROP TABLE IF EXISTS items")
+            connection.execute(
+                f"CREATE {kind} items (id integer, embedding {self.column_type}{further})"
+            )
             if plain_storage:
                 connection.execute("ALTER TABLE items ALTER embedding SET STORAGE PLAIN")
 
@@ -157,11 +173,17 @@ class Table:
 
     def copy_rows(self, vectors: Vectors, first_id: int) -> bytes:
         """Rows with consecutive ids, in COPY's binary format."""
-        values = self.encode(vectors)
-        layout = [("columns", ">i2"), ("id_size", ">i4"), ("id", ">i4"), ("size", ">i4")]
-        rows = np.empty(len(values), np.dtype([*layout, ("value", values.dtype)]))
-        rows["columns"], rows["id_size"], rows["size"] = 2, 4, values.itemsize
-        rows["id"], rows["value"] = np.arange(first_id, first_id + len(values)), values
+        ids = np.arange(first_id, first_id + len(vectors))
+        fields: dict[str, NDArray[Any]] = {
+            "id": ids.astype(">i4"),
+            "embedding": self.encode(vectors),
+        }
+        fields |= {name: values[ids].astype(">i4") for name, values in self.columns.items()}
+        layout = [(name, [("size", ">i4"), ("value", v.dtype)]) for name, v in fields.items()]
+        rows = np.empty(len(ids), np.dtype([("columns", ">i2"), *layout]))
+        rows["columns"] = len(fields)
+        for name, values in fields.items():
+            rows[name]["size"], rows[name]["value"] = values.itemsize, values
         return rows.tobytes()
 
     def restore(self, loaded_rows: int) -> int:
@@ -175,8 +197,9 @@ class Table:
 
     def _create_statement(self, index: Index) -> sql.Composed:
         names = INDEX, index.method, f"{self.element_type}_{self.metric}_ops"
-        statement = sql.SQL("CREATE INDEX {} ON items USING {} (embedding {})").format(
-            *map(sql.Identifier, names)
+        further = [sql.SQL(", {}").format(sql.Identifier(name)) for name in index.filter_columns]
+        statement = sql.SQL("CREATE INDEX {} ON items USING {} (embedding {}{})").format(
+            *map(sql.Identifier, names), sql.Composed(further)
         )
         if index.options:
             pair = sql.SQL("{} = {}")
@@ -230,19 +253,30 @@ class Table:
         return figures
 
     def require_index_scan(self, k: int, query: bytes, settings: Mapping[str, str]) -> None:
+        self.require_plan(self.search_statement(k), [query], settings, [INDEX])
+
+    def require_plan(
+        self,
+        statement: str,
+        values: Sequence[bytes],
+        settings: Mapping[str, str],
+        patterns: Sequence[str],
+    ) -> None:
         """A prepared statement starts with custom plans and may turn generic, so checks both."""
-        statement = self.search_statement(k)
         with connect(self.cluster, settings) as connection:
             explain = f"EXPLAIN {statement}".encode()
-            result = checked(connection.pgconn.exec_params(explain, [query], param_formats=[1]))
+            formats = [1] * len(values)
+            result = checked(connection.pgconn.exec_params(explain, values, param_formats=formats))
             plans = {
                 "custom": [(result.get_value(i, 0) or b"").decode() for i in range(result.ntuples)]
             }
             connection.execute("SET plan_cache_mode = force_generic_plan")
             connection.execute(f"PREPARE search AS {statement}")
-            rows = connection.execute("EXPLAIN EXECUTE search(NULL)").fetchall()
+            nulls = ", ".join("NULL" for _ in values)
+            rows = connection.execute(f"EXPLAIN EXECUTE search({nulls})").fetchall()
             plans["generic"] = [row[0] for row in rows]
         for kind, plan in plans.items():
-            if not any(INDEX in line for line in plan):
-                shown = "\n".join(line[:120] for line in plan)
-                raise UserError(f"the {kind} plan does not use the index:\n{shown}")
+            for pattern in patterns:
+                if not any(re.search(pattern, line) for line in plan):
+                    shown = "\n".join(line[:120] for line in plan)
+                    raise UserError(f'the {kind} plan of {statement} lacks "{pattern}":\n{shown}')

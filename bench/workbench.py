@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from bench.options import check_scenarios
 from bench.oracle import Oracle
 from bench.peers import Peer
 from bench.report import label, megabytes, progress
-from bench.table import PAGE_BYTES, Index, Table, connect, select_dictionaries
+from bench.table import PAGE_BYTES, Columns, Index, Table, connect, select_dictionaries
 from scripts import command_line
 from scripts.cluster import REPOSITORY, Cluster, Installation, check_extension_settings
 from scripts.command_line import UserError
@@ -145,7 +145,7 @@ def _try_peer_options(options: argparse.Namespace, trial: Cluster) -> None:
 
 def _cache_bytes(options: argparse.Namespace, dataset: Dataset) -> int:
     copies = 2 * dataset.rows.nbytes
-    if options.sweep:
+    if options.sweep or options.peers:
         # The table and a peer's index each hold every vector, in pages that it may fill badly.
         row = 4 * dataset.dimensions + 400
         row_in_pages = PAGE_BYTES / (PAGE_BYTES // row) if row <= PAGE_BYTES else row
@@ -167,7 +167,11 @@ def _settings(options: argparse.Namespace, dataset: Dataset, rivals: list[Peer])
 
 
 @contextmanager
-def workbench(options: argparse.Namespace) -> Iterator[Workbench]:
+def workbench(
+    options: argparse.Namespace,
+    columns: Callable[[Dataset], Columns] = lambda _: {},
+    unlogged: bool = False,
+) -> Iterator[Workbench]:
     name = f"{Path(options.dataset).stem}-{time.strftime('%Y%m%d-%H%M%S')}.json"
     output: Path = options.output or REPOSITORY / "build/results" / name
     try:
@@ -202,7 +206,9 @@ def workbench(options: argparse.Namespace) -> Iterator[Workbench]:
         oracle = Oracle(dataset, options.metric, _largest_k(options))
         settings = _settings(options, dataset, rivals)
         cluster = installation.cluster(settings)
-        table = Table(cluster, element_type, dataset.dimensions, options.metric)
+        table = Table(
+            cluster, element_type, dataset.dimensions, options.metric, columns(dataset), unlogged
+        )
         progress(f"loading {len(dataset.rows):,} rows of {table.column_type}")
         table.load(dataset.rows, options.plain_storage)
 
