@@ -45,7 +45,8 @@ bench_data = $(if $(filter --dataset --tiny,$(bench_words)),\
   $(if $(findstring .h5,$(BENCH_ARGS))$(findstring .hdf5,$(BENCH_ARGS)),hdf5)
 
 .PHONY: all install uninstall installcheck clean setup demo demo-stop test lint bench \
-  bench-concurrency bench-engine setup-demo setup-test setup-lint setup-bench print-build-dir
+  bench-concurrency bench-conditions bench-engine setup-demo setup-test setup-lint setup-bench \
+  print-build-dir
 .NOTPARALLEL:
 
 all:
@@ -104,6 +105,10 @@ bench: setup-bench
 bench-concurrency: setup-bench
 	$(call build,-DGPUIVFPQ_BENCH=ON)
 	$(PYTHON) -m bench.concurrency $(server_options) $(BENCH_ARGS)
+
+bench-conditions: setup-bench
+	$(call build,-DGPUIVFPQ_BENCH=ON)
+	$(PYTHON) -m bench.conditions $(server_options) $(BENCH_ARGS)
 
 bench-engine: setup-bench
 	$(call build,-DGPUIVFPQ_BENCH=ON)

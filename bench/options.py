@@ -15,6 +15,7 @@ from scripts.command_line import UserError, positive
 
 DATASETS = ("fashion-mnist", "text", "sift", "synthetic")
 SCENARIOS = ("connect", "crowd", "terminate", "writes", "standby")
+CONDITIONS = ("filters", "tenants", "threshold", "range", "inner-product")
 
 _DATASET_CHOICES = f"{', '.join(DATASETS)}, or a file ending in {', '.join(READERS)}"
 
@@ -107,14 +108,20 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     add_share_directory(group)
 
 
-def _add_search_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("search").add_argument
+def _add_timing_options(group: argparse._ActionsContainer, clients: str) -> None:
+    add = group.add_argument
     add("--type", choices=("vector", "real"), help="by default vector, where pgvector is there")
     add("--plain-storage", action="store_true", help="keep vectors in the row, never in TOAST")
     add("-k", type=positive, default=10, help="rows per answer; default %(default)s")
-    add("--clients", type=_counts, help="default 1,4,16,64; in a sweep also the number of cores")
-    add("--seconds", type=_number, default=4, help="per throughput figure; default %(default)s")
+    add("--clients", type=_counts, help=clients)
+    add("--seconds", type=_number, default=4, help="per timed figure; default %(default)s")
     add("--warm-up", type=_number, default=1, help="seconds before each; default %(default)s")
+
+
+def _add_search_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("search")
+    _add_timing_options(group, clients="default 1,4,16,64; in a sweep also the number of cores")
+    add = group.add_argument
     add("--batch", action="store_true", help="also send all queries in one gpuivfpq_search")
     add("--min-recall", type=_number, default=0, help="fail if a variant's recall is lower")
     for name, meaning in (
@@ -131,7 +138,8 @@ def _add_search_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("comparison").add_argument
+    group = parser.add_argument_group("comparison")
+    add = group.add_argument
     add(
         "--peers",
         type=_peers,
@@ -150,6 +158,11 @@ def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
         default=2,
         help="per point and write rate; default %(default)s",
     )
+    _add_peer_index_options(group)
+
+
+def _add_peer_index_options(group: argparse._ActionsContainer) -> None:
+    add = group.add_argument
     for name, example in (("hnsw", "m=32,ef_construction=128"), ("ivfflat", "lists=2000")):
         meaning = f"its index options, such as {example}"
         add(f"--{name}", type=_assignments, default={}, metavar="NAME=VALUE[,...]", help=meaning)
@@ -169,9 +182,6 @@ def _settle_comparison(options: argparse.Namespace, concurrency_only: bool) -> N
         raise UserError("--peers-only goes with neither --concurrency nor --peers none")
     if options.also_k == options.k:
         raise UserError("--also-k must differ from -k")
-    for name in peers.NAMES:
-        if getattr(options, name) and name not in options.peers:
-            raise UserError(f"--{name} needs {name} among --peers")
     if options.clients is None:
         # A peer is usually at its best with a client for each core.
         options.clients = sorted(
@@ -190,32 +200,97 @@ def _add_concurrency_options(parser: argparse.ArgumentParser) -> None:
     add("--terminations", type=positive, default=10, help="of the worker; default %(default)s")
 
 
-def parse(program: str, description: str | None, concurrency: bool = False) -> argparse.Namespace:
+def _parser(program: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=program, description=description, allow_abbrev=False)
     parser.add_argument("--tiny", action="store_true", help="small defaults, for a smoke test")
     parser.add_argument("--output", type=Path, help="the JSON file; by default in build/results")
     add_data_options(parser)
-    _add_search_options(parser)
-    _add_comparison_options(parser)
-    _add_concurrency_options(parser)
+    return parser
+
+
+def _read(parser: argparse.ArgumentParser) -> argparse.Namespace:
     command_line.add_server_options(parser)
-    parser.set_defaults(concurrency=concurrency)
     if parser.parse_args().tiny:
         parser.set_defaults(**_TINY)
     options = parser.parse_args()
-    options.index = options.index or [{}]
-    options.variant = options.variant or [{}]
     if 0 in (options.seconds, options.sweep_seconds):
         parser.error("--seconds and --sweep-seconds must be more than 0")
     if options.photographs and options.dataset != "sift":
         parser.error("--photographs needs --dataset sift")
+    return options
+
+
+def _check_peer_index_options(options: argparse.Namespace) -> None:
+    for name in peers.NAMES:
+        if getattr(options, name) and name not in options.peers:
+            raise UserError(f"--{name} needs {name} among --peers")
+
+
+def parse(program: str, description: str | None, concurrency: bool = False) -> argparse.Namespace:
+    parser = _parser(program, description)
+    _add_search_options(parser)
+    _add_comparison_options(parser)
+    _add_concurrency_options(parser)
+    parser.set_defaults(concurrency=concurrency)
+    options = _read(parser)
+    options.index = options.index or [{}]
+    options.variant = options.variant or [{}]
     _settle_comparison(options, concurrency_only=concurrency)
+    _check_peer_index_options(options)
+    check_scenarios(options)
+    return options
+
+
+def _add_condition_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("search")
+    _add_timing_options(group, clients="for tenants; default the number of cores, and 64")
+    add = group.add_argument
+    add(
+        "--scenarios",
+        type=lambda text: _names(text, CONDITIONS),
+        help=f"of {','.join(CONDITIONS)}; by default all",
+    )
+    add("--min-recall", type=_number, default=0, help="fail if this index's recall is lower")
+    add("--index", type=_assignments, default={}, metavar="NAME=VALUE[,...]", help="its options")
+
+    group = parser.add_argument_group("comparison (filters: hnsw; inner-product: both)")
+    add = group.add_argument
+    add("--peers", type=_peers, default=[], help=f"some of {','.join(peers.NAMES)}; default none")
+    add("--ef-search", type=positive, help="under filters; by default as for 0.95 without one")
+    add("--sweep-seconds", type=_number, default=1, help="per step to that; default %(default)s")
+    add("--peer-timeout", type=positive, default=10, help="seconds a query; default %(default)s")
+    _add_peer_index_options(group)
+
+
+def parse_conditions(program: str, description: str | None) -> argparse.Namespace:
+    parser = _parser(program, description)
+    _add_condition_options(parser)
+    parser.set_defaults(queries=2000, clients=sorted({min(host.cores(), 64), 64}), peers_named=True)
+    # What a workbench reads, and only the other benchmarks offer.
+    parser.set_defaults(variant=[], sweep=False, also_k=None, cache_limit=None, concurrency=False)
+    parser.set_defaults(crowd=0, load_clients=0, writers=0)
+    options = _read(parser)
+    _check_peer_index_options(options)
+    scenarios = set(options.scenarios or CONDITIONS)
+    for name, served in (("hnsw", ["filters", "inner-product"]), ("ivfflat", ["inner-product"])):
+        if name in options.peers and not scenarios.intersection(served):
+            parser.error(f"--peers {name} needs {' or '.join(served)} among --scenarios")
+    if options.ef_search and not ("hnsw" in options.peers and "filters" in scenarios):
+        parser.error("--ef-search needs hnsw among --peers, and filters among --scenarios")
+    if (options.ef_search or 0) > peers.MAX_EF_SEARCH:
+        parser.error(f"--ef-search is at most {peers.MAX_EF_SEARCH}")
+    if scenarios == {"inner-product"}:
+        if options.metric not in (None, "ip"):
+            parser.error(f"--metric {options.metric} needs a scenario other than inner-product")
+        options.metric = "ip"
     check_scenarios(options)
     return options
 
 
 def check_scenarios(options: argparse.Namespace) -> None:
     """Checked again once the data set has had its say on the metric."""
+    if options.metric == "ip" and "range" in (options.scenarios or ()):
+        raise UserError("by inner product a near-duplicate is not near; leave out range")
     writing = options.concurrency and {"writes", "standby"} & {*options.scenarios}
     if writing and options.metric == "ip":
         raise UserError(

@@ -10,9 +10,9 @@ from bench.table import Index
 from scripts.command_line import UserError
 
 NAMES = ("hnsw", "ivfflat")
+MAX_EF_SEARCH = 1000
 
 _MAX_DIMENSIONS = 2000
-_MAX_EF_SEARCH = 1000
 
 # At a high setting the planner would turn to a table scan, or spend time compiling the statement.
 _SEARCH_SETTINGS = {"enable_seqscan": "off", "jit": "off"}
@@ -42,8 +42,8 @@ def obstacle(name: str, dataset: Dataset, element_type: str, k: int) -> str | No
         return "it needs pgvector, and a column of its type"
     if dataset.dimensions > _MAX_DIMENSIONS:
         return f"it indexes at most {_MAX_DIMENSIONS:,} dimensions"
-    if name == "hnsw" and k > _MAX_EF_SEARCH:
-        return f"one pass returns at most {_MAX_EF_SEARCH:,} rows"
+    if name == "hnsw" and k > MAX_EF_SEARCH:
+        return f"one pass returns at most {MAX_EF_SEARCH:,} rows"
     return None
 
 
@@ -64,7 +64,7 @@ def hnsw(dataset: Dataset, options: Mapping[str, str]) -> Peer:
     # vector, a header, and 2m neighbours on the lowest layer.
     node = 4 * dataset.dimensions + 512 + 48 * _count(options, "m", 16)
     index = _index("hnsw", options, 1.25 * node * len(dataset.rows))
-    return Peer(index, "hnsw.ef_search", 1, _MAX_EF_SEARCH)
+    return Peer(index, "hnsw.ef_search", 1, MAX_EF_SEARCH)
 
 
 def ivfflat(dataset: Dataset, options: Mapping[str, str]) -> Peer:

@@ -1,0 +1,74 @@
+"""Searches among the rows that pass a filter, from half of the table to a handful."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bench import columns, points, sweep
+from bench.measurements import Figures
+from bench.oracle import Groups, Oracle
+from bench.peers import Peer
+from bench.points import Condition
+from bench.report import label, progress
+from bench.workbench import Workbench
+
+_SELECTIVITIES = (0.5, 0.01, 0.0001)
+_FEWEST_ROWS = 20
+_PEER_RECALL = 0.95
+
+
+@dataclass(frozen=True)
+class Filter:
+    name: str
+    passing_rows: int
+    condition: Condition
+    bench: Workbench  # With the truth among the rows that pass.
+
+
+def prepare(bench: Workbench) -> list[Filter]:
+    progress("finding the true neighbours under each filter")
+    rows, queries = len(bench.dataset.rows), len(bench.dataset.queries)
+    filters = []
+    for share in _SELECTIVITIES:
+        passing = min(rows, max(_FEWEST_ROWS, round(share * rows)))
+        for kind, column in columns.RANKS.items():
+            passes = bench.table.columns[column] < passing
+            groups = Groups(passes.astype(np.int8), np.ones(queries, np.int8))
+            oracle = Oracle(bench.dataset, bench.table.metric, bench.options.k, groups)
+            condition = Condition(f"{column} < $2", np.full(queries, passing, ">i4"), f"{column} <")
+            name = f"{100 * passing / rows:.2g}% {kind}"
+            filters.append(Filter(name, passing, condition, replace(bench, oracle=oracle)))
+    return filters
+
+
+def measure(filters: list[Filter], unfiltered: Figures) -> Iterator[Figures]:
+    yield unfiltered
+    for each in filters:
+        client = points.ordered_client(each.bench, each.condition)
+        point = points.judged(each.bench, each.name, client)
+        yield points.against(unfiltered, point) | {"passing_rows": each.passing_rows}
+
+
+def measure_hnsw(bench: Workbench, filters: list[Filter], peer: Peer) -> Iterator[Figures]:
+    """Its iterative scan may go through the whole graph, and has the memory to."""
+    chosen, rows = bench.options, len(bench.dataset.rows)
+    bench.build_index(peer.index)
+    if chosen.ef_search:
+        effort = peer.settings(chosen.ef_search)
+    else:
+        effort = sweep.lowest_setting(bench, peer, _PEER_RECALL)
+    iterative = {
+        "hnsw.iterative_scan": "strict_order",
+        "hnsw.max_scan_tuples": str(rows),
+        "hnsw.scan_mem_multiplier": "1000",
+    }
+    settings = points.peer_settings(bench, peer, effort | iterative)
+    unfiltered = points.judged(bench, label(effort), bench.client(settings), own=False)
+    yield unfiltered | {"settings": settings}
+    for each in filters:
+        statement = bench.table.search_statement(chosen.k, each.condition.text)
+        plan = [points.INDEX_SCAN]
+        client = points.client_for(bench, statement, each.condition.values, plan, settings)
+        point = points.judged(each.bench, f"hnsw, {each.name}", client, own=False)
+        yield points.against(unfiltered, point) | {"passing_rows": each.passing_rows}
