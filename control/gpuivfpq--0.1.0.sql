@@ -26,30 +26,102 @@ CREATE FUNCTION gpuivfpq_l2_distance(real[], real[]) RETURNS double precision
   COST 10 SUPPORT gpuivfpq_distance_support;
 CREATE OPERATOR <-> (
   LEFTARG = real[], RIGHTARG = real[], FUNCTION = gpuivfpq_l2_distance, COMMUTATOR = <->);
-CREATE OPERATOR CLASS real_l2_ops DEFAULT FOR TYPE real[] USING gpuivfpq AS
-  OPERATOR 1 <-> (real[], real[]) FOR ORDER BY float_ops,
-  FUNCTION 1 gpuivfpq_l2_metric(internal),
-  FUNCTION 2 gpuivfpq_real_type(internal);
 
 CREATE FUNCTION gpuivfpq_ip_distance(real[], real[]) RETURNS double precision
   AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE
   COST 10 SUPPORT gpuivfpq_distance_support;
 CREATE OPERATOR <#> (
   LEFTARG = real[], RIGHTARG = real[], FUNCTION = gpuivfpq_ip_distance, COMMUTATOR = <#>);
-CREATE OPERATOR CLASS real_ip_ops FOR TYPE real[] USING gpuivfpq AS
-  OPERATOR 1 <#> (real[], real[]) FOR ORDER BY float_ops,
-  FUNCTION 1 gpuivfpq_ip_metric(internal),
-  FUNCTION 2 gpuivfpq_real_type(internal);
 
 CREATE FUNCTION gpuivfpq_cosine_distance(real[], real[]) RETURNS double precision
   AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE
   COST 10 SUPPORT gpuivfpq_distance_support;
 CREATE OPERATOR <=> (
   LEFTARG = real[], RIGHTARG = real[], FUNCTION = gpuivfpq_cosine_distance, COMMUTATOR = <=>);
+
+-- The planner turns a threshold on a distance into a test of whether the vector lies in a ball.
+
+CREATE FUNCTION gpuivfpq_radius(threshold float8, slope float8, intercept float8) RETURNS float8
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
+CREATE FUNCTION gpuivfpq_within(distance float8, radius float8, with_nan boolean) RETURNS boolean
+  LANGUAGE SQL IMMUTABLE PARALLEL SAFE
+  RETURN radius IS NOT NULL AND (distance <= radius OR (with_nan AND distance = 'NaN'));
+
+CREATE TYPE gpuivfpq_real_ball AS (center real[], radius double precision, with_nan boolean);
+
+CREATE FUNCTION gpuivfpq_l2_within(real[], gpuivfpq_real_ball) RETURNS boolean
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
+  RETURN gpuivfpq_within($1 <-> $2.center, $2.radius, $2.with_nan);
+CREATE OPERATOR <<->> (
+  LEFTARG = real[], RIGHTARG = gpuivfpq_real_ball, FUNCTION = gpuivfpq_l2_within,
+  RESTRICT = contsel, JOIN = contjoinsel);
+
+CREATE FUNCTION gpuivfpq_ip_within(real[], gpuivfpq_real_ball) RETURNS boolean
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
+  RETURN gpuivfpq_within($1 <#> $2.center, $2.radius, $2.with_nan);
+CREATE OPERATOR <<#>> (
+  LEFTARG = real[], RIGHTARG = gpuivfpq_real_ball, FUNCTION = gpuivfpq_ip_within,
+  RESTRICT = contsel, JOIN = contjoinsel);
+
+CREATE FUNCTION gpuivfpq_cosine_within(real[], gpuivfpq_real_ball) RETURNS boolean
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
+  RETURN gpuivfpq_within($1 <=> $2.center, $2.radius, $2.with_nan);
+CREATE OPERATOR <<=>> (
+  LEFTARG = real[], RIGHTARG = gpuivfpq_real_ball, FUNCTION = gpuivfpq_cosine_within,
+  RESTRICT = contsel, JOIN = contjoinsel);
+
+CREATE OPERATOR CLASS real_l2_ops DEFAULT FOR TYPE real[] USING gpuivfpq AS
+  OPERATOR 1 <-> (real[], real[]) FOR ORDER BY float_ops,
+  OPERATOR 2 <<->> (real[], gpuivfpq_real_ball),
+  FUNCTION 1 gpuivfpq_l2_metric(internal),
+  FUNCTION 2 gpuivfpq_real_type(internal),
+  FUNCTION 3 (real[]) gpuivfpq_radius(float8, float8, float8);
+CREATE OPERATOR CLASS real_ip_ops FOR TYPE real[] USING gpuivfpq AS
+  OPERATOR 1 <#> (real[], real[]) FOR ORDER BY float_ops,
+  OPERATOR 2 <<#>> (real[], gpuivfpq_real_ball),
+  FUNCTION 1 gpuivfpq_ip_metric(internal),
+  FUNCTION 2 gpuivfpq_real_type(internal),
+  FUNCTION 3 (real[]) gpuivfpq_radius(float8, float8, float8);
 CREATE OPERATOR CLASS real_cosine_ops FOR TYPE real[] USING gpuivfpq AS
   OPERATOR 1 <=> (real[], real[]) FOR ORDER BY float_ops,
+  OPERATOR 2 <<=>> (real[], gpuivfpq_real_ball),
   FUNCTION 1 gpuivfpq_cosine_metric(internal),
-  FUNCTION 2 gpuivfpq_real_type(internal);
+  FUNCTION 2 gpuivfpq_real_type(internal),
+  FUNCTION 3 (real[]) gpuivfpq_radius(float8, float8, float8);
+
+-- Filter columns. Their operators have a B-tree's strategy numbers.
+
+DO $$
+DECLARE
+  family text;
+  types text[];
+  ordered boolean;
+  own text;
+  other text;
+  strategy integer;
+BEGIN
+  FOR family, types, ordered IN VALUES
+    ('bool_ops', '{bool}'::text[], true), ('integer_ops', '{int2,int4,int8}', true),
+    ('float_ops', '{float4,float8}', true), ('datetime_ops', '{date,timestamp,timestamptz}', true),
+    ('uuid_ops', '{uuid}', true), ('text_ops', '{text}', false), ('enum_ops', '{anyenum}', false)
+  LOOP
+    EXECUTE pg_catalog.format('CREATE OPERATOR FAMILY %I USING gpuivfpq', family);
+    FOREACH own IN ARRAY types LOOP
+      EXECUTE pg_catalog.format(
+        'CREATE OPERATOR CLASS %I DEFAULT FOR TYPE %I USING gpuivfpq FAMILY %I AS OPERATOR 3 =',
+        CASE own WHEN 'anyenum' THEN family ELSE pg_catalog.concat(own, '_ops') END, own, family);
+      FOREACH other IN ARRAY types LOOP
+        FOR strategy IN 1..5 LOOP
+          CONTINUE WHEN NOT ordered OR (strategy = 3 AND other = own);
+          EXECUTE pg_catalog.format(
+            'ALTER OPERATOR FAMILY %I USING gpuivfpq ADD OPERATOR %s %s (%I, %I)',
+            family, strategy, ('{<,<=,=,>=,>}'::text[])[strategy], own, other);
+        END LOOP;
+      END LOOP;
+    END LOOP;
+  END LOOP;
+END
+$$;
 
 -- Many searches at once. Each row of a two-dimensional array is a query.
 

@@ -5,31 +5,89 @@ CREATE FUNCTION gpuivfpq_vector_type(internal) RETURNS integer
 CREATE FUNCTION gpuivfpq_halfvec_type(internal) RETURNS integer
   AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
 
+CREATE TYPE gpuivfpq_vector_ball AS (center vector, radius double precision, with_nan boolean);
+
+CREATE FUNCTION gpuivfpq_l2_within(vector, gpuivfpq_vector_ball) RETURNS boolean
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
+  RETURN gpuivfpq_within($1 <-> $2.center, $2.radius, $2.with_nan);
+CREATE OPERATOR <<->> (
+  LEFTARG = vector, RIGHTARG = gpuivfpq_vector_ball, FUNCTION = gpuivfpq_l2_within,
+  RESTRICT = contsel, JOIN = contjoinsel);
+
+CREATE FUNCTION gpuivfpq_ip_within(vector, gpuivfpq_vector_ball) RETURNS boolean
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
+  RETURN gpuivfpq_within($1 <#> $2.center, $2.radius, $2.with_nan);
+CREATE OPERATOR <<#>> (
+  LEFTARG = vector, RIGHTARG = gpuivfpq_vector_ball, FUNCTION = gpuivfpq_ip_within,
+  RESTRICT = contsel, JOIN = contjoinsel);
+
+CREATE FUNCTION gpuivfpq_cosine_within(vector, gpuivfpq_vector_ball) RETURNS boolean
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
+  RETURN gpuivfpq_within($1 <=> $2.center, $2.radius, $2.with_nan);
+CREATE OPERATOR <<=>> (
+  LEFTARG = vector, RIGHTARG = gpuivfpq_vector_ball, FUNCTION = gpuivfpq_cosine_within,
+  RESTRICT = contsel, JOIN = contjoinsel);
+
 CREATE OPERATOR CLASS vector_l2_ops DEFAULT FOR TYPE vector USING gpuivfpq AS
   OPERATOR 1 <-> (vector, vector) FOR ORDER BY float_ops,
+  OPERATOR 2 <<->> (vector, gpuivfpq_vector_ball),
   FUNCTION 1 gpuivfpq_l2_metric(internal),
-  FUNCTION 2 gpuivfpq_vector_type(internal);
+  FUNCTION 2 gpuivfpq_vector_type(internal),
+  FUNCTION 3 (vector) gpuivfpq_radius(float8, float8, float8);
 CREATE OPERATOR CLASS vector_ip_ops FOR TYPE vector USING gpuivfpq AS
   OPERATOR 1 <#> (vector, vector) FOR ORDER BY float_ops,
+  OPERATOR 2 <<#>> (vector, gpuivfpq_vector_ball),
   FUNCTION 1 gpuivfpq_ip_metric(internal),
-  FUNCTION 2 gpuivfpq_vector_type(internal);
+  FUNCTION 2 gpuivfpq_vector_type(internal),
+  FUNCTION 3 (vector) gpuivfpq_radius(float8, float8, float8);
 CREATE OPERATOR CLASS vector_cosine_ops FOR TYPE vector USING gpuivfpq AS
   OPERATOR 1 <=> (vector, vector) FOR ORDER BY float_ops,
+  OPERATOR 2 <<=>> (vector, gpuivfpq_vector_ball),
   FUNCTION 1 gpuivfpq_cosine_metric(internal),
-  FUNCTION 2 gpuivfpq_vector_type(internal);
+  FUNCTION 2 gpuivfpq_vector_type(internal),
+  FUNCTION 3 (vector) gpuivfpq_radius(float8, float8, float8);
+
+CREATE TYPE gpuivfpq_halfvec_ball AS (center halfvec, radius double precision, with_nan boolean);
+
+CREATE FUNCTION gpuivfpq_l2_within(halfvec, gpuivfpq_halfvec_ball) RETURNS boolean
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
+  RETURN gpuivfpq_within($1 <-> $2.center, $2.radius, $2.with_nan);
+CREATE OPERATOR <<->> (
+  LEFTARG = halfvec, RIGHTARG = gpuivfpq_halfvec_ball, FUNCTION = gpuivfpq_l2_within,
+  RESTRICT = contsel, JOIN = contjoinsel);
+
+CREATE FUNCTION gpuivfpq_ip_within(halfvec, gpuivfpq_halfvec_ball) RETURNS boolean
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
+  RETURN gpuivfpq_within($1 <#> $2.center, $2.radius, $2.with_nan);
+CREATE OPERATOR <<#>> (
+  LEFTARG = halfvec, RIGHTARG = gpuivfpq_halfvec_ball, FUNCTION = gpuivfpq_ip_within,
+  RESTRICT = contsel, JOIN = contjoinsel);
+
+CREATE FUNCTION gpuivfpq_cosine_within(halfvec, gpuivfpq_halfvec_ball) RETURNS boolean
+  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
+  RETURN gpuivfpq_within($1 <=> $2.center, $2.radius, $2.with_nan);
+CREATE OPERATOR <<=>> (
+  LEFTARG = halfvec, RIGHTARG = gpuivfpq_halfvec_ball, FUNCTION = gpuivfpq_cosine_within,
+  RESTRICT = contsel, JOIN = contjoinsel);
 
 CREATE OPERATOR CLASS halfvec_l2_ops DEFAULT FOR TYPE halfvec USING gpuivfpq AS
   OPERATOR 1 <-> (halfvec, halfvec) FOR ORDER BY float_ops,
+  OPERATOR 2 <<->> (halfvec, gpuivfpq_halfvec_ball),
   FUNCTION 1 gpuivfpq_l2_metric(internal),
-  FUNCTION 2 gpuivfpq_halfvec_type(internal);
+  FUNCTION 2 gpuivfpq_halfvec_type(internal),
+  FUNCTION 3 (halfvec) gpuivfpq_radius(float8, float8, float8);
 CREATE OPERATOR CLASS halfvec_ip_ops FOR TYPE halfvec USING gpuivfpq AS
   OPERATOR 1 <#> (halfvec, halfvec) FOR ORDER BY float_ops,
+  OPERATOR 2 <<#>> (halfvec, gpuivfpq_halfvec_ball),
   FUNCTION 1 gpuivfpq_ip_metric(internal),
-  FUNCTION 2 gpuivfpq_halfvec_type(internal);
+  FUNCTION 2 gpuivfpq_halfvec_type(internal),
+  FUNCTION 3 (halfvec) gpuivfpq_radius(float8, float8, float8);
 CREATE OPERATOR CLASS halfvec_cosine_ops FOR TYPE halfvec USING gpuivfpq AS
   OPERATOR 1 <=> (halfvec, halfvec) FOR ORDER BY float_ops,
+  OPERATOR 2 <<=>> (halfvec, gpuivfpq_halfvec_ball),
   FUNCTION 1 gpuivfpq_cosine_metric(internal),
-  FUNCTION 2 gpuivfpq_halfvec_type(internal);
+  FUNCTION 2 gpuivfpq_halfvec_type(internal),
+  FUNCTION 3 (halfvec) gpuivfpq_radius(float8, float8, float8);
 
 CREATE FUNCTION gpuivfpq_search(index regclass, queries vector[], k integer)
   RETURNS TABLE (query integer, rank integer, tid tid, distance double precision)

@@ -12,6 +12,7 @@ struct Task {
   size_t first_probe;
   size_t first_group;
   size_t first_result;
+  Filter filter;
 };
 
 // A query's probed lists are laid end to end, in the order of their numbers, and their groups are
@@ -33,8 +34,10 @@ struct Batch {
   IndexView index;
   uint32_t size;
   Precision precision;
-  bool refine;
-  const Task* tasks;     // [size]
+  bool held_back;  // selection leaves its rows in `selected`, padded with kExcluded, for a later
+                   // stage
+  bool sifts;      // as Query::sifts
+  Task* tasks;     // [size]
   const float* vectors;  // [size][padded]
   float* coarse;         // [size][lists]: squared distances to the centroids
   uint32_t* tables;      // [size][plane][code][32]
@@ -70,11 +73,19 @@ __device__ inline void deliver(const Candidate* candidates, uint32_t count, Cand
   }
 }
 
+// Under filters: sets each task's probes to the lists that meet its quota and have a row that
+// passes, and the other lists' coarse distances to infinity. passing: [size][lists], scratch
+void fit_probes_to_filters(cudaStream_t stream, const Batch& batch, uint32_t* passing);
+// Lowers each task's limit to the last key that a scout, which was held back, has selected.
+void adopt_limits(cudaStream_t stream, const Batch& batch);
+
 // coarse → probes, and vectors → tables
 void plan_batch(cudaStream_t stream, const Batch& batch);
+// The same without the tables.
+void plan_probes(cudaStream_t stream, const Batch& batch);
 // probes, tables → keys, minima. `groups` is the most that one query can scan.
 void scan_batch(cudaStream_t stream, const Context& context, const Batch& batch, size_t groups);
-// keys, minima → selected, found, and results unless they are to be refined
+// keys, minima → selected, found, and results unless they are held back
 void select_batch(cudaStream_t stream, const Batch& batch);
 
 // selected → results. `count` is the most that one query asks for.

@@ -11,6 +11,12 @@
 namespace gpuivfpq::gpu {
 namespace {
 
+// For inner product, a scout first searches so many lists. The last key that it selects is a limit
+// which spares the full search the rows that are too short, and changes no result.
+constexpr uint32_t kScoutProbes = 8;
+// A scout takes four more launches, which a shorter scan would not repay.
+constexpr size_t kScoutedLookups = 64 << 20;
+
 // Sizes vary from batch to batch; rounding up keeps an array from growing again and again.
 template <class Item>
 Item* room(DeviceArray<Item>& array, size_t size) {
@@ -32,13 +38,18 @@ class GpuLane final : public Lane {
     Batch batch = prepare(index, queries);
     uint32_t probes = 0;
     uint32_t count = 0;
+    const Shape& shape = batch.index.shape;
     for (const Query& query : queries) {
-      probes = std::max(probes, query.search.probes);
+      probes = std::max(probes, query.most_probes(shape));
       count = std::max(count, query.search.count);
     }
-    const size_t padded = batch.index.shape.padded();
+    const size_t padded = shape.padded();
+    const size_t groups = index.most_groups(probes);
+    const Query& first = queries.front();
+    uint32_t* passing =
+        first.filter.empty() ? nullptr : room(passing_, size_t{batch.size} * shape.lists);
 
-    if (batch.index.shape.rotated != 0) {
+    if (shape.rotated != 0) {
       float* rotated = room(rotated_, batch.size * padded);
       dot_products(stream_, Points::packed(batch.vectors, batch.size, padded), index.rotation(),
                    padded, rotated);
@@ -46,11 +57,18 @@ class GpuLane final : public Lane {
     }
     context_->uploader().begin_reading(batch.index.lists, stream_, done_);
     squared_distances(stream_, Points::packed(batch.vectors, batch.size, padded),
-                      batch.index.centroids, batch.index.shape.lists, batch.coarse);
-    plan_batch(stream_, batch);
-    scan_batch(stream_, *context_, batch, index.most_groups(probes));
+                      batch.index.centroids, shape.lists, batch.coarse);
+    if (passing != nullptr) fit_probes_to_filters(stream_, batch, passing);
+    if (passing == nullptr && first.search.scoring.slope != 0 && probes >= 4 * kScoutProbes &&
+        batch.size * groups * kWarp * shape.subvectors >= kScoutedLookups) {
+      scout(index, batch);
+      plan_probes(stream_, batch);
+    } else {
+      plan_batch(stream_, batch);
+    }
+    scan_batch(stream_, *context_, batch, groups);
     select_batch(stream_, batch);
-    if (batch.refine) refine_batch(stream_, batch, count);
+    if (first.search.refine) refine_batch(stream_, batch, count);
     done_.record(stream_);
   }
 
@@ -66,22 +84,46 @@ class GpuLane final : public Lane {
   }
 
  private:
-  // Sends the tasks and their vectors in one copy, and sizes the arrays for the worst case.
+  // It leaves the tables filled.
+  void scout(GpuResident& index, const Batch& batch) {
+    Batch scouts = batch;
+    scouts.tasks += batch.size;
+    scouts.held_back = true;
+    plan_batch(stream_, scouts);
+    scan_batch(stream_, *context_, scouts, index.most_groups(kScoutProbes));
+    select_batch(stream_, scouts);
+    adopt_limits(stream_, batch);
+  }
+
+  // Sends the tasks, their scouts, their vectors and their filters in one copy, and sizes the
+  // arrays for the worst case.
   Batch prepare(GpuResident& index, std::span<const Query> queries) {
     const IndexView view = index.view();
     const size_t size = queries.size();
-    const size_t task_bytes = divide_up(size * sizeof(Task), 128) * 128;
+    const size_t task_bytes = divide_up(2 * size * sizeof(Task), 128) * 128;
     const size_t vector_bytes = view.shape.padded() * sizeof(float);
-    const size_t input_bytes = task_bytes + size * vector_bytes;
+    size_t filter_offset = divide_up(task_bytes + size * vector_bytes, 16) * 16;
+    size_t input_bytes = filter_offset;
+    for (const Query& query : queries) input_bytes += query.filter.size * sizeof(Interval);
     std::byte* input = host_input_.reserve(input_bytes);
+    std::byte* on_card = room(input_, input_bytes);
+
+    auto* tasks = reinterpret_cast<Task*>(input);
     Task next{};
     for (size_t q = 0; q < size; ++q) {
-      const size_t groups = index.most_groups(queries[q].search.probes);
-      next.search = queries[q].search;
-      next.search.count = std::min<size_t>(next.search.count, groups * kWarp);
-      reinterpret_cast<Task*>(input)[q] = next;
-      std::memcpy(input + task_bytes + q * vector_bytes, queries[q].vector, vector_bytes);
-      next.first_probe += next.search.probes;
+      const auto& [search, vector, filter] = queries[q];
+      const uint32_t probes = queries[q].most_probes(view.shape);
+      const size_t groups = index.most_groups(probes);
+      next.search = search;
+      next.search.count = std::min<size_t>(search.count, groups * kWarp);
+      next.filter = {reinterpret_cast<const Interval*>(on_card + filter_offset), filter.size};
+      tasks[q] = tasks[size + q] = next;
+      tasks[size + q].search.probes = std::min(search.probes, kScoutProbes);
+      std::memcpy(input + task_bytes + q * vector_bytes, vector, vector_bytes);
+      std::copy_n(filter.intervals, filter.size,
+                  reinterpret_cast<Interval*>(input + filter_offset));
+      filter_offset += filter.size * sizeof(Interval);
+      next.first_probe += probes;
       next.first_group += groups;
       next.first_result += next.search.count;
     }
@@ -93,8 +135,9 @@ class GpuLane final : public Lane {
                       static_cast<uint32_t>(size),
                       precision,
                       queries.front().search.refine,
-                      reinterpret_cast<const Task*>(room(input_, input_bytes)),
-                      reinterpret_cast<const float*>(input_.data() + task_bytes),
+                      queries.front().sifts(),
+                      reinterpret_cast<Task*>(on_card),
+                      reinterpret_cast<const float*>(on_card + task_bytes),
                       room(coarse_, size * view.shape.lists),
                       room(tables_, size * table_words),
                       room(probes_, next.first_probe),
@@ -117,6 +160,7 @@ class GpuLane final : public Lane {
   DeviceArray<std::byte> input_{stream_};
   DeviceArray<float> rotated_{stream_};
   DeviceArray<float> coarse_{stream_};
+  DeviceArray<uint32_t> passing_{stream_};
   DeviceArray<uint32_t> tables_{stream_};
   DeviceArray<Probe> probes_{stream_};
   DeviceArray<Key> keys_{stream_};

@@ -2,8 +2,8 @@
 //
 // A list is one contiguous run of groups. A group holds 32 rows, one for each lane of a warp: a
 // GroupHead, then the codes in tiles of 32 subvectors, as [tile][2][lane][16 bytes], so that a warp
-// loads a tile with two coalesced 16-byte reads. Fine codes, if there are any, end the group, row
-// by row.
+// loads a tile with two coalesced 16-byte reads. Fine codes, if there are any, follow row by row,
+// and then filter words, as [word][lane].
 //
 // A table is a plane of [code][32] words for each tile; in half precision two tiles share each
 // word. Byte j of a lane's tile is for subvector (lane + j) % 32, so at each step the 32 lanes read
@@ -36,8 +36,19 @@ __host__ __device__ inline size_t fine_offset(const Shape& shape, uint32_t lane)
   return size_t{tile_count(shape.subvectors)} * kTileCodeBytes + lane * shape.fine_bytes();
 }
 
-__host__ __device__ inline size_t group_bytes(const Shape& shape) {
+// Where the filter words lie, from the start of their group.
+__host__ __device__ inline size_t word_offset(const Shape& shape) {
   return sizeof(GroupHead) + fine_offset(shape, kWarp);
+}
+
+__host__ __device__ inline size_t group_bytes(const Shape& shape, uint32_t words) {
+  return word_offset(shape) + size_t{words} * kWarp * sizeof(Word);
+}
+
+__device__ inline bool passes(const Filter& filter, const Shape& shape, const void* group,
+                              uint32_t lane) {
+  const std::byte* words = static_cast<const std::byte*>(group) + word_offset(shape);
+  return filter.passes(reinterpret_cast<const Word*>(words) + lane, kWarp);
 }
 
 __host__ __device__ constexpr uint32_t tiles_per_plane(Precision precision) {

@@ -24,8 +24,9 @@ class GpuEngine final : public Engine {
   std::unique_ptr<Matcher> matcher(const Points& queries, const Scoring& scoring) override {
     return make_matcher(context_, queries, scoring);
   }
-  std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer) override {
-    return std::make_unique<GpuResident>(context_, *quantizer);
+  std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer,
+                                     uint32_t words) override {
+    return std::make_unique<GpuResident>(context_, *quantizer, words);
   }
   std::unique_ptr<Lane> lane(Urgency urgency) override { return make_lane(context_, urgency); }
 
@@ -44,8 +45,8 @@ class GpuEngine final : public Engine {
     return {memory.data(), [context = context_](void* data) { cudaHostUnregister(data); }};
   }
 
-  size_t resident_bytes(const Shape& shape, uint64_t rows) const override {
-    return GpuResident::estimate_bytes(shape, rows);
+  size_t resident_bytes(const Shape& shape, uint32_t words, uint64_t rows) const override {
+    return GpuResident::estimate_bytes(shape, words, rows);
   }
 
   size_t free_bytes() const override {

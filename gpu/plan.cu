@@ -116,4 +116,9 @@ void plan_batch(cudaStream_t stream, const Batch& batch) {
   check_launch();
 }
 
+void plan_probes(cudaStream_t stream, const Batch& batch) {
+  plan_kernel<<<batch.size, kSelectThreads, 0, stream>>>(batch);
+  check_launch();
+}
+
 }  // namespace gpuivfpq::gpu

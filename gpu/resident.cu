@@ -27,15 +27,17 @@ __global__ void transpose_codebooks(Shape shape, const float* __restrict__ codeb
 
 }  // namespace
 
-size_t GpuResident::estimate_bytes(const Shape& shape, uint64_t rows) {
+size_t GpuResident::estimate_bytes(const Shape& shape, uint32_t words, uint64_t rows) {
   return (shape.floats() + codeword_floats(shape)) * sizeof(float) +
-         with_headroom(rows / kWarp + shape.lists) * group_bytes(shape);
+         with_headroom(rows / kWarp + shape.lists) * group_bytes(shape, words);
 }
 
-GpuResident::GpuResident(std::shared_ptr<Context> context, const Quantizer& quantizer)
+GpuResident::GpuResident(std::shared_ptr<Context> context, const Quantizer& quantizer,
+                         uint32_t words)
     : owner_{context},
       uploader_(context->uploader()),
       shape_(quantizer.shape()),
+      group_bytes_(group_bytes(shape_, words)),
       encoder_(context, quantizer) {
   lists_.reserve(shape_.lists);
   for (uint32_t list = 0; list < shape_.lists; ++list) {
@@ -53,14 +55,13 @@ GpuResident::GpuResident(std::shared_ptr<Context> context, const Quantizer& quan
 GpuResident::~GpuResident() { uploader_.discard(table_.data()); }
 
 void GpuResident::grow(List& list, size_t groups) {
-  const size_t size = group_bytes(shape_);
-  if (groups * size > list.memory.size()) {
+  if (groups * group_bytes_ > list.memory.size()) {
     // Rows that have not arrived yet read as freed slots.
     DeviceArray<std::byte> larger(uploader_.stream());
-    larger.zeros(with_headroom(groups) * size);
+    larger.zeros(with_headroom(groups) * group_bytes_);
     if (list.groups > 0) {
       uploader_.settle(table_.data());
-      larger.upload(list.memory.data(), list.groups * size);
+      larger.upload(list.memory.data(), list.groups * group_bytes_);
     }
     list_bytes_ += larger.size() - list.memory.size();
     list.memory.swap(larger);

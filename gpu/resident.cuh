@@ -12,9 +12,9 @@ namespace gpuivfpq::gpu {
 
 class GpuResident final : public Resident {
  public:
-  static size_t estimate_bytes(const Shape& shape, uint64_t rows);
+  static size_t estimate_bytes(const Shape& shape, uint32_t words, uint64_t rows);
 
-  GpuResident(std::shared_ptr<Context> context, const Quantizer& quantizer);
+  GpuResident(std::shared_ptr<Context> context, const Quantizer& quantizer, uint32_t words);
   ~GpuResident() override;
 
   void encode(const float* rows, size_t count, Encoding* encodings, uint8_t* codes) override {
@@ -25,7 +25,7 @@ class GpuResident final : public Resident {
 
   IndexView view() const {
     return {shape_,
-            static_cast<uint32_t>(group_bytes(shape_)),
+            static_cast<uint32_t>(group_bytes_),
             encoder_.centroids(),
             encoder_.codebooks(),
             codewords_.data(),
@@ -52,6 +52,7 @@ class GpuResident final : public Resident {
   Owner owner_;
   Uploader& uploader_;
   Shape shape_;
+  size_t group_bytes_;
   GpuEncoder encoder_;
   DeviceArray<float> codewords_{uploader_.stream()};
   DeviceArray<DeviceList> table_{uploader_.stream()};

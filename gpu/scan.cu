@@ -72,11 +72,15 @@ __device__ void start_loading(uint4* table, const uint32_t* planes, uint32_t cou
 // blockIdx.y is the query. Its groups are cut into equal runs, one for each warp of the grid's row,
 // however uneven the lists, and a lane takes a row. The block holds `held` planes of the table in
 // shared memory; a longer table takes several passes, with the partial sums waiting in `keys`.
-template <Precision kPrecision>
+//
+// With kSifts, a lane reads no code of a row that its filter words or its length rule out, and a
+// group that has only such rows gets a minimum and no keys.
+template <Precision kPrecision, bool kSifts>
 __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_t held) {
   extern __shared__ uint4 table[];
   const Task& task = batch.tasks[blockIdx.y];
   const Search search = task.search;
+  const Filter filter = kSifts ? task.filter : Filter{};
   const Shape& shape = batch.index.shape;
   const Probe* probes = batch.probes + task.first_probe;
   const uint32_t lane = threadIdx.x % kWarp;
@@ -114,14 +118,27 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
     for (uint32_t group = begin; group < end; ++group) {
       while (probe.end <= group) probe = *next_probe++;
       const GroupHead* head = probe.head(batch.index, group);
+      const uint32_t row = (group - probe.begin) * kWarp + lane;
+      const float length = search.scoring.slope != 0 ? __ldg(&head->lengths[lane]) : 0;
+      bool wanted = row < probe.rows;
+      if constexpr (kSifts) {
+        wanted = wanted && !search.scoring.too_short(search.limit, length) &&
+                 passes(filter, shape, head, lane);
+        if (!__any_sync(kAllLanes, wanted)) {
+          if (lane == 0) minima[group] = kExcluded;
+          continue;
+        }
+      }
       const float term = __ldg(&head->terms[lane]);
       const float error = __ldg(&head->errors[lane]);
-      const float length = search.scoring.slope != 0 ? __ldg(&head->lengths[lane]) : 0;
 
       Key& slot = keys[size_t{group} * kWarp];
-      float sum = sum_tiles<kPrecision>(
-          entry, reinterpret_cast<const uint4*>(reinterpret_cast<const std::byte*>(head) + codes),
-          end_tile - first_tile);
+      float sum = 0;
+      if (!kSifts || wanted) {
+        sum = sum_tiles<kPrecision>(
+            entry, reinterpret_cast<const uint4*>(reinterpret_cast<const std::byte*>(head) + codes),
+            end_tile - first_tile);
+      }
       if (plane > 0) sum += __uint_as_float(slot);
       if (end_tile < tiles) {
         slot = __float_as_uint(sum);
@@ -129,8 +146,9 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
       }
 
       const Position position{search.scoring.key(probe.coarse, sum * unscale, term, error, length),
-                              probe.list, (group - probe.begin) * kWarp + lane};
-      Key key = position.row < probe.rows ? position.key : kExcluded;
+                              probe.list, row};
+      Key key = wanted ? position.key : kExcluded;
+      if (kSifts && key > search.limit) key = kExcluded;
       if (key <= search.from.key && position < search.from) key = kExcluded;
       slot = key;
       const Key least = warp_min(key);
@@ -139,12 +157,21 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
   }
 }
 
+template <bool kSifts>
+auto scan_kernel_for(Precision precision) {
+  return precision == Precision::kHalf ? scan_kernel<Precision::kHalf, kSifts>
+                                       : scan_kernel<Precision::kSingle, kSifts>;
+}
+
 }  // namespace
 
 void configure_scan(const Context& context) {
-  for (const auto kernel : {scan_kernel<Precision::kSingle>, scan_kernel<Precision::kHalf>}) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               context.shared_bytes_per_block()));
+  for (const Precision precision : {Precision::kSingle, Precision::kHalf}) {
+    for (const auto kernel :
+         {scan_kernel_for<false>(precision), scan_kernel_for<true>(precision)}) {
+      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 context.shared_bytes_per_block()));
+    }
   }
 }
 
@@ -156,8 +183,8 @@ void scan_batch(cudaStream_t stream, const Context& context, const Batch& batch,
   const size_t to_fill =
       std::min<size_t>(context.multiprocessors() / batch.size, divide_up(groups, kScanWarps));
   const size_t blocks = std::max<size_t>({1, to_fill, groups / kMaxGroupsPerBlock});
-  const auto kernel = batch.precision == Precision::kHalf ? scan_kernel<Precision::kHalf>
-                                                          : scan_kernel<Precision::kSingle>;
+  const auto kernel = batch.sifts ? scan_kernel_for<true>(batch.precision)
+                                  : scan_kernel_for<false>(batch.precision);
   // Where two blocks fit a multiprocessor, one scans while the other loads its table.
   const bool paired = blocks * batch.size > context.multiprocessors() &&
                       2 * held * kPlaneBytes < context.shared_bytes_per_block();

@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(kSelectThreads) select_kernel(Batch batch) {
                               probe.head(batch.index, group)->ids[i % kWarp]};
     selected[found <= kMostSorted ? rank_of(unsorted, found, place) : place] = candidate;
   }
-  if (batch.refine) {
+  if (batch.held_back) {
     for (uint32_t place = found + threadIdx.x; place < task.search.count; place += kSelectThreads) {
       selected[place].position.key = kExcluded;
     }

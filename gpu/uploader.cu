@@ -15,13 +15,17 @@ __global__ void place_runs(const Placement* placements) {
     const Entry entry = run[slot];
     const uint32_t row = run.first + slot;
     const uint32_t lane = row % kWarp;
-    auto* head = reinterpret_cast<GroupHead*>(placement.groups + row / kWarp * group_bytes(shape));
+    std::byte* group = placement.groups + row / kWarp * group_bytes(shape, run.layout.words());
+    auto* head = reinterpret_cast<GroupHead*>(group);
     auto* codes = reinterpret_cast<uint8_t*>(head + 1);
     for (uint32_t s = threadIdx.x % kWarp; s < shape.subvectors; s += kWarp) {
       CodePlace(lane, s).write(codes, entry.code(s));
     }
     for (uint32_t i = threadIdx.x % kWarp; i < shape.fine_bytes(); i += kWarp) {
       codes[fine_offset(shape, lane) + i] = entry.code(shape.subvectors + i);
+    }
+    for (uint32_t i = threadIdx.x % kWarp; i < run.layout.words(); i += kWarp) {
+      reinterpret_cast<Word*>(group + word_offset(shape))[i * kWarp + lane] = entry.word(i);
     }
     if (threadIdx.x % kWarp == 0) {
       head->terms[lane] = entry.term;

@@ -47,6 +47,21 @@ CREATE FUNCTION uses_index(query text) RETURNS boolean LANGUAGE sql
 CREATE FUNCTION has_node(query text, node text) RETURNS boolean LANGUAGE sql
   RETURN jsonb_path_query_array(plan_of(query), 'strict $.**."Node Type"') ? node;
 
+-- Whether a condition of the index scan mentions this.
+CREATE FUNCTION in_index(query text, fragment text) RETURNS boolean LANGUAGE sql
+  RETURN uses_index(query) AND strpos(
+    jsonb_path_query_array(plan_of(query), 'strict $.**."Index Cond"')::text, fragment) > 0;
+
+-- The table rows that the index reads to answer a query.
+CREATE FUNCTION rows_read(query text) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+  before bigint := sum(rows_reranked) FROM gpuivfpq_stats;
+BEGIN
+  ASSERT uses_index(query), 'wrong plan for: ' || query;
+  EXECUTE query;
+  RETURN sum(rows_reranked) - before FROM gpuivfpq_stats;
+END $$;
+
 CREATE FUNCTION answer(query text, indexed boolean, OUT ids integer[], OUT distances float8[])
 LANGUAGE plpgsql AS $$
 DECLARE

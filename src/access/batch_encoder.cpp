@@ -9,15 +9,18 @@ void BatchEncoder::keep_coded(const RowBatch& batch) {
   const size_t size = training_.plan.shape.padded();
   ids_.clear();
   lengths_.clear();
+  words_.clear();
   for (size_t r = 0; r < batch.labels.size(); ++r) {
     const auto& [id, prepared] = batch.labels[r];
+    const Word* words = batch.words + r * writer_.meta().words;
     if (prepared.kind != RowKind::kCoded) {
-      writer_.add(writer_.meta().plain_list(prepared.kind), {.id = id});
+      writer_.add(writer_.meta().plain_list(prepared.kind), {.id = id, .words = words});
       continue;
     }
     if (r != ids_.size()) std::copy_n(batch.rows + r * size, size, batch.rows + ids_.size() * size);
     ids_.push_back(id);
     lengths_.push_back(prepared.length);
+    words_.push_back(words);
   }
 }
 
@@ -39,8 +42,8 @@ void BatchEncoder::add(const RowBatch& batch) {
   });
   for (size_t r = 0; r < count; ++r) {
     const Encoding& encoding = encodings_[r];
-    writer_.add(encoding.list,
-                {ids_[r], encoding.term, encoding.error, lengths_[r], &codes_[r * code_bytes]});
+    writer_.add(encoding.list, {ids_[r], encoding.term, encoding.error, lengths_[r],
+                                &codes_[r * code_bytes], 1, words_[r]});
   }
 }
 

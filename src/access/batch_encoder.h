@@ -30,6 +30,7 @@ class BatchEncoder {
   std::unique_ptr<Matcher> matcher_;
   std::vector<RowId> ids_;
   std::vector<float> lengths_;
+  std::vector<const Word*> words_;
   std::vector<Encoding> encodings_;
   std::vector<uint8_t> codes_;
 };

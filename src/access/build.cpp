@@ -36,9 +36,10 @@ class Loader {
 
   // These return the number of table rows. Without a training, vectors are only checked.
   double list_uncoded() {
-    return table_.read_all(nullptr, [&](RowId id, std::span<const float> vector) {
-      writer_.add(writer_.meta().plain_list(vector.empty() ? RowKind::kNull : RowKind::kUncoded),
-                  {.id = id});
+    return table_.read_all(nullptr, [&](const TableRow& row) {
+      writer_.add(
+          writer_.meta().plain_list(row.vector.empty() ? RowKind::kNull : RowKind::kUncoded),
+          {.id = row.id, .words = row.words.data()});
       count(1);
     });
   }
@@ -51,17 +52,17 @@ class Loader {
   double encode_alone(Training& training) {
     std::vector<RowBatch::Label> labels(training.plan.batch_rows);
     std::vector<float> rows(labels.size() * training.plan.shape.padded());
-    const RowBatch batch{labels, rows.data()};
+    std::vector<Word> words(labels.size() * table_.words());
+    const RowBatch batch{labels, rows.data(), words.data()};
     BatchEncoder encoder(training, writer_, rows);
     size_t filled = 0;
-    const double table_rows =
-        table_.read_all(nullptr, [&](RowId id, std::span<const float> vector) {
-          batch.put(filled, training.space, id, vector);
-          count(1);
-          filled = (filled + 1) % labels.size();
-          if (filled == 0) encoder.add(batch);
-        });
-    encoder.add({batch.labels.first(filled), batch.rows});
+    const double table_rows = table_.read_all(nullptr, [&](const TableRow& row) {
+      batch.put(filled, training.space, row);
+      count(1);
+      filled = (filled + 1) % labels.size();
+      if (filled == 0) encoder.add(batch);
+    });
+    encoder.add({batch.labels.first(filled), batch.rows, batch.words});
     return table_rows;
   }
 
@@ -70,7 +71,8 @@ class Loader {
     const int workers =
         choose_workers(relation_, index_, table_.estimate() * table_.dimensions() * sizeof(float));
     if (workers == 0) return std::nullopt;
-    ParallelReader reader(relation_, index_, info_, training.space, training.plan, workers);
+    ParallelReader reader(relation_, index_, info_, training.space, training.plan, table_.words(),
+                          workers);
     const bool has_workers = reader.has_workers();
     {
       BatchEncoder encoder(training, writer_, reader.row_memory());
@@ -104,7 +106,7 @@ IndexBuildResult build(Relation relation, Relation index, IndexInfo* info) {
   TableReader table(relation, index, info);
   std::optional<Training> training = train(index, table);
   IndexWriter writer(index, MAIN_FORKNUM, table.metric(), training ? training->plan.shape : Shape{},
-                     training ? training->plan.buffer_bytes : kUntrainedBufferBytes);
+                     table.words(), training ? training->plan.buffer_bytes : kUntrainedBufferBytes);
   const IndexBuildResult result = Loader(relation, index, info, table, writer).run(training);
   if (training) {
     const Calibration calibration = calibrate(IndexFile(index), training->calibrator);
@@ -126,7 +128,7 @@ IndexBuildResult* build_index(Relation table, Relation index, IndexInfo* info) {
 void build_empty_index(Relation index) {
   pg::guard([&] {
     const Column column(index);
-    IndexWriter writer(index, INIT_FORKNUM, column.metric(), {}, 0);
+    IndexWriter writer(index, INIT_FORKNUM, column.metric(), {}, FilterColumns(index).words(), 0);
     writer.finish_lists(column.declared_dimensions());
     writer.log();
   });

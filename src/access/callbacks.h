@@ -27,7 +27,7 @@ IndexBulkDeleteResult* delete_tuples(IndexVacuumInfo* info, IndexBulkDeleteResul
                                      IndexBulkDeleteCallback is_dead, void* state);
 IndexBulkDeleteResult* finish_vacuum(IndexVacuumInfo* info, IndexBulkDeleteResult* result);
 
-// cost.cpp
+// planner/cost.cpp
 void estimate_cost(PlannerInfo* root, IndexPath* path, double loops, Cost* startup, Cost* total,
                    Selectivity* selectivity, double* correlation, double* pages);
 

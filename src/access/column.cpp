@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "access/filter_columns.h"
 #include "engine/simd.h"
 #include "postgres/guard.h"
 
@@ -24,6 +25,12 @@ float widen(uint16_t half) {
 }
 
 int32_t ask_class(Relation index, uint16_t function) {
+  if (filter_kind(index->rd_opcintype[0])) {
+    pg::fail(
+        ERRCODE_FEATURE_NOT_SUPPORTED,
+        format("the first column of index \"%s\" is not a vector", RelationGetRelationName(index)),
+        "Put the vector first, and the filter columns after it.");
+  }
   return pg::call([&] {
     return DatumGetInt32(
         FunctionCall1(index_getprocinfo(index, 1, function), PointerGetDatum(index)));

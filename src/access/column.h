@@ -1,4 +1,4 @@
-// The indexed column: its type and distance, as its operator class declares them, and its values.
+// The vector column: its type and distance, as its operator class declares them, and its values.
 #pragma once
 
 #include <span>
@@ -11,10 +11,13 @@ namespace gpuivfpq {
 
 enum class ColumnType : int32_t { kRealArray = 1, kVector = 2, kHalfvec = 3 };
 
-// An operator class has one operator, and two support functions that return these enums.
+// The operators of a vector's class: the distance, and whether a vector lies in a ball.
 inline constexpr StrategyNumber kDistanceStrategy = 1;
+inline constexpr StrategyNumber kBallStrategy = 2;
+// Its support functions. The first two return a Metric and a ColumnType.
 inline constexpr uint16_t kMetricFunction = 1;
 inline constexpr uint16_t kTypeFunction = 2;
+inline constexpr uint16_t kRadiusFunction = 3;
 
 // The elements of a real[] that can serve as a vector; they may still be NaN or infinite.
 std::span<const float> array_elements(const ArrayType* array);

@@ -2,6 +2,7 @@
 #include "access/callbacks.h"
 #include "access/column.h"
 #include "access/options.h"
+#include "planner/paths.h"
 #include "postgres/settings.h"
 
 namespace gpuivfpq {
@@ -10,8 +11,8 @@ namespace {
 // PostgreSQL works out the other properties from the handler's flags.
 bool report_property(Oid /*index*/, int column, IndexAMProperty property, const char* /*name*/,
                      bool* result, bool* /*null*/) {
-  *result = true;
-  return property == AMPROP_DISTANCE_ORDERABLE && column == 1;
+  *result = column == 1;
+  return property == AMPROP_DISTANCE_ORDERABLE && column > 0;
 }
 
 }  // namespace
@@ -23,15 +24,19 @@ PG_MODULE_MAGIC;
 PGDLLEXPORT void _PG_init() {
   gpuivfpq::define_settings();
   gpuivfpq::define_options();
+  gpuivfpq::install_planner_hook();
 }
 }
 
 GPUIVFPQ_FUNCTION(gpuivfpq_handler) {
   using namespace gpuivfpq;
   IndexAmRoutine* method = makeNode(IndexAmRoutine);
-  method->amstrategies = kDistanceStrategy;
-  method->amsupport = kTypeFunction;
+  method->amstrategies = BTMaxStrategyNumber;
+  method->amsupport = kRadiusFunction;
   method->amcanorderbyop = true;
+  method->amcanmulticol = true;
+  method->amsearcharray = true;
+  method->amsearchnulls = true;
   method->amoptionalkey = true;  // so NULLs are indexed too
   method->amparallelvacuumoptions = VACUUM_OPTION_PARALLEL_BULKDEL;
 

@@ -3,6 +3,7 @@
 
 #include "access/callbacks.h"
 #include "access/column.h"
+#include "access/filter_columns.h"
 #include "access/options.h"
 #include "postgres/row_id.h"
 #include "search/dispatch.h"
@@ -11,25 +12,29 @@
 namespace gpuivfpq {
 namespace {
 
-void insert_vector(const IndexFile& file, Datum value, RowId id) {
+// `row` has its id and its filter words.
+void insert_vector(const IndexFile& file, Datum value, Entry row) {
   const Meta& meta = file.meta();
   Column column(file.relation());
   const std::span<const float> vector = column.read(value);
-  if (meta.dimensions == 0) check_options(options_of(file.relation()), vector.size());
+  if (meta.dimensions == 0) check_options(options_of(file.relation()), vector.size(), meta.words);
   column.require_dimensions(
       vector, meta.dimensions != 0 ? meta.dimensions : fix_dimensions(file, vector.size()));
-  if (!meta.trained()) return insert_row(file, meta.plain_list(RowKind::kUncoded), {.id = id});
+  if (!meta.trained()) return insert_row(file, meta.plain_list(RowKind::kUncoded), row);
 
   const std::shared_ptr<Model> model = Model::of(file);
-  std::vector<float> row(meta.shape.padded());
-  const Prepared prepared = model->profile().space.prepare(vector, row.data());
+  std::vector<float> components(meta.shape.padded());
+  const Prepared prepared = model->profile().space.prepare(vector, components.data());
   if (prepared.kind != RowKind::kCoded) {
-    return insert_row(file, meta.plain_list(prepared.kind), {.id = id});
+    return insert_row(file, meta.plain_list(prepared.kind), row);
   }
   std::vector<uint8_t> codes(meta.shape.code_bytes());
-  const Encoding encoding = encode_row(file, *model, row, codes.data());
-  insert_row(file, encoding.list,
-             {id, encoding.term, encoding.error, prepared.length, codes.data()});
+  const Encoding encoding = encode_row(file, *model, components, codes.data());
+  row.term = encoding.term;
+  row.error = encoding.error;
+  row.length = prepared.length;
+  row.codes = codes.data();
+  insert_row(file, encoding.list, row);
 }
 
 }  // namespace
@@ -38,10 +43,13 @@ bool insert_tuple(Relation index, Datum* values, bool* nulls, ItemPointer tid, R
                   IndexUniqueCheck /*unique*/, bool /*unchanged*/, IndexInfo* /*info*/) {
   pg::guard([&] {
     const IndexFile file(index);
+    FilterColumns filters(index);
+    file.require_words(filters.words());
+    const Entry row{.id = to_row_id(tid), .words = filters.read(values, nulls).data()};
     if (nulls[0]) {
-      insert_row(file, file.meta().plain_list(RowKind::kNull), {.id = to_row_id(tid)});
+      insert_row(file, file.meta().plain_list(RowKind::kNull), row);
     } else {
-      insert_vector(file, values[0], to_row_id(tid));
+      insert_vector(file, values[0], row);
     }
   });
   return false;

@@ -48,7 +48,7 @@ Options options_of(Relation index) {
                                       : Options{};
 }
 
-void check_options(const Options& options, uint32_t dimensions) {
+void check_options(const Options& options, uint32_t dimensions, uint32_t words) {
   if (dimensions == 0) return;
   if (static_cast<uint32_t>(options.subvectors) > dimensions) {
     pg::fail(ERRCODE_INVALID_PARAMETER_VALUE,
@@ -56,7 +56,7 @@ void check_options(const Options& options, uint32_t dimensions) {
                     dimensions),
              format("Use at most %u, or leave the option out.", dimensions));
   }
-  const RowLayout layout(DataPage::kBytes, options.codes(dimensions), true);
+  const RowLayout layout(DataPage::kBytes, options.codes(dimensions), true, words);
   if (layout.capacity() == 0) {
     pg::fail(ERRCODE_PROGRAM_LIMIT_EXCEEDED,
              format("with refine, a row of %u dimensions takes %zu bytes, and a page holds %zu",

@@ -24,7 +24,7 @@ void define_options();
 
 Options options_of(Relation index);
 
-// Does nothing while the dimension is 0, for unknown.
-void check_options(const Options& options, uint32_t dimensions);
+// For rows of so many filter words. Does nothing while the dimension is 0, for unknown.
+void check_options(const Options& options, uint32_t dimensions, uint32_t words);
 
 }  // namespace gpuivfpq

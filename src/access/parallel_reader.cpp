@@ -22,7 +22,7 @@ namespace {
 // A worker takes a few milliseconds to start, in which one process reads about this much.
 constexpr double kBytesPerWorker = 16 << 20;
 
-enum SharedKey : uint64 { kJob = 1, kScan, kCenter, kLabels, kRows, kQueryText };
+enum SharedKey : uint64 { kJob = 1, kScan, kCenter, kLabels, kRows, kWords, kQueryText };
 
 struct Job {
   Oid table;
@@ -32,6 +32,7 @@ struct Job {
   uint32_t dimensions;
   Shape shape;
   float scale;
+  uint32_t words;
   size_t batch_rows;
   Latch* leader;
 
@@ -57,7 +58,8 @@ RowBatch buffer_of(shm_toc* contents, uint64_t batch) {
   const Job* job = look_up<Job>(contents, kJob);
   const size_t first = batch % 2 * job->batch_rows;
   return {{look_up<RowBatch::Label>(contents, kLabels) + first, job->batch_rows},
-          look_up<float>(contents, kRows) + first * job->shape.padded()};
+          look_up<float>(contents, kRows) + first * job->shape.padded(),
+          look_up<Word>(contents, kWords) + first * job->words};
 }
 
 void await_buffer(Job& job, uint64_t batch) {
@@ -77,11 +79,11 @@ double fill_batches(shm_toc* contents, TableReader table, TableScanDesc scan) {
                     job.scale);
   const std::array buffers = {buffer_of(contents, 0), buffer_of(contents, 1)};
   const size_t size = job.batch_rows;
-  return table.read_all(scan, [&](RowId id, std::span<const float> vector) {
+  return table.read_all(scan, [&](const TableRow& read) {
     const uint64_t row = job.claimed_rows++;
     const uint64_t batch = row / size;
     await_buffer(job, batch);
-    buffers[batch % 2].put(row % size, space, id, vector);
+    buffers[batch % 2].put(row % size, space, read);
     if (++job.filled_rows[batch % 2] == size) SetLatch(job.leader);
   });
 }
@@ -108,11 +110,12 @@ int choose_workers(Relation table, Relation index, double bytes) {
 }
 
 ParallelReader::ParallelReader(Relation table, Relation index, IndexInfo* info, const Space& space,
-                               const BuildPlan& plan, int workers)
+                               const BuildPlan& plan, uint32_t words, int workers)
     : info_(info) {
   const size_t row_bytes = space.shape().padded() * sizeof(float);
   const size_t batch_rows = std::clamp<size_t>(
-      plan.shared_bytes / 2 / (row_bytes + sizeof(RowBatch::Label)), 1, plan.batch_rows);
+      plan.shared_bytes / 2 / (row_bytes + sizeof(RowBatch::Label) + words * sizeof(Word)), 1,
+      plan.batch_rows);
   pg::call([&] {
     // A concurrent build indexes what its snapshot sees; another decides row by row.
     snapshot_ = info->ii_Concurrent ? RegisterSnapshot(GetTransactionSnapshot()) : SnapshotAny;
@@ -124,6 +127,7 @@ ParallelReader::ParallelReader(Relation table, Relation index, IndexInfo* info, 
                             row_bytes,
                             2 * batch_rows * sizeof(RowBatch::Label),
                             2 * batch_rows * row_bytes,
+                            2 * batch_rows * words * sizeof(Word),
                             std::strlen(text) + 1};
     for (const size_t size : sizes) shm_toc_estimate_chunk(&context_->estimator, size);
     shm_toc_estimate_keys(&context_->estimator, lengthof(sizes));
@@ -140,6 +144,7 @@ ParallelReader::ParallelReader(Relation table, Relation index, IndexInfo* info, 
                                                       space.dimensions(),
                                                       space.shape(),
                                                       space.scale(),
+                                                      words,
                                                       batch_rows,
                                                       MyLatch};
     ConditionVariableInit(&job->released);

@@ -21,7 +21,7 @@ int choose_workers(Relation table, Relation index, double bytes);
 class ParallelReader {
  public:
   ParallelReader(Relation table, Relation index, IndexInfo* info, const Space& space,
-                 const BuildPlan& plan, int workers);
+                 const BuildPlan& plan, uint32_t words, int workers);
 
   bool has_workers() const { return context_->nworkers_launched > 0; }
   // Where the rows of every batch lie, until finish().

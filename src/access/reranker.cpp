@@ -18,8 +18,9 @@ Reranker::Reranker(Relation table, Relation index, Snapshot snapshot, MemoryCont
     fetch_ = table_index_fetch_begin(table);
     slot_ = table_slot_create(table, nullptr);
     if (index->rd_index->indkey.values[0] == 0) {
-      info_ = BuildIndexInfo(index);
       executor_ = CreateExecutorState();
+      expression_ = ExecPrepareExpr(
+          static_cast<Expr*>(linitial(RelationGetIndexExpressions(index))), executor_);
       GetPerTupleExprContext(executor_)->ecxt_scantuple = slot_;
     }
     MemoryContextSwitchTo(before);
@@ -46,11 +47,9 @@ bool Reranker::fetch(RowId id) {
 }
 
 Datum Reranker::indexed_value(bool& null) {
-  if (info_ == nullptr) return slot_getattr(slot_, index_->rd_index->indkey.values[0], &null);
-  Datum value = 0;
+  if (expression_ == nullptr) return slot_getattr(slot_, index_->rd_index->indkey.values[0], &null);
   ResetPerTupleExprContext(executor_);
-  FormIndexDatum(info_, slot_, executor_, &value, &null);
-  return value;
+  return ExecEvalExprSwitchContext(expression_, GetPerTupleExprContext(executor_), &null);
 }
 
 std::optional<Distance> Reranker::measure(RowId id) {

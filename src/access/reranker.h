@@ -35,7 +35,7 @@ class Reranker {
   IndexFetchTableData* fetch_ = nullptr;
   TupleTableSlot* slot_ = nullptr;
   // For an index on an expression.
-  IndexInfo* info_ = nullptr;
+  ExprState* expression_ = nullptr;
   EState* executor_ = nullptr;
 };
 

@@ -1,9 +1,10 @@
 // Table rows on their way to the encoder, prepared, in memory that their reader owns.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
-#include "engine/rows.h"
+#include "access/table_reader.h"
 #include "model/space.h"
 
 namespace gpuivfpq {
@@ -14,15 +15,16 @@ struct RowBatch {
     Prepared prepared;
   };
 
-  // An empty vector is NULL.
-  void put(size_t slot, const Space& space, RowId id, std::span<const float> vector) const {
-    labels[slot] = {id, vector.empty()
-                            ? Prepared{RowKind::kNull, 0}
-                            : space.prepare(vector, rows + slot * space.shape().padded())};
+  void put(size_t slot, const Space& space, const TableRow& row) const {
+    labels[slot] = {row.id, row.vector.empty()
+                                ? Prepared{RowKind::kNull, 0}
+                                : space.prepare(row.vector, rows + slot * space.shape().padded())};
+    std::ranges::copy(row.words, words + slot * row.words.size());
   }
 
   std::span<Label> labels;
   float* rows;  // [labels][padded]
+  Word* words;  // [labels][filter words]
 };
 
 }  // namespace gpuivfpq

@@ -27,17 +27,18 @@ TableReader::TableReader(Relation table, Relation index, IndexInfo* info, uint32
       index_(index),
       info_(info),
       column_(index),
+      filters_(index),
       dimensions_(dimensions != 0 ? dimensions : column_.declared_dimensions()),
       blocks_(pg::call([&] { return RelationGetNumberOfBlocks(table); })),
       stride_(golden_stride(blocks_)) {
-  check_options(options_of(index), dimensions_);
+  check_options(options_of(index), dimensions_, words());
 }
 
 std::span<const float> TableReader::read(Datum value) {
   const std::span<const float> vector = column_.read(value);
   if (dimensions_ == 0) {
     dimensions_ = vector.size();
-    check_options(options_of(index_), dimensions_);
+    check_options(options_of(index_), dimensions_, words());
   }
   column_.require_dimensions(vector, dimensions_);
   return vector;
@@ -47,8 +48,7 @@ double TableReader::scan(BlockNumber first, BlockNumber count, TableScanDesc sha
                          const RawVisitor& visit) {
   const IndexBuildCallback callback = [](Relation /*index*/, ItemPointer tid, Datum* values,
                                          bool* nulls, bool /*alive*/, void* state) {
-    pg::guard(
-        [&] { (*static_cast<const RawVisitor*>(state))(to_row_id(tid), values[0], nulls[0]); });
+    pg::guard([&] { (*static_cast<const RawVisitor*>(state))(to_row_id(tid), values, nulls); });
   };
   const bool whole = count == InvalidBlockNumber;
   return pg::call([&] {
@@ -64,8 +64,8 @@ void TableReader::scan_sampled(uint64_t number, const RawVisitor& visit) {
 }
 
 double TableReader::survey(size_t vectors) {
-  const RawVisitor count = [this](RowId /*id*/, Datum value, bool null) {
-    if (!null && surveyed_vectors_++ == 0) read(value);
+  const RawVisitor count = [this](RowId /*id*/, const Datum* values, const bool* nulls) {
+    if (!nulls[0] && surveyed_vectors_++ == 0) read(values[0]);
   };
   while (surveyed_blocks_ < blocks_ &&
          (surveyed_blocks_ < kLeastBlocks || surveyed_vectors_ < vectors)) {
@@ -85,18 +85,20 @@ void TableReader::sample(size_t count, const Visitor& visit) {
   std::mt19937_64 random(surveyed_vectors_);
   size_t remaining = surveyed_vectors_;
   // A concurrent build may meet more rows than it counted.
-  const RawVisitor choose = [&](RowId id, Datum value, bool null) {
-    if (null || remaining == 0 || random() % remaining-- >= count) return;
+  const RawVisitor choose = [&](RowId id, const Datum* values, const bool* nulls) {
+    if (nulls[0] || remaining == 0 || random() % remaining-- >= count) return;
     --count;
-    visit(id, read(value));
+    visit({id, read(values[0]), {}});
   };
   for (uint64_t number = 0; number < surveyed_blocks_; ++number) scan_sampled(number, choose);
 }
 
 double TableReader::read_all(TableScanDesc parallel_scan, const Visitor& visit) {
-  return scan(0, InvalidBlockNumber, parallel_scan, [&](RowId id, Datum value, bool null) {
-    visit(id, null ? std::span<const float>() : read(value));
-  });
+  return scan(0, InvalidBlockNumber, parallel_scan,
+              [&](RowId id, const Datum* values, const bool* nulls) {
+                visit({id, nulls[0] ? std::span<const float>() : read(values[0]),
+                       filters_.read(values, nulls)});
+              });
 }
 
 }  // namespace gpuivfpq

@@ -1,18 +1,25 @@
-// Reads the vectors that a build is to index: all of them, or a sample by block.
+// Reads the rows that a build is to index: all of them, or a sample of their vectors by block.
 #pragma once
 
 #include <functional>
 #include <span>
 
 #include "access/column.h"
+#include "access/filter_columns.h"
 #include "engine/rows.h"
 
 namespace gpuivfpq {
 
+struct TableRow {
+  RowId id;
+  std::span<const float> vector;  // empty for NULL
+  std::span<const Word> words;
+};
+
 class TableReader {
  public:
-  // The vector is empty for NULL, and valid during the call.
-  using Visitor = std::function<void(RowId, std::span<const float>)>;
+  // The row is valid during the call.
+  using Visitor = std::function<void(const TableRow&)>;
 
   // `dimensions` is 0 unless another reader of this table has already learned it.
   TableReader(Relation table, Relation index, IndexInfo* info, uint32_t dimensions = 0);
@@ -20,20 +27,21 @@ class TableReader {
   Metric metric() const { return column_.metric(); }
   // 0 until a vector has been seen, unless the column's type says.
   uint32_t dimensions() const { return dimensions_; }
+  uint32_t words() const { return filters_.words(); }
 
   // Counts the vectors in more blocks, spread evenly over the table, until it has seen this many.
   // It detoasts only the first. Returns an estimate for the whole table.
   double survey(size_t vectors);
   double estimate() const;
   size_t surveyed() const { return surveyed_vectors_; }
-  // Shows `count` of the surveyed vectors, chosen at random.
+  // Shows `count` of the surveyed vectors, chosen at random, without their filter words.
   void sample(size_t count, const Visitor& visit);
 
   // Returns the number of table rows. With a parallel scan, it reads this process's share.
   double read_all(TableScanDesc parallel_scan, const Visitor& visit);
 
  private:
-  using RawVisitor = std::function<void(RowId, Datum, bool null)>;
+  using RawVisitor = std::function<void(RowId, const Datum* values, const bool* nulls)>;
 
   double scan(BlockNumber first, BlockNumber count, TableScanDesc shared, const RawVisitor& visit);
   void scan_sampled(uint64_t number, const RawVisitor& visit);
@@ -43,6 +51,7 @@ class TableReader {
   Relation index_;
   IndexInfo* info_;
   Column column_;
+  FilterColumns filters_;
   uint32_t dimensions_;
   uint64_t blocks_;
   uint64_t stride_;

@@ -23,7 +23,7 @@ BuildPlan plan_or_fail(Relation index, const TableReader& table, double rows) {
   const Options options = options_of(index);
   const BuildPlan plan =
       plan_build({rows, static_cast<uint32_t>(options.lists), options.codes(table.dimensions()),
-                  static_cast<size_t>(maintenance_work_mem) << 10});
+                  static_cast<size_t>(maintenance_work_mem) << 10, table.words()});
   if (plan.needed_bytes == 0) return plan;
   const size_t megabytes = divide_up(plan.needed_bytes, 1 << 20);
   pg::fail(
@@ -44,8 +44,9 @@ Sample draw_sample(TableReader& table, const Space& space, size_t count) {
   sample.ids.reserve(count);
   std::mt19937_64 random(count);
   std::vector<float> row(size);
-  table.sample(count, [&](RowId id, std::span<const float> vector) {
-    if (space.prepare(vector, row.data()).kind != RowKind::kCoded) return;
+  table.sample(count, [&](const TableRow& drawn) {
+    if (space.prepare(drawn.vector, row.data()).kind != RowKind::kCoded) return;
+    RowId id = drawn.id;
     const size_t place = random() % (sample.ids.size() + 1);
     if (place < sample.ids.size()) {
       std::swap_ranges(row.begin(), row.end(), &sample.rows[place * size]);

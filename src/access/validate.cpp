@@ -5,6 +5,7 @@
 
 #include "access/callbacks.h"
 #include "access/column.h"
+#include "access/filter_columns.h"
 
 extern "C" {
 #include <utils/catcache.h>
@@ -16,6 +17,8 @@ namespace {
 // By the values of Metric and ColumnType, from 1.
 constexpr std::array kOperatorNames = {"<->", "<#>", "<=>"};
 constexpr std::array kTypeNames = {"_float4", "vector", "halfvec"};
+// By strategy number, from 1.
+constexpr std::array kComparisonNames = {"<", "<=", "=", ">=", ">"};
 
 template <class Form>
 const Form* member(CatCList* list, int number) {
@@ -35,9 +38,23 @@ bool type_is_named(Oid type, const char* name) {
   return same;
 }
 
+bool is_ball(Oid type, Oid center_type) {
+  const Oid fields = get_typ_typrelid(type);
+  return OidIsValid(fields) && get_atttype(fields, 1) == center_type &&
+         get_atttype(fields, 2) == FLOAT8OID && get_atttype(fields, 3) == BOOLOID;
+}
+
+bool comparable(FilterKind kind, Oid type) {
+  const auto is_time = [](std::optional<FilterKind> each) {
+    return each == FilterKind::kLocalTime || each == FilterKind::kInstant;
+  };
+  return filter_kind(type) == kind || (is_time(kind) && is_time(filter_kind(type)));
+}
+
 class Validator {
  public:
-  explicit Validator(const FormData_pg_opclass& operator_class) : class_(operator_class) {}
+  explicit Validator(const FormData_pg_opclass& operator_class)
+      : class_(operator_class), kind_(filter_kind(operator_class.opcintype)) {}
 
   bool run() {
     const Datum family = ObjectIdGetDatum(class_.opcfamily);
@@ -49,6 +66,10 @@ class Validator {
     ReleaseCatCacheList(operators);
 
     require(!OidIsValid(class_.opckeytype), "must not have a STORAGE type");
+    if (kind_) {
+      require(OidIsValid(operator_), "lacks operator 3");
+      return valid_;
+    }
     require(OidIsValid(operator_), "lacks operator 1");
     require(metric_ != 0, "lacks support function 1");
     require(type_ != 0, "lacks support function 2");
@@ -75,18 +96,54 @@ class Validator {
 
   void check(const FormData_pg_amproc& function) {
     const char* name = format_procedure(function.amproc);
+    const bool radius = function.amprocnum == kRadiusFunction;
     const bool sound =
-        require(function.amprocnum == kMetricFunction || function.amprocnum == kTypeFunction,
+        require(!kind_ && function.amprocnum >= kMetricFunction &&
+                    function.amprocnum <= kRadiusFunction,
                 "has a function with an unknown support number", name) &&
-        require(check_amproc_signature(function.amproc, INT4OID, true, 1, 1, INTERNALOID),
+        require(radius ? check_amproc_signature(function.amproc, FLOAT8OID, true, 3, 3, FLOAT8OID,
+                                                FLOAT8OID, FLOAT8OID)
+                       : check_amproc_signature(function.amproc, INT4OID, true, 1, 1, INTERNALOID),
                 "has a support function with the wrong signature", name);
-    if (!sound || function.amproclefttype != class_.opcintype) return;
+    if (!sound || radius || function.amproclefttype != class_.opcintype) return;
     (function.amprocnum == kMetricFunction ? metric_ : type_) =
         DatumGetInt32(OidFunctionCall1(function.amproc, 0));
   }
 
   void check(const FormData_pg_amop& entry) {
     const char* name = format_operator(entry.amopopr);
+    if (kind_) {
+      check_comparison(entry, name, *kind_);
+    } else if (entry.amopstrategy == kBallStrategy) {
+      require(
+          entry.amoppurpose == AMOP_SEARCH && is_ball(entry.amoprighttype, entry.amoplefttype) &&
+              check_amop_signature(entry.amopopr, BOOLOID, entry.amoplefttype, entry.amoprighttype),
+          "has an operator 2 that does not test a vector against a ball", name);
+    } else {
+      check_distance(entry, name);
+    }
+  }
+
+  void check_comparison(const FormData_pg_amop& entry, const char* name, FilterKind kind) {
+    const int strategy = entry.amopstrategy;
+    const bool sound =
+        require(strategy == BTEqualStrategyNumber ||
+                    (is_ordered(kind) && strategy >= 1 && strategy <= BTMaxStrategyNumber),
+                "has an operator with an unknown strategy number", name) &&
+        require(entry.amoppurpose == AMOP_SEARCH &&
+                    std::strcmp(get_opname(entry.amopopr), kComparisonNames[strategy - 1]) == 0,
+                "has an operator that is not the comparison that its number names", name) &&
+        require(comparable(kind, entry.amoplefttype) && comparable(kind, entry.amoprighttype) &&
+                    check_amop_signature(entry.amopopr, BOOLOID, entry.amoplefttype,
+                                         entry.amoprighttype),
+                "has an operator with the wrong signature", name);
+    if (sound && strategy == BTEqualStrategyNumber && entry.amoplefttype == class_.opcintype &&
+        entry.amoprighttype == class_.opcintype) {
+      operator_ = entry.amopopr;
+    }
+  }
+
+  void check_distance(const FormData_pg_amop& entry, const char* name) {
     const bool sound = require(entry.amopstrategy == kDistanceStrategy,
                                "has an operator with an unknown strategy number", name) &&
                        require(entry.amoppurpose == AMOP_ORDER &&
@@ -99,8 +156,9 @@ class Validator {
   }
 
   const FormData_pg_opclass& class_;
+  std::optional<FilterKind> kind_;  // of a filter column's class
   bool valid_ = true;
-  Oid operator_ = InvalidOid;
+  Oid operator_ = InvalidOid;  // the distance, or equality
   int32 metric_ = 0;
   int32 type_ = 0;
 };

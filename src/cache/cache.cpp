@@ -93,12 +93,13 @@ std::shared_ptr<Copy> Cache::admit(const Request& request) {
   std::erase_if(copies_, [&](const auto& entry) {
     return std::string_view(entry.second->facts().path.c_str()) == request.facts.path.c_str();
   });
-  const size_t bytes = engine_.resident_bytes(request.facts.shape, request.facts.slots);
+  const IndexFacts& facts = request.facts;
+  const size_t bytes = engine_.resident_bytes(facts.shape, facts.layout.words(), facts.slots);
   if (!make_room(bytes, nullptr, request.insist ? Time::max() : now() - kInUse)) {
-    refuse_size(request.facts, bytes);
+    refuse_size(facts, bytes);
     return nullptr;
   }
-  auto copy = std::make_shared<Copy>(engine_, ++next_id_, request.key, request.facts);
+  auto copy = std::make_shared<Copy>(engine_, ++next_id_, request.key, facts);
   copies_[request.key] = copy;
   return copy;
 }

@@ -24,7 +24,7 @@ void Copy::add_quantizer(uint64_t offset, std::span<const std::byte> bytes) {
   std::copy(bytes.begin(), bytes.end(), quantizer_->bytes().data() + offset);
   quantizer_bytes_ = std::max(quantizer_bytes_, offset + bytes.size());
   if (quantizer_bytes_ == quantizer_->size_bytes()) {
-    resident_ = engine_.resident(std::exchange(quantizer_, nullptr));
+    resident_ = engine_.resident(std::exchange(quantizer_, nullptr), facts_.layout.words());
   }
 }
 
@@ -91,7 +91,8 @@ Reply Copy::describe(Outcome outcome) const {
 
 size_t Copy::bytes() const {
   const size_t held = resident_ ? resident_->bytes() : 0;
-  return loading() ? std::max(held, engine_.resident_bytes(facts_.shape, facts_.slots)) : held;
+  if (!loading()) return held;
+  return std::max(held, engine_.resident_bytes(facts_.shape, facts_.layout.words(), facts_.slots));
 }
 
 }  // namespace gpuivfpq

@@ -1,9 +1,9 @@
 // The messages between a scan and whoever holds resident copies of indexes: the shared worker, or
 // the backend itself. docs/design.md, "The cache", argues why the exchange is coherent.
 //
-// A request is a Request, the stripe clocks that the caller needs, a Search and a vector for
-// each query (or for the row to encode), then any Changes. The reply overwrites it: a Reply, then
-// StripeStates (kStale), codes (kEncode), or for each search a count and that many Candidates.
+// A request is a Request, the stripe clocks that the caller needs, the queries (or the row to
+// encode), then any Changes. The reply overwrites it: a Reply, then StripeStates (kStale), codes
+// (kEncode), or for each search a count and that many Candidates.
 #pragma once
 
 #include <algorithm>
@@ -127,6 +127,9 @@ class Message {
   // What the searches of one message may take, on their way out and on their way back.
   static constexpr size_t kQueryBytes = kCapacity / 4 * 3;
   static constexpr size_t kResultBytes = kCapacity - sizeof(Reply) - 16;
+  static constexpr size_t query_bytes(size_t components, uint32_t intervals) {
+    return sizeof(Search) + components * sizeof(float) + intervals * sizeof(Interval) + 64;
+  }
   static constexpr size_t result_bytes(uint32_t count) { return 32 + count * sizeof(Candidate); }
 
   // Takes items off a message in the order in which they were appended.
@@ -146,6 +149,14 @@ class Message {
     template <class Item>
     const Item& item() {
       return array<Item>(1).front();
+    }
+
+    // It points into the message.
+    Query query(const Shape& shape) {
+      const auto& search = item<Search>();
+      const float* vector = array<float>(shape.padded()).data();
+      const auto intervals = item<uint32_t>();
+      return {search, vector, {array<Interval>(intervals).data(), intervals}};
     }
 
    private:
@@ -172,6 +183,13 @@ class Message {
     size_ += aligned(items.size_bytes());
   }
 
+  void append(const Query& query, const Shape& shape) {
+    append(std::span(&query.search, 1));
+    append(std::span(query.vector, shape.padded()));
+    append(std::span(&query.filter.size, 1));
+    append(std::span(query.filter.intervals, query.filter.size));
+  }
+
   void copy_from(const Message& other) {
     size_ = other.size_;
     std::memcpy(bytes_.data(), other.bytes_.data(), size_);
@@ -186,7 +204,7 @@ class Message {
 
 static_assert(sizeof(Change) % 16 == 0);
 static_assert(Message::result_bytes(Message::kMaxCandidates) <= Message::kResultBytes);
-static_assert((kMaxDimensions + 2 * kMaxSubvectors) * sizeof(float) + sizeof(Search) + 32 <=
+static_assert(Message::query_bytes(kMaxDimensions + 2 * kMaxSubvectors, kMaxIntervals) <=
               Message::kQueryBytes);
 
 }  // namespace gpuivfpq

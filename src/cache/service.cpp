@@ -8,8 +8,8 @@
 namespace gpuivfpq {
 namespace {
 
-// A search is large past either of these.
-constexpr double kSmallLookups = 256e6;
+// A search is large past either of these, or if it overfills a batch.
+constexpr size_t kSmallLookups = 256'000'000;
 constexpr uint32_t kSmallCandidates = 1024;
 // A batch is closed when it could scan this many rows, which bounds its scratch memory.
 constexpr double kBatchRows = 32e6;
@@ -79,10 +79,7 @@ void Service::accept(Message& message) {
   std::shared_ptr<Copy> copy = cache_.find(request.key);
   const auto needed = reader.array<Clock>(request.clocks);
   std::vector<Query> queries(request.queries);
-  for (Query& query : queries) {
-    query.search = reader.item<Search>();
-    query.vector = reader.array<float>(request.facts.shape.padded()).data();
-  }
+  for (Query& query : queries) query = reader.query(request.facts.shape);
   if (request.operation == Operation::kEncode) {
     if (!copy || copy->resident() == nullptr) return refuse(message, "the index is not resident");
     copy->touch();
@@ -117,13 +114,18 @@ void Service::enqueue(Message& message, std::shared_ptr<Copy> copy, std::vector<
   const auto& request = message.head<Request>();
   const Shape& shape = request.facts.shape;
   Job job{&message, std::move(copy), std::move(queries), 0};
+  Resident& resident = *job.copy->resident();
+  size_t scored = 0;
   size_t candidates = 0;
-  for (auto& [search, vector] : job.queries) {
+  for (Query& query : job.queries) {
+    Search& search = query.search;
     if (request.cursor_copy != job.copy->id()) search.from = {};
-    job.rows += static_cast<double>(job.copy->resident()->most_rows(search.probes));
+    job.rows += static_cast<double>(resident.most_rows(query.most_probes(shape)));
+    scored += std::max<size_t>(resident.most_rows(search.probes), search.quota);
     candidates += search.count;
   }
-  const bool large = job.rows * shape.subvectors > kSmallLookups || candidates > kSmallCandidates;
+  const bool large = scored * shape.subvectors > kSmallLookups || candidates > kSmallCandidates ||
+                     job.rows > kBatchRows;
   (large ? large_ : small_).push_back(std::move(job));
 }
 
@@ -164,12 +166,12 @@ void Service::start(Track& track) {
   std::deque<Job>& waiting = alone ? large_ : small_;
   if (waiting.empty()) return;
   const std::shared_ptr<Copy> copy = waiting.front().copy;
-  const Search first = waiting.front().queries.front().search;
+  const Query first = waiting.front().queries.front();
   std::vector<Query> queries;
   double rows = 0;
   std::erase_if(waiting, [&](const Job& job) {
     const bool full = !queries.empty() && (alone || rows + job.rows > kBatchRows);
-    if (full || job.copy != copy || !job.queries.front().search.batches_with(first)) return false;
+    if (full || job.copy != copy || !job.queries.front().batches_with(first)) return false;
     track.jobs.push_back(job);
     queries.insert(queries.end(), job.queries.begin(), job.queries.end());
     rows += job.rows;

@@ -163,7 +163,8 @@ class CpuResident final : public Resident {
   size_t most_rows(uint32_t /*probes*/) override { return rows_; }
 
   std::vector<Candidate> search(const Query& query) const {
-    return quantizer_.search(query, [this](uint32_t list, const RunVisitor& visit) {
+    RowCounts counts;
+    return quantizer_.search(query, counts, [this](uint32_t list, const RunVisitor& visit) {
       for (const auto& [first, owned] : lists_[list]) visit(owned.run);
     });
   }
@@ -210,7 +211,8 @@ class CpuEngine final : public Engine {
   std::unique_ptr<Matcher> matcher(const Points& queries, const Scoring& scoring) override {
     return std::make_unique<CpuMatcher>(queries, scoring, threads_);
   }
-  std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer) override {
+  std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer,
+                                     uint32_t /*words*/) override {
     return std::make_unique<CpuResident>(std::move(quantizer));
   }
   std::unique_ptr<Lane> lane(Urgency /*urgency*/) override { return std::make_unique<CpuLane>(); }
@@ -223,9 +225,9 @@ class CpuEngine final : public Engine {
     });
   }
 
-  size_t resident_bytes(const Shape& shape, uint64_t rows) const override {
+  size_t resident_bytes(const Shape& shape, uint32_t words, uint64_t rows) const override {
     return 3 * shape.floats() * sizeof(float) +
-           rows * (RowLayout(RowLayout::kOverrun, shape, true).row_bytes() +
+           rows * (RowLayout(RowLayout::kOverrun, shape, true, words).row_bytes() +
                    (shape.bits == 4 ? RowLayout::kOverrun : 0));
   }
   size_t free_bytes() const override {

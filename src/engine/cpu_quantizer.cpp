@@ -15,7 +15,8 @@ namespace {
 // Keeps the first `count` candidates of a stream in memory for twice as many.
 class Selection {
  public:
-  explicit Selection(size_t count) : count_(count) {}
+  explicit Selection(const Search& search)
+      : count_(search.count), limit_{search.limit, UINT32_MAX, UINT32_MAX} {}
 
   const Position& limit() const { return limit_; }
 
@@ -39,7 +40,7 @@ class Selection {
   }
 
   size_t count_;
-  Position limit_{kExcluded, 0, 0};
+  Position limit_;
   std::vector<Candidate> kept_;
 };
 
@@ -132,13 +133,14 @@ void CpuQuantizer::encode_in(const uint32_t* lists, const float* rows, size_t co
   }
 }
 
-std::vector<Candidate> CpuQuantizer::search(const Query& query, const ListReader& read_list) const {
+std::vector<Candidate> CpuQuantizer::search(const Query& query, RowCounts& counts,
+                                            const ListReader& read_list) const {
   const Search& search = query.search;
   const Scoring& scoring = search.scoring;
   const Rotated rotated(*quantizer_, query.vector, 1);
   const float* vector = rotated.data();
   LookupTable table(quantizer_->shape(), codebooks_.table(vector));
-  Selection selection(search.count);
+  Selection selection(search);
 
   const auto score = [&](const Probe& probe, uint32_t row, const Entry& entry) {
     const Position position{
@@ -149,15 +151,32 @@ std::vector<Candidate> CpuQuantizer::search(const Query& query, const ListReader
         search.refine ? scoring.rank(refined_distance(vector, probe.list, entry), entry.length) : 0;
     selection.add({position, refined, entry.id});
   };
-  for (const Probe& probe : probes_.nearest(vector, search.probes)) {
-    read_list(probe.list, [&](const RowRun& run) {
-      const auto bounds = table.has_bounds() ? table.bounds(run) : std::span<const float>();
-      const Cutoff cutoff(scoring, selection.limit().key, probe.distance);
-      for (uint32_t slot = 0; slot < run.count; ++slot) {
+  // Returns how many rows passed the filter. A run that has none to score has no code read.
+  const auto scan = [&, sifts = query.sifts()](const Probe& probe, const RowRun& run) {
+    const Cutoff cutoff(scoring, selection.limit().key, probe.distance);
+    std::span<const float> bounds;
+    uint32_t failed = 0;
+    uint32_t too_short = 0;
+    for (uint32_t slot = 0; slot < run.count; ++slot) {
+      if (sifts && !run[slot].passes(query.filter)) {
+        ++failed;
+      } else if (sifts && scoring.too_short(selection.limit().key, run[slot].length)) {
+        ++too_short;
+      } else {
+        if (bounds.empty() && table.has_bounds()) bounds = table.bounds(run);
         if (!bounds.empty() && cutoff.rules_out(bounds[slot], run[slot])) continue;
         score(probe, run.first + slot, run[slot]);
       }
-    });
+    }
+    counts.probed += run.count;
+    counts.scored += run.count - failed - too_short;
+    return run.count - failed;
+  };
+  uint32_t lists = 0;
+  uint64_t passed = 0;
+  for (const Probe& probe : probes_.nearest(vector, query.most_probes(quantizer_->shape()))) {
+    if (lists++ >= search.probes && passed >= search.quota) break;
+    read_list(probe.list, [&](const RowRun& run) { passed += scan(probe, run); });
   }
   return selection.take();
 }

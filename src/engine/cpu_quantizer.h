@@ -18,6 +18,11 @@ using ListReader = std::function<void(uint32_t list, const RunVisitor&)>;
 // The squared distance from a rotated vector to each centroid.
 std::vector<float> centroid_distances(const Quantizer& quantizer, const float* vector);
 
+struct RowCounts {
+  uint64_t probed = 0;  // in the lists that were read
+  uint64_t scored = 0;  // of those, the ones that neither the filter nor their length ruled out
+};
+
 // Threads may share one.
 class CpuQuantizer {
  public:
@@ -28,8 +33,9 @@ class CpuQuantizer {
   // As Encoder::encode, for rotated rows whose lists are known.
   void encode_in(const uint32_t* lists, const float* rows, size_t count, Encoding* encodings,
                  uint8_t* codes) const;
-  // In no order.
-  std::vector<Candidate> search(const Query& query, const ListReader& read_list) const;
+  // In no order. It adds to `counts`.
+  std::vector<Candidate> search(const Query& query, RowCounts& counts,
+                                const ListReader& read_list) const;
 
   const Quantizer& quantizer() const { return *quantizer_; }
   size_t bytes() const;

@@ -105,15 +105,27 @@ struct Search {
   Precision precision = Precision::kSingle;  // of the lookup table; the CPU always uses single
   float table_scale = 1;                     // brings a half-precision table into range
   bool refine = false;                       // only for an index with fine codes
-
-  bool batches_with(const Search& other) const {
-    return precision == other.precision && refine == other.refine;
-  }
+  Key limit = kExcluded;                     // rows with a higher key are left out
+  // Under a filter, further lists are probed, nearest first, until so many rows have passed it.
+  uint64_t quota = 0;
 };
 
 struct Query {
   Search search;
   const float* vector;  // [padded]
+  Filter filter{};
+
+  uint32_t most_probes(const Shape& shape) const {
+    return filter.empty() ? search.probes : shape.lists;
+  }
+  // Whether some rows can be left out before their codes are read.
+  bool sifts() const {
+    return !filter.empty() || search.limit != kExcluded || search.scoring.slope != 0;
+  }
+  bool batches_with(const Query& other) const {
+    return search.precision == other.search.precision && search.refine == other.search.refine &&
+           filter.empty() == other.filter.empty() && sifts() == other.sifts();
+  }
 };
 
 // An index held in the engine's own memory. Its rows start out absent.
@@ -146,7 +158,9 @@ class Engine {
   virtual std::unique_ptr<Clustering> clustering(const Points& points, uint32_t clusters) = 0;
   virtual std::unique_ptr<Encoder> encoder(std::shared_ptr<const Quantizer> quantizer) = 0;
   virtual std::unique_ptr<Matcher> matcher(const Points& queries, const Scoring& scoring) = 0;
-  virtual std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer) = 0;
+  // For rows that have so many filter words.
+  virtual std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer,
+                                             uint32_t words) = 0;
   virtual std::unique_ptr<Lane> lane(Urgency urgency) = 0;
 
   // products[r][v] = point r · vector v, for packed points of one group. vectors: [count][width]
@@ -157,7 +171,7 @@ class Engine {
   virtual std::shared_ptr<void> pin(std::span<float> /*memory*/) { return nullptr; }
 
   // At least what Resident::bytes() will be for an index of this size.
-  virtual size_t resident_bytes(const Shape& shape, uint64_t rows) const = 0;
+  virtual size_t resident_bytes(const Shape& shape, uint32_t words, uint64_t rows) const = 0;
   virtual size_t free_bytes() const = 0;
   // For tests: breaks the engine as a faulty kernel would, and throws the resulting error.
   virtual void poison() = 0;
@@ -173,7 +187,7 @@ struct Device {
 // What the CUDA module exports, as `gpuivfpq_module`.
 struct Module {
   // Raised with any change to this file or those it includes, to refuse a stale module.
-  static constexpr uint32_t kVersion = 3;
+  static constexpr uint32_t kVersion = 4;
 
   uint32_t version;
   std::vector<Device> (*devices)();

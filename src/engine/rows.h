@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "engine/filter.h"
 #include "engine/quantizer.h"
 
 namespace gpuivfpq {
@@ -15,7 +16,7 @@ using RowId = uint64_t;
 // A slot that VACUUM has freed. It keeps its codes, so a search still reports it.
 inline constexpr RowId kNoRow = 0;
 
-// One row, by value but for its codes.
+// One row, by value but for its codes and its filter words.
 struct Entry {
   RowId id = kNoRow;
   float term = 0;    // |r|² + 2 c·r, for centroid c and decoded residual r
@@ -23,27 +24,36 @@ struct Entry {
   float length = 0;  // the row's norm; stored for inner product only
   const uint8_t* codes = nullptr;
   size_t stride = 1;  // from one byte of them to the next
+  const Word* words = nullptr;
+  size_t word_stride = 1;
 
   GPUIVFPQ_SHARED uint8_t code(size_t i) const { return codes[i * stride]; }
+  GPUIVFPQ_SHARED Word word(size_t i) const { return words[i * word_stride]; }
+  bool passes(const Filter& filter) const { return filter.passes(words, word_stride); }
 };
 
-// Arrays of `capacity` items each: terms, errors, lengths, ids, codes. Rows that have no codes
-// have ids alone. Codes lie row by row; but 4-bit ones as [byte][capacity], so that the CPU looks
-// up many rows at once, and with room after them for it to read past the last.
+// Arrays of `capacity` items each: one for each filter word, then terms, errors, lengths, ids and
+// codes. Rows that have no codes have words and ids alone. Codes lie row by row; but 4-bit ones as
+// [byte][capacity], so that the CPU looks up many rows at once, and with room after them for it to
+// read past the last.
 class RowLayout {
  public:
   static constexpr size_t kOverrun = 32;
 
   RowLayout() = default;
-  RowLayout(size_t bytes, const Shape& shape, bool lengths)
+  RowLayout(size_t bytes, const Shape& shape, bool lengths, uint32_t words)
       : code_bytes_(shape.code_bytes()),
         floats_(code_bytes_ == 0 ? 0 : 2 + uint32_t{lengths}),
+        words_(words),
         by_column_(shape.bits == 4) {
     capacity_ = static_cast<uint32_t>((bytes - spare_bytes()) / row_bytes());
   }
 
   GPUIVFPQ_SHARED uint32_t capacity() const { return capacity_; }
-  size_t row_bytes() const { return floats_ * sizeof(float) + kIdBytes + code_bytes_; }
+  GPUIVFPQ_SHARED uint32_t words() const { return words_; }
+  size_t row_bytes() const {
+    return words_ * sizeof(Word) + floats_ * sizeof(float) + kIdBytes + code_bytes_;
+  }
   size_t bytes() const { return capacity_ * row_bytes() + spare_bytes(); }
 
   GPUIVFPQ_SHARED RowId id(const std::byte* run, uint32_t slot) const {
@@ -53,13 +63,15 @@ class RowLayout {
   }
 
   GPUIVFPQ_SHARED Entry read(const std::byte* run, uint32_t slot) const {
-    const auto* floats = reinterpret_cast<const float*>(run) + slot;
+    const auto* floats = reinterpret_cast<const float*>(run + float_offset()) + slot;
     return {id(run, slot),
             floats_ > 0 ? floats[0] : 0,
             floats_ > 1 ? floats[capacity_] : 0,
             floats_ > 2 ? floats[size_t{2} * capacity_] : 0,
             reinterpret_cast<const uint8_t*>(run + code_offset(slot)),
-            code_stride()};
+            code_stride(),
+            reinterpret_cast<const Word*>(run) + slot,
+            capacity_};
   }
 
   void set_id(std::byte* run, uint32_t slot, RowId id) const {
@@ -68,8 +80,10 @@ class RowLayout {
 
   void write(std::byte* run, uint32_t slot, const Entry& entry) const {
     set_id(run, slot, entry.id);
+    auto* words = reinterpret_cast<Word*>(run) + slot;
+    for (size_t i = 0; i < words_; ++i) words[i * capacity_] = entry.word(i);
     if (code_bytes_ == 0) return;
-    auto* floats = reinterpret_cast<float*>(run) + slot;
+    auto* floats = reinterpret_cast<float*>(run + float_offset()) + slot;
     floats[0] = entry.term;
     floats[capacity_] = entry.error;
     if (floats_ > 2) floats[size_t{2} * capacity_] = entry.length;
@@ -85,8 +99,9 @@ class RowLayout {
   static constexpr size_t kIdBytes = 6;
   static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ids are stored as their low bytes");
 
+  GPUIVFPQ_SHARED size_t float_offset() const { return size_t{capacity_} * words_ * sizeof(Word); }
   GPUIVFPQ_SHARED size_t id_offset(uint32_t slot) const {
-    return size_t{capacity_} * floats_ * sizeof(float) + slot * kIdBytes;
+    return float_offset() + size_t{capacity_} * floats_ * sizeof(float) + slot * kIdBytes;
   }
   GPUIVFPQ_SHARED size_t code_offset(uint32_t slot) const {
     return id_offset(capacity_) + size_t{slot} * (by_column_ ? 1 : code_bytes_);
@@ -97,6 +112,7 @@ class RowLayout {
   uint32_t capacity_ = 0;
   uint32_t code_bytes_ = 0;
   uint32_t floats_ = 0;
+  uint32_t words_ = 0;
   bool by_column_ = false;
 };
 

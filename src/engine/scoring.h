@@ -74,6 +74,11 @@ struct Scoring {
     return slope == 0 ? squared : length * (slope * squared - ceiling);
   }
 
+  // For inner product: whether a row would be above `limit` even if it lay along the query.
+  GPUIVFPQ_SHARED bool too_short(Key limit, float length) const {
+    return slope != 0 && to_key(rank(0, length)) > limit;
+  }
+
   // `coarse` is |q - c|² and `lookups` is -2 q·r.
   GPUIVFPQ_SHARED Key key(float coarse, float lookups, float term, float error,
                           float length) const {

@@ -103,4 +103,17 @@ double PreparedQuery::bound(const Scoring& scoring, Key key) const {
   return std::sqrt(std::max(0.0, value / (scale * scale) * (1 - relative) - underflow));
 }
 
+Key PreparedQuery::limit(const Scoring& scoring, double distance) const {
+  Key low = to_key(-INFINITY);
+  for (Key high = to_key(INFINITY); low < high;) {
+    const Key middle = high - (high - low) / 2;
+    if (bound(scoring, middle) > distance) {
+      high = middle - 1;
+    } else {
+      low = middle;
+    }
+  }
+  return low;
+}
+
 }  // namespace gpuivfpq

@@ -27,6 +27,8 @@ class PreparedQuery {
 
   // The least that the operator returns for a row with this key, as surely as the margin says.
   double bound(const Scoring& scoring, Key key) const;
+  // The highest key whose bound is within a distance.
+  Key limit(const Scoring& scoring, double distance) const;
   // Between Scoring::rank and the operator's units, with no allowance.
   double distance(double rank) const;
   double rank(double distance) const;

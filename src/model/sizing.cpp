@@ -33,12 +33,13 @@ constexpr double kAmpleBufferBytes = 64 << 20;
 
 // Bytes in use at the peak of each phase, as linear functions of what the plan may vary.
 struct Costs {
-  Costs(const Shape& shape, bool rotating)
+  Costs(const Shape& shape, uint32_t words, bool rotating)
       : vector(static_cast<double>(shape.padded() * sizeof(float))),
         sample_row(vector + 16 + 2 * sizeof(uint32_t) * codebooks_per_round(shape)),
         list(3 * vector + 256),
         query(2 * vector + Calibrator::kBytesPerQuery),
-        batch_row(vector + 2.0 * static_cast<double>(shape.code_bytes()) + 64),
+        batch_row(vector + 2.0 * static_cast<double>(shape.code_bytes() + words * sizeof(Word)) +
+                  64),
         codebook_round(2.0 * kCodewords * sizeof(float) * codebooks_per_round(shape) * shape.width),
         rotation(rotating ? vector * static_cast<double>(shape.padded()) : 0),
         rotation_trial(rotating ? 2 * rotation + 2 * kCodewords * vector : 0) {}
@@ -65,7 +66,7 @@ struct Costs {
 // 4-bit codes are for the CPU, on which each search would read the whole matrix.
 bool suits_rotation(const SizingInput& input) {
   const Shape& shape = input.codes;
-  const Costs costs(shape, true);
+  const Costs costs(shape, input.words, true);
   return shape.bits == 8 && shape.width > 1 && shape.subvectors > 1 &&
          shape.padded() <= kMaxRotated &&
          costs.rotation <= kRotationShare * input.rows * shape.subvectors &&
@@ -74,7 +75,7 @@ bool suits_rotation(const SizingInput& input) {
 
 BuildPlan plan_with(const SizingInput& input, bool rotating) {
   Shape shape = input.codes;
-  const Costs costs(shape, rotating);
+  const Costs costs(shape, input.words, rotating);
   const double memory = kUsableShare * static_cast<double>(input.memory_bytes);
   const double queries = std::floor(
       std::clamp(std::min(input.rows / 8, memory / 8 / costs.query), kLeastQueries, kAmpleQueries));

@@ -16,6 +16,7 @@ struct SizingInput {
   uint32_t lists;  // 0 for the default
   Shape codes;     // from choose_codes
   size_t memory_bytes;
+  uint32_t words = 0;  // filter words of a row
 };
 
 // `codes` is 0 for the default.

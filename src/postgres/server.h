@@ -126,6 +126,17 @@ inline uint32 add_pages([[maybe_unused]] Relation relation, [[maybe_unused]] For
   return added;
 }
 
+inline void unpack_array(ArrayType* array, Datum** values, bool** nulls, int* count) {
+  int16 length = 0;
+  bool by_value = false;
+  char alignment = 0;
+  get_typlenbyvalalign(ARR_ELEMTYPE(array), &length, &by_value, &alignment);
+  deconstruct_array(array, ARR_ELEMTYPE(array), length, by_value, alignment, values, nulls, count);
+}
+
+// Whether the planner itself takes a bare boolean column for a condition on this kind of index.
+inline constexpr bool kMatchesBooleans = PG_VERSION_NUM >= 160000;
+
 inline void pause_vacuum() {
 #if PG_VERSION_NUM >= 180000
   vacuum_delay_point(false);

@@ -11,11 +11,12 @@ constexpr uint64_t kGonePerRank = 4;
 
 }  // namespace
 
-CandidateStream::CandidateStream(const OpenIndex& index, std::span<const float> query, bool refine)
-    : file_(index.file), summary_(index.summary), null_query_(query.empty()) {
+CandidateStream::CandidateStream(const OpenIndex& index, std::span<const float> query,
+                                 const Scope& scope, const Goal& goal)
+    : file_(index.file), summary_(index.summary), scope_(scope), null_query_(query.empty()) {
   if (!null_query_ && index.model) {
     query_.emplace(index.model->profile(), query);
-    if (!query_->constant_bound()) coded_.emplace(index, *query_, refine, effort_);
+    if (!query_->constant_bound()) coded_.emplace(index, *query_, scope, goal, effort_);
   }
   enter(Part::kUncoded);
 }
@@ -58,13 +59,17 @@ void CandidateStream::read_page() {
   cursor_.step(file_, [&](const DataPage& data) {
     // They are taken from the back, and the table is best read forwards.
     for (uint32_t slot = data.used; slot-- > 0;) {
-      const RowId id = layout.id(data.rows.data(), slot);
-      if (id != kNoRow) page_rows_.push_back(id);
+      const Entry row = layout.read(data.rows.data(), slot);
+      if (row.id != kNoRow && row.passes(scope_.filter)) page_rows_.push_back(row.id);
     }
   });
 }
 
 std::optional<Prospect> CandidateStream::step() {
+  if (!scope_.admits(bound())) {
+    enter_next();
+    return std::nullopt;
+  }
   if (in_key_order() && !coded_->done()) return coded_->step();
   if (!page_rows_.empty()) {
     const RowId id = page_rows_.back();
@@ -76,7 +81,7 @@ std::optional<Prospect> CandidateStream::step() {
   } else if (++list_ < end_list_) {
     cursor_ = {list_, file_.read_entry(list_)};
   } else {
-    enter(static_cast<Part>(static_cast<int>(part_) + 1));
+    enter_next();
   }
   return std::nullopt;
 }

@@ -1,5 +1,6 @@
-// Every row of an index, each once, with a bound on the distance of those still to come: first the
-// uncoded rows, then the coded ones, then those whose distance is NaN, then the NULLs.
+// The rows of an index that may be in a scope, each once, with a bound on the distance of those
+// still to come: first the uncoded rows, then the coded ones, then those at distance NaN, then the
+// NULLs.
 #pragma once
 
 #include <optional>
@@ -13,8 +14,9 @@ namespace gpuivfpq {
 
 class CandidateStream {
  public:
-  // An empty query is NULL. `refine` asks for distances by fine codes.
-  CandidateStream(const OpenIndex& index, std::span<const float> query, bool refine);
+  // An empty query is NULL. The scope must outlive it.
+  CandidateStream(const OpenIndex& index, std::span<const float> query, const Scope& scope,
+                  const Goal& goal);
   CandidateStream(const CandidateStream&) = delete;
   CandidateStream& operator=(const CandidateStream&) = delete;
 
@@ -28,19 +30,23 @@ class CandidateStream {
   bool in_key_order() const { return part_ == Part::kCoded && coded_; }
   // Null if the scan makes no search.
   CodedRows* coded() { return coded_ ? &*coded_ : nullptr; }
-  // Moves on by a little, which may raise the bound, and returns the row if that gave one.
+  // Moves on by a little, which may raise the bound, and returns the row if that gave one. While
+  // the bound is outside the scope, a step passes over all rows of the present kind.
   std::optional<Prospect> step();
 
-  const Effort& effort() const { return effort_; }
+  Effort& effort() { return effort_; }
+  void report() const { effort_.report(file_); }
 
  private:
   enum class Part { kUncoded, kCoded, kUndefined, kNull, kEnd };
 
   void enter(Part part);
+  void enter_next() { enter(static_cast<Part>(static_cast<int>(part_) + 1)); }
   void read_page();
 
   const IndexFile& file_;
   const Summary& summary_;
+  const Scope& scope_;
   bool null_query_;
   std::optional<PreparedQuery> query_;
   Effort effort_;

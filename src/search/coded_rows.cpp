@@ -10,35 +10,51 @@ namespace gpuivfpq {
 namespace {
 
 constexpr uint32_t kGrowth = 4;
+// Most radii hold few rows, and the worker serves a search for more than this as a large one.
+constexpr uint32_t kFirstWithinRadius = 1024;
 
 }  // namespace
 
-CodedRows::CodedRows(const OpenIndex& index, const PreparedQuery& query, bool refine,
-                     Effort& effort)
+CodedRows::CodedRows(const OpenIndex& index, const PreparedQuery& query, const Scope& scope,
+                     const Goal& goal, Effort& effort)
     : index_(index),
       query_(query),
+      scope_(scope),
       effort_(effort),
-      goal_{settings().target_recall, static_cast<uint32_t>(settings().probes), refine},
-      stage_(stage_at(index.model->profile(), goal_, index.summary.coded_rows, {0, -INFINITY})) {
+      goal_(goal),
+      rows_(index.summary.coded_rows),
+      stage_(stage_at(index.model->profile(), goal_, rows_, {0, -INFINITY})) {
   restart();
 }
 
 void CodedRows::restart() {
+  const uint32_t lists = index_.file.meta().shape.lists;
   search_ = query_.search(stage_.margin, settings().lookup_table());
   search_.refine = goal_.refine;
   // Its allowance would shift the reported distances.
   if (goal_.refine) search_.scoring.ceiling = 1;
   search_.probes = stage_.probes;
   search_.count = stage_.candidates;
+  if (!scope_.filter.empty()) {
+    search_.quota =
+        std::max<uint64_t>(index_.summary.coded_rows * stage_.probes / lists, search_.count);
+  }
+  if (scope_.radius && stage_.margin >= 1 && stage_.probes == lists) {
+    search_.limit = query_.limit(search_.scoring, scope_.radius->most.value());
+    search_.count = std::min(search_.count, kFirstWithinRadius);
+  }
   replace_answer({});
-  freed_ = 0;
+  received_ = freed_ = 0;
 }
 
 void CodedRows::provide_for(uint64_t depth, double distance) {
-  const Progress progress{depth, query_.rank(distance)};
-  if (stage_.covers(progress)) return;
-  const Stage before = std::exchange(
-      stage_, stage_at(index_.model->profile(), goal_, index_.summary.coded_rows, progress));
+  progress_ = {depth, query_.rank(distance)};
+  if (!stage_.covers(progress_)) enter_stage(progress_);
+}
+
+void CodedRows::enter_stage(const Progress& progress) {
+  const Stage before =
+      std::exchange(stage_, stage_at(index_.model->profile(), goal_, rows_, progress));
   stage_.margin = std::max(stage_.margin, before.margin);
   stage_.probes = std::max(stage_.probes, before.probes);
   if (stage_.probes != before.probes || stage_.margin != before.margin) restart();
@@ -62,14 +78,24 @@ void CodedRows::fetch() {
 }
 
 void CodedRows::accept(Answer answer) {
-  if (answer.source != answer_.source) freed_ = 0;
+  if (answer.source != answer_.source) received_ = freed_ = 0;
   replace_answer(std::move(answer));
+  received_ += answer_.candidates.size();
   ++(answer_.source == kCpuSource ? effort_.cpu_rounds : effort_.gpu_rounds);
   effort_.probes = search_.probes;
+  effort_.cpu_rows.probed += answer_.counts.probed;
+  effort_.cpu_rows.scored += answer_.counts.scored;
   if (!answer_.fallback.empty()) effort_.fallback = answer_.fallback;
 
-  // The far end of the probed lists is farther than much that has not been probed.
   const uint32_t lists = index_.file.meta().shape.lists;
+  if (answer_.exhausted && received_ < search_.quota) {
+    // Every list was probed to fill the quota, and the scan is as deep as on an index of these
+    // rows.
+    stage_.probes = lists;
+    rows_ = received_;
+    return enter_stage(progress_);
+  }
+  // The far end of the probed lists is farther than much that has not been probed.
   if (answer_.exhausted && stage_.probes < lists) {
     stage_.probes = std::min(lists, stage_.probes * kGrowth);
     restart();

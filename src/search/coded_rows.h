@@ -8,16 +8,10 @@
 #include "model/prepared_query.h"
 #include "model/schedule.h"
 #include "search/dispatch.h"
+#include "search/effort.h"
+#include "search/scope.h"
 
 namespace gpuivfpq {
-
-// What a scan has done so far.
-struct Effort {
-  uint32_t gpu_rounds = 0;
-  uint32_t cpu_rounds = 0;
-  uint32_t probes = 0;  // in the last round
-  std::string fallback;
-};
 
 struct Prospect {
   RowId id;
@@ -26,10 +20,11 @@ struct Prospect {
 
 class CodedRows {
  public:
-  CodedRows(const OpenIndex& index, const PreparedQuery& query, bool refine, Effort& effort);
+  CodedRows(const OpenIndex& index, const PreparedQuery& query, const Scope& scope,
+            const Goal& goal, Effort& effort);
 
   // For making the first round of several scans at once. Otherwise step() makes it.
-  Query question() const { return {search_, query_.vector()}; }
+  Query question() const { return {search_, query_.vector(), scope_.filter}; }
   void accept(Answer answer);
 
   // Widens the search, if the scan has outrun it. Rows that were taken do not come again.
@@ -46,17 +41,22 @@ class CodedRows {
 
  private:
   void restart();
+  void enter_stage(const Progress& progress);
   void fetch();
   void replace_answer(Answer answer);
   bool seen(RowId id) const;
 
   const OpenIndex& index_;
   const PreparedQuery& query_;
+  const Scope& scope_;
   Effort& effort_;
   Goal goal_;
+  uint64_t rows_;  // that pass the filter, once that is known; until then, all
   Stage stage_;
   Search search_;
   Answer answer_;
+  Progress progress_{0, -INFINITY};
+  uint64_t received_ = 0;  // candidates, since the search last started over
   size_t next_ = 0;
   std::unordered_map<RowId, uint64_t> seen_;  // one bit for each id taken in an earlier round
   uint64_t freed_ = 0;

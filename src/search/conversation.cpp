@@ -26,10 +26,7 @@ Conversation::Conversation(Host& host, const IndexFile& file, const Request& req
 void Conversation::begin() {
   message_.reset(request_);
   message_.append(clocks_);
-  for (const Query& query : queries_) {
-    message_.append(std::span(&query.search, 1));
-    message_.append(std::span(query.vector, request_.facts.shape.padded()));
-  }
+  for (const Query& query : queries_) message_.append(query, request_.facts.shape);
 }
 
 std::optional<Reply> Conversation::exchange(const Chore& chore) {

@@ -13,6 +13,7 @@ using Seconds = std::chrono::duration<double>;
 
 // Rough rates, which only decide whether a scan waits for the GPU or uses the CPU meanwhile.
 constexpr double kCpuLookupsPerSecond = 1e9;
+constexpr double kLookupsPerRow = 10;  // what reading a row and testing a filter are worth
 constexpr double kLoadedBytesPerSecond = 1e9;
 constexpr Seconds kWorkerStart(1);
 constexpr Seconds kLongestWait(5);
@@ -119,24 +120,25 @@ class Errand {
   std::string reason_;
 };
 
-double expected_rows(const OpenIndex& index, const Search& search) {
-  return static_cast<double>(index.summary.coded_rows) * search.probes /
-         index.file.meta().shape.lists;
+double rows_in(const OpenIndex& index, uint32_t lists) {
+  return static_cast<double>(index.summary.coded_rows) * lists / index.file.meta().shape.lists;
 }
 
 // Takes as many of the first queries as suit one message and one batch.
 std::vector<Query> fill_message(const OpenIndex& index, std::span<const Query> queries) {
-  const size_t most = queries_per_message(index.file.meta().shape);
+  const Shape& shape = index.file.meta().shape;
   std::vector<Query> taken;
+  size_t query_bytes = 0;
   size_t result_bytes = 0;
   double rows = 0;
   for (Query query : queries) {
     query.search.count = std::min(query.search.count, Message::kMaxCandidates);
     result_bytes += Message::result_bytes(query.search.count);
-    rows += expected_rows(index, query.search);
+    query_bytes += Message::query_bytes(shape.padded(), query.filter.size);
+    rows += rows_in(index, query.most_probes(shape));
     if (!taken.empty() &&
-        (taken.size() == most || result_bytes > Message::kResultBytes || rows > kRowsPerMessage ||
-         !query.search.batches_with(taken.front().search))) {
+        (query_bytes > Message::kQueryBytes || result_bytes > Message::kResultBytes ||
+         rows > kRowsPerMessage || !query.batches_with(taken.front()))) {
       break;
     }
     taken.push_back(query);
@@ -149,7 +151,9 @@ std::string search_gpu(const OpenIndex& index, std::span<const Query> queries,
                        uint64_t cursor_source, const Chore& chore, std::vector<Answer>& answers) {
   const Shape& shape = index.file.meta().shape;
   const bool required = settings().device() == DeviceChoice::kGpu;
-  const double lookups = expected_rows(index, queries.front().search) * shape.subvectors +
+  const Query& first = queries.front();
+  const double lookups = rows_in(index, first.search.probes) * shape.subvectors +
+                         rows_in(index, first.most_probes(shape)) * kLookupsPerRow +
                          static_cast<double>(shape.floats());
   const Seconds cpu_time(static_cast<double>(queries.size()) * lookups / kCpuLookupsPerSecond);
   const std::vector<Query> sent = fill_message(index, queries);
@@ -183,9 +187,10 @@ Answer search_cpu(const OpenIndex& index, Query query, uint64_t cursor_source,
   query.search.count = std::min(query.search.count, kMostCpuCandidates);
   const RowLayout layout = index.file.meta().layout(0);
   answer.candidates =
-      index.model->cpu(index.file).search(query, [&](uint32_t list, const RunVisitor& visit) {
-        index.file.read_list(list, [&](const DataPage& data) { visit(data.run(layout)); });
-      });
+      index.model->cpu(index.file)
+          .search(query, answer.counts, [&](uint32_t list, const RunVisitor& visit) {
+            index.file.read_list(list, [&](const DataPage& data) { visit(data.run(layout)); });
+          });
   answer.exhausted = answer.candidates.size() < query.search.count;
   return answer;
 }
@@ -193,7 +198,7 @@ Answer search_cpu(const OpenIndex& index, Query query, uint64_t cursor_source,
 }  // namespace
 
 size_t queries_per_message(const Shape& shape) {
-  return Message::kQueryBytes / (sizeof(Search) + shape.padded() * sizeof(float) + 32);
+  return Message::kQueryBytes / Message::query_bytes(shape.padded(), 0);
 }
 
 void fail_without_gpu(const std::string& reason) {

@@ -5,6 +5,10 @@
 #include <cmath>
 #include <compare>
 #include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "engine/rows.h"
 
 namespace gpuivfpq {
 
@@ -27,6 +31,9 @@ class Distance {
     return std::bit_cast<double>((order_ & kSign) != 0 ? order_ ^ kSign : ~order_);
   }
 
+  // Ordered as the distances are. Indexes store this for filter columns of floats.
+  uint64_t order() const { return order_; }
+
   bool operator==(const Distance&) const = default;
   std::strong_ordering operator<=>(const Distance&) const = default;
 
@@ -37,5 +44,8 @@ class Distance {
 
   uint64_t order_;
 };
+
+// The operator's result for a row of the table, or nothing if the row is not visible.
+using Measure = std::function<std::optional<Distance>(RowId)>;
 
 }  // namespace gpuivfpq

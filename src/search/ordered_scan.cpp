@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "postgres/settings.h"
-#include "worker/statistics.h"
 
 namespace gpuivfpq {
 namespace {
@@ -20,7 +19,9 @@ constexpr double kRounding = 1e-3;
 
 OrderedScan::OrderedScan(const OpenIndex& index, std::span<const float> query, const Terms& terms)
     : file_(index.file),
-      candidates_(index, query, terms.refine),
+      candidates_(
+          index, query, terms.scope,
+          {settings().target_recall, static_cast<uint32_t>(settings().probes), terms.refine}),
       terms_(terms),
       exact_(settings().target_recall >= 1) {}
 
@@ -44,19 +45,6 @@ void OrderedScan::start_together(const OpenIndex& index, std::deque<OrderedScan>
   for (size_t i = 0; i < answers.size(); ++i) searching[i]->accept(std::move(answers[i]));
 }
 
-void OrderedScan::report() const {
-  const Effort& effort = candidates_.effort();
-  const bool gpu = effort.gpu_rounds > 0;
-  const bool cpu = effort.cpu_rounds > 0 || !gpu;
-  add_counts(RelationGetRelid(file_.relation()), {gpu, cpu, reranked_, effort.fallback});
-  if (!message_level_is_interesting(DEBUG1)) return;
-  pg::report(DEBUG1,
-             format("gpuivfpq scan of \"%s\": engine %s, rounds %u, probes %u, rows reranked %llu",
-                    file_.name(), gpu && cpu ? "gpu and cpu" : (gpu ? "gpu" : "cpu"),
-                    effort.gpu_rounds + effort.cpu_rounds, effort.probes,
-                    static_cast<unsigned long long>(reranked_)));
-}
-
 bool OrderedScan::can_return() const {
   if (pending_.empty()) return false;
   const Distance nearest = pending_.top().distance;
@@ -78,7 +66,7 @@ bool OrderedScan::may_read() {
 
 std::optional<Distance> OrderedScan::read_distance(RowId id) {
   if (!may_read()) return std::nullopt;
-  ++reranked_;
+  ++candidates_.effort().reranked;
   const std::optional<Distance> distance = terms_.measure(id);
   if (!distance) ++invisible_;
   return distance;
@@ -87,7 +75,7 @@ std::optional<Distance> OrderedScan::read_distance(RowId id) {
 void OrderedScan::rerank(const Prospect& prospect) {
   const std::optional<Distance> distance =
       prospect.refined ? Distance(*prospect.refined) : read_distance(prospect.id);
-  if (!distance) return;
+  if (!distance || !terms_.scope.admits(*distance)) return;
   if (!exact_ && candidates_.in_key_order()) {
     ties_ = *distance == std::exchange(tied_, *distance) ? ties_ + 1 : 1;
   }
@@ -104,6 +92,10 @@ std::optional<RankedRow> OrderedScan::next() {
     }
     if (cut_short_ || candidates_.done()) return std::nullopt;
     pg::poll();
+    // Ending at the radius takes as wide a search as returning a row from there.
+    if (const auto& radius = terms_.scope.radius; radius && !radius->admits(candidates_.bound())) {
+      candidates_.provide_for(radius->most, returned_, invisible_);
+    }
     if (const std::optional<Prospect> prospect = candidates_.step()) rerank(*prospect);
   }
   const RankedRow row = pending_.top();

@@ -23,14 +23,12 @@ struct RankedRow {
 
 class OrderedScan {
  public:
-  // The operator's result for a row of the table, or nothing if the row is not visible.
-  using Measure = std::function<std::optional<Distance>(RowId)>;
-
   struct Terms {
     Measure measure;
     uint64_t row_limit = 0;  // on table reads; 0 for none
     // Coded rows are ranked by their fine codes instead, and may then be returned though invisible.
     bool refine = false;
+    Scope scope{};
   };
 
   // An empty query is NULL. The index and the terms must outlive the scan.
@@ -42,8 +40,7 @@ class OrderedScan {
 
   std::optional<RankedRow> next();
 
-  // Adds what the scan did to the statistics, and to the debug log.
-  void report() const;
+  void report() const { candidates_.report(); }
 
  private:
   bool can_return() const;
@@ -62,7 +59,6 @@ class OrderedScan {
   Distance last_returned_ = Distance::lowest();
   uint64_t returned_ = 0;
   uint64_t reads_ = 0;
-  uint64_t reranked_ = 0;
   uint64_t invisible_ = 0;
   // The latest run of candidates at one and the same distance.
   Distance tied_ = Distance::lowest();

@@ -37,12 +37,7 @@ QueryArray::QueryArray(ArrayType* array, Oid index_type) {
                     errmsg("a vector must not contain NULL elements")));
   }
   if (!reals) {
-    int16 length = 0;
-    bool by_value = false;
-    char alignment = 0;
-    get_typlenbyvalalign(ARR_ELEMTYPE(array), &length, &by_value, &alignment);
-    deconstruct_array(array, ARR_ELEMTYPE(array), length, by_value, alignment, &vectors_, &nulls_,
-                      &size_);
+    pg::unpack_array(array, &vectors_, &nulls_, &size_);
   } else if (axes > 0) {
     reals_ = reinterpret_cast<const float*>(ARR_DATA_PTR(array));
     width_ = ARR_DIMS(array)[axes - 1];

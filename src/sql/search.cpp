@@ -13,15 +13,16 @@ extern "C" {
 namespace gpuivfpq {
 namespace {
 
-// The results disclose ctid, the columns that the index is built on, and those of its predicate.
+// The results disclose ctid, the columns that the vector is made of, and those of the predicate.
 bool may_read(Relation index, Oid table) {
   if (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) == ACLCHECK_OK) return true;
   Bitmapset* columns =
       bms_make_singleton(SelfItemPointerAttributeNumber - FirstLowInvalidHeapAttributeNumber);
-  pull_varattnos(reinterpret_cast<Node*>(RelationGetIndexExpressions(index)), 1, &columns);
   pull_varattnos(reinterpret_cast<Node*>(RelationGetIndexPredicate(index)), 1, &columns);
   if (const int key = index->rd_index->indkey.values[0]; key != 0) {
     columns = bms_add_member(columns, key - FirstLowInvalidHeapAttributeNumber);
+  } else {
+    pull_varattnos(static_cast<Node*>(linitial(RelationGetIndexExpressions(index))), 1, &columns);
   }
   for (int member = -1; (member = bms_next_member(columns, member)) >= 0;) {
     const auto column = static_cast<AttrNumber>(member + FirstLowInvalidHeapAttributeNumber);

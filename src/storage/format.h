@@ -45,8 +45,9 @@ struct Meta {
   uint32_t stripes;
   BlockNumber profile;    // a blob: ProfileHead, then the centre
   BlockNumber quantizer;  // a blob: Quantizer::bytes()
+  uint32_t words;         // filter words of a row
   // Zero. For the widths of further arrays in data pages.
-  std::array<uint32_t, 16> reserved;
+  std::array<uint32_t, 15> reserved;
 
   bool trained() const { return shape.lists > 0; }
   // The coded lists are followed by one for each other RowKind.
@@ -109,6 +110,7 @@ struct DataPage {
   }
 };
 static_assert(sizeof(DataPage) == kPageBytes);
+static_assert(offsetof(DataPage, rows) % sizeof(Word) == 0);
 
 struct BlobPage {
   static constexpr PageKind kKind = PageKind::kBlob;
@@ -128,7 +130,8 @@ struct ProfileHead {
 static_assert(sizeof(ProfileHead) == 188);
 
 inline RowLayout Meta::layout(uint32_t list) const {
-  return {DataPage::kBytes, list < shape.lists ? shape : Shape(), metric == Metric::kInnerProduct};
+  return {DataPage::kBytes, list < shape.lists ? shape : Shape(), metric == Metric::kInnerProduct,
+          words};
 }
 
 template <class Contents>

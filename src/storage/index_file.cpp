@@ -56,9 +56,15 @@ void IndexFile::check_meta() const {
       meta_.layout(0).capacity() > 0;
   const bool valid = meta_.metric >= Metric::kEuclidean && meta_.metric <= Metric::kCosine &&
                      meta_.dimensions <= kMaxDimensions && shape.lists <= kMaxLists &&
-                     (codes_fit || !meta_.trained()) && meta_.stripes <= kMaxStripes &&
+                     meta_.words <= kMaxWords && (codes_fit || !meta_.trained()) &&
+                     meta_.stripes <= kMaxStripes &&
                      meta_.stripes * DirectoryPage::kCapacity >= meta_.all_lists();
   if (!valid) corrupt(kMetaBlock, "its sizes are out of range");
+}
+
+void IndexFile::require_words(uint32_t words) const {
+  if (meta_.words != words)
+    corrupt(kMetaBlock, "it has other filter columns than the catalog says");
 }
 
 IndexKey IndexFile::key() const {

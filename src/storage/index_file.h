@@ -33,6 +33,8 @@ class IndexFile {
   const char* name() const { return RelationGetRelationName(index_); }
   const Meta& meta() const { return meta_; }
   IndexKey key() const;
+  // Of each row, as the catalog implies.
+  void require_words(uint32_t words) const;
 
   Summary summarize() const;
   DirectoryPage read_stripe(uint32_t stripe) const;

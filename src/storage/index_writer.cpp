@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <utility>
+#include <tuple>
 
 namespace gpuivfpq {
 namespace {
@@ -20,7 +20,7 @@ LockedPage dirty(LockedPage page) {
 }  // namespace
 
 IndexWriter::IndexWriter(Relation index, ForkNumber fork, Metric metric, const Shape& shape,
-                         size_t buffer_bytes)
+                         uint32_t words, size_t buffer_bytes)
     : index_(index), fork_(fork) {
   Meta& meta = page_.meta;
   meta.kind = PageKind::kMeta;
@@ -31,10 +31,13 @@ IndexWriter::IndexWriter(Relation index, ForkNumber fork, Metric metric, const S
   meta.generation = 1;
   meta.metric = metric;
   meta.shape = shape;
+  meta.words = words;
   meta.stripes = choose_stripes(meta.all_lists());
   meta.profile = meta.quantizer = InvalidBlockNumber;
   entries_.resize(meta.all_lists());
-  waiting_.reserve(1 + buffer_bytes / (sizeof(Waiting) + shape.code_bytes()));
+  waiting_.reserve(1 +
+                   buffer_bytes / (sizeof(Waiting) + shape.code_bytes() + words * sizeof(Word)));
+  words_.reserve(waiting_.capacity() * words);
   codes_.reserve(waiting_.capacity() * shape.code_bytes());
 
   const LockedPage page = extend();
@@ -62,14 +65,18 @@ LockedPage IndexWriter::reopen(BlockNumber block) {
 void IndexWriter::add(uint32_t list, const Entry& row) {
   if (waiting_.size() == waiting_.capacity()) flush();
   waiting_.push_back({list, row});
+  waiting_.back().row.words = words_.data() + words_.size();
+  words_.insert(words_.end(), row.words, row.words + meta().words);
   if (row.codes == nullptr) return;
   waiting_.back().row.codes = codes_.data() + codes_.size();
   codes_.insert(codes_.end(), row.codes, row.codes + meta().shape.code_bytes());
 }
 
 void IndexWriter::flush() {
-  std::sort(waiting_.begin(), waiting_.end(), [](const Waiting& a, const Waiting& b) {
-    return std::pair(a.list, a.row.id) < std::pair(b.list, b.row.id);
+  // For inner product, rows of like length lie together, so that a search passes over whole runs.
+  const float order = meta().metric == Metric::kInnerProduct ? -1 : 0;
+  std::ranges::sort(waiting_, {}, [order](const Waiting& each) {
+    return std::tuple(each.list, order * each.row.length, each.row.id);
   });
   const auto for_each_list = [&](const auto& visit) {
     for (auto first = waiting_.begin(); first != waiting_.end();) {
@@ -88,6 +95,7 @@ void IndexWriter::flush() {
   for_each_list([&](uint32_t list, std::span<const Waiting> rows) { write_list(list, rows); });
   waiting_.clear();
   codes_.clear();
+  words_.clear();
 }
 
 void IndexWriter::write_list(uint32_t list, std::span<const Waiting> rows) {
@@ -110,6 +118,7 @@ void IndexWriter::finish_lists(uint32_t dimensions) {
   flush();
   waiting_ = std::vector<Waiting>();
   codes_ = std::vector<uint8_t>();
+  words_ = std::vector<Word>();
   const uint32_t stripes = meta().stripes;
   for (uint32_t stripe = 0; stripe < stripes; ++stripe) {
     const LockedPage page = extend();

@@ -13,7 +13,7 @@ namespace gpuivfpq {
 class IndexWriter {
  public:
   // An empty `shape` makes an untrained index. Rows wait in a buffer of `buffer_bytes`.
-  IndexWriter(Relation index, ForkNumber fork, Metric metric, const Shape& shape,
+  IndexWriter(Relation index, ForkNumber fork, Metric metric, const Shape& shape, uint32_t words,
               size_t buffer_bytes);
 
   const Meta& meta() const { return page_.meta; }
@@ -45,7 +45,9 @@ class IndexWriter {
   MetaPage page_{};
   std::vector<ListEntry> entries_;
   std::vector<Waiting> waiting_;
-  std::vector<uint8_t> codes_;  // never outgrows its reserve: waiting_ points into it
+  // These never outgrow their reserves: waiting_ points into them.
+  std::vector<uint8_t> codes_;
+  std::vector<Word> words_;
 };
 
 }  // namespace gpuivfpq

@@ -175,4 +175,4 @@ def test_debug_message_gives_engine_probes_and_rows_reranked(connection, engine)
     reranked = scalar(connection, "SELECT rows_reranked FROM gpuivfpq_stats")
     assert 10 <= reranked < ROWS
     (message,) = (message for message in messages if "items_index" in message)
-    assert re.search(f"engine {engine}, .*probes 12, rows reranked {reranked}$", message)
+    assert re.search(f"engine {engine}, .*probes 12, rows reranked {reranked}(,|$)", message)

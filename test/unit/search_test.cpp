@@ -8,18 +8,6 @@
 namespace gpuivfpq::test {
 namespace {
 
-Rows random_rows(const Shape& shape, size_t count) {
-  return {cpu_engine(), random_quantizer(shape), normal(count * shape.padded(), 9)};
-}
-
-Query query_for(const std::vector<float>& vector, uint32_t probes, uint32_t count) {
-  Query query{{}, vector.data()};
-  query.search.probes = probes;
-  query.search.count = count;
-  query.search.scoring.margin = 0;
-  return query;
-}
-
 // With a margin of 0 the key is the squared estimate less the squared error, if that is
 // positive, and otherwise comes from the reverse triangle inequality. `rounding` is added to the
 // squared estimate.

@@ -37,11 +37,12 @@ class HeldEngine final : public Engine {
   std::unique_ptr<Lane> lane(Urgency /*urgency*/) override {
     return std::make_unique<HeldLane>(batches_);
   }
-  std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer) override {
-    return cpu_engine().resident(quantizer);
+  std::unique_ptr<Resident> resident(std::shared_ptr<const Quantizer> quantizer,
+                                     uint32_t words) override {
+    return cpu_engine().resident(quantizer, words);
   }
-  size_t resident_bytes(const Shape& shape, uint64_t rows) const override {
-    return cpu_engine().resident_bytes(shape, rows);
+  size_t resident_bytes(const Shape& shape, uint32_t words, uint64_t rows) const override {
+    return cpu_engine().resident_bytes(shape, words, rows);
   }
   size_t free_bytes() const override { return cpu_engine().free_bytes(); }
 
@@ -84,8 +85,7 @@ class Services : public testing::Test {
     Message& message = messages_.emplace_back();
     message.reset(head);
     message.append(std::span(&needed, 1));
-    message.append(std::span(&search, 1));
-    message.append(std::span(rows_.quantizer->centroids(), kShape.padded()));
+    message.append({search, rows_.quantizer->centroids()}, kShape);
     return message;
   }
 

@@ -137,7 +137,7 @@ inline std::vector<float> decode(const Quantizer& quantizer, uint32_t list, cons
 struct Rows {
   Rows(Engine& engine, const std::shared_ptr<Quantizer>& trained, const std::vector<float>& vectors)
       : quantizer(trained),
-        layout(8128, trained->shape(), true),
+        layout(8128, trained->shape(), true, 0),
         // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): it misses that Quantizer keeps the shape.
         encodings(vectors.size() / trained->shape().padded()),
         codes(encodings.size() * quantizer->shape().code_bytes()),
@@ -150,8 +150,20 @@ struct Rows {
   size_t size() const { return encodings.size(); }
 
   Entry entry(size_t r) const {
-    return {r + 1, encodings[r].term, encodings[r].error, lengths[r],
-            &codes[r * quantizer->shape().code_bytes()]};
+    return {r + 1,
+            encodings[r].term,
+            encodings[r].error,
+            lengths[r],
+            &codes[r * quantizer->shape().code_bytes()],
+            1,
+            words.data() + r * layout.words()};
+  }
+
+  // Gives row r the filter words word_of(r, 0) and up.
+  template <class WordOf>
+  void add_words(uint32_t count, WordOf word_of) {
+    layout = {8128, quantizer->shape(), true, count};
+    for (size_t at = 0; at < size() * count; ++at) words.push_back(word_of(at / count, at % count));
   }
 
   // Shows the runs that hold each list's first `limit` rows.
@@ -171,7 +183,7 @@ struct Rows {
   }
 
   std::unique_ptr<Resident> load(Engine& engine, size_t limit = SIZE_MAX) const {
-    auto resident = engine.resident(quantizer);
+    auto resident = engine.resident(quantizer, layout.words());
     for_each_run([&](uint32_t list, const RowRun& run) { resident->put(list, run); }, limit);
     return resident;
   }
@@ -181,8 +193,21 @@ struct Rows {
   std::vector<Encoding> encodings;
   std::vector<uint8_t> codes;
   std::vector<float> lengths;
+  std::vector<Word> words;
   std::vector<std::vector<size_t>> members;  // of each list
 };
+
+inline Rows random_rows(const Shape& shape, size_t count) {
+  return {cpu_engine(), random_quantizer(shape), normal(count * shape.padded(), 9)};
+}
+
+inline Query query_for(const std::vector<float>& vector, uint32_t probes, uint32_t count) {
+  Query query{{}, vector.data()};
+  query.search.probes = probes;
+  query.search.count = count;
+  query.search.scoring.margin = 0;
+  return query;
+}
 
 inline std::vector<Candidate> sorted_result(Lane& lane, size_t query = 0) {
   while (!lane.finished()) {

@@ -1,0 +1,49 @@
+// A condition on a row's filter words, which stand for the values of its filter columns. It is the
+// same on every engine, and knows nothing of their types.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/quantizer.h"
+
+namespace gpuivfpq {
+
+using Word = uint64_t;
+inline constexpr uint32_t kMaxWords = 64;  // of a row
+inline constexpr uint32_t kMaxIntervals = 4096;
+
+struct Interval {
+  Word low;  // both ends belong to it
+  Word high;
+  uint32_t word;  // which of a row's words it is for
+  uint32_t end;   // where the intervals of the next word begin
+};
+
+// A row passes if each word that has intervals lies in one of them. Those of a word are together,
+// in order, and do not overlap.
+struct Filter {
+  const Interval* intervals = nullptr;
+  uint32_t size = 0;
+
+  GPUIVFPQ_SHARED bool empty() const { return size == 0; }
+
+  // A row's words are words[0], words[stride], and so on.
+  GPUIVFPQ_SHARED bool passes(const Word* words, size_t stride) const {
+    for (uint32_t first = 0; first < size; first = intervals[first].end) {
+      const Word value = words[intervals[first].word * stride];
+      uint32_t low = first;
+      for (uint32_t high = intervals[first].end - 1; low < high;) {
+        const uint32_t middle = (low + high) / 2;
+        if (intervals[middle].high >= value) {
+          high = middle;
+        } else {
+          low = middle + 1;
+        }
+      }
+      if (value < intervals[low].low || value > intervals[low].high) return false;
+    }
+    return true;
+  }
+};
+
+}  // namespace gpuivfpq

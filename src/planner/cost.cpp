@@ -1,0 +1,102 @@
+// amcostestimate. It reads no page and touches no GPU, so a cached plan suits any state of the
+// index.
+#include <algorithm>
+#include <cmath>
+
+#include "access/callbacks.h"
+#include "planner/demand.h"
+#include "postgres/settings.h"
+
+namespace gpuivfpq {
+namespace {
+
+// In operator evaluations: one search and the reranking of its first rows; testing a row's filter
+// words; and scoring a row. The last two lie between what they cost on a GPU and on a CPU.
+constexpr double kSearchOperations = 2000;
+constexpr double kFilterOperations = 0.05;
+constexpr double kScoreOperations = 0.2;
+// About the share of the rows that a search scores. A filter makes it look through more for them.
+constexpr double kProbedShare = 0.02;
+
+// A scan follows one distance. The planner sorts by any further keys itself. The inner side of a
+// join must have every row, so it gets no ordered scan, which may miss some.
+void trim_order_keys(IndexPath* path) {
+  const int keys =
+      bms_equal(PATH_REQ_OUTER(&path->path), path->path.parent->lateral_relids) ? 1 : 0;
+  if (list_length(path->indexorderbys) <= keys) return;
+  path->indexorderbys = list_truncate(list_copy(path->indexorderbys), keys);
+  path->indexorderbycols = list_truncate(list_copy(path->indexorderbycols), keys);
+  path->path.pathkeys = list_truncate(list_copy(path->path.pathkeys), keys);
+}
+
+struct Conditions {
+  List* filters = NIL;
+  List* balls = NIL;
+};
+
+Conditions conditions_of(const IndexPath* path) {
+  Conditions conditions;
+  for (int i = 0; i < list_length(path->indexclauses); ++i) {
+    const auto* clause = list_nth_node(IndexClause, path->indexclauses, i);
+    if (clause->indexcol > 0) {
+      conditions.filters = list_concat(conditions.filters, clause->indexquals);
+    } else if (IsA(clause->rinfo->clause, OpExpr)) {
+      conditions.balls = list_concat(conditions.balls, clause->indexquals);
+    }
+  }
+  return conditions;
+}
+
+}  // namespace
+
+// TOAST hides most of a table scan's cost from the planner, so an honest price for this scan's
+// random reads would always lose. Its price is set against the table scan's own instead: reading
+// every row costs a little over twice a scan and sort, and the planner prorates that by LIMIT. The
+// index then wins for the tenth of the rows that a generic LIMIT or a cursor is assumed to need.
+void estimate_cost(PlannerInfo* root, IndexPath* path, double /*loops*/, Cost* startup, Cost* total,
+                   Selectivity* selectivity, double* correlation, double* pages) {
+  trim_order_keys(path);
+  IndexOptInfo* index = path->indexinfo;
+  const RelOptInfo* table = index->rel;
+  const auto share_of = [&](List* clauses) {
+    return clauselist_selectivity(root, add_predicate_to_index_quals(index, clauses),
+                                  static_cast<int>(table->relid), JOIN_INNER, nullptr);
+  };
+  const auto [filters, balls] = conditions_of(path);
+  const bool ordered = path->indexorderbys != NIL;
+  *selectivity = share_of(NIL);
+  *correlation = 1;  // the planner then adds one sequential pass over the table
+  *pages = index->pages;
+  if ((!ordered && balls == NIL) || !settings().enable_scan) {
+    *startup = *total = pg::disable_path(&path->path);
+    return;
+  }
+
+  const double indexed = clamp_row_est(*selectivity * table->tuples);
+  const Selectivity passing = share_of(filters);
+  const double passing_rows = clamp_row_est(passing * table->tuples);
+  double operations = kSearchOperations;
+  if (filters != NIL) {
+    operations += kFilterOperations * indexed *
+                  (ordered ? std::min(1.0, kProbedShare * indexed / passing_rows) : 1);
+  }
+  if (!ordered) {
+    // A radius is taken to be small. If it is not, the scan is not much slower than a table scan.
+    operations += kScoreOperations * passing_rows;
+    *selectivity = share_of(list_concat_copy(filters, balls));
+  } else if (may_stop_early(root)) {
+    // Filters lower the price only for a query that wants its first rows. One that wants them all
+    // is left to plans that miss none.
+    *selectivity = passing * (balls != NIL ? DEFAULT_INEQ_SEL : 1);
+  }
+
+  QualCost distance;
+  cost_qual_eval(&distance, ordered ? path->indexorderbys : balls, root);
+  const double rows = clamp_row_est(*selectivity * table->tuples);
+  const Cost sort = 2 * cpu_operator_cost * std::log2(std::max(rows, 2.0));
+  *startup = distance.startup + operations * cpu_operator_cost;
+  *total = *startup + *selectivity * table->pages * seq_page_cost +
+           rows * (cpu_tuple_cost + distance.per_tuple + 2 * sort);
+}
+
+}  // namespace gpuivfpq

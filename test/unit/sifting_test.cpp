@@ -1,0 +1,167 @@
+// Searches that leave rows out, by a filter, a limit or their length, against ones that do not.
+#include <map>
+#include <set>
+
+#include "engine/cpu_quantizer.h"
+#include "support.h"
+
+namespace gpuivfpq::test {
+namespace {
+
+std::vector<RowId> sorted_ids(const std::vector<Candidate>& candidates) {
+  std::vector<RowId> ids = ids_of(candidates);
+  std::ranges::sort(ids);
+  return ids;
+}
+
+// Over three orders of magnitude.
+void spread_lengths(Rows& rows) {
+  std::mt19937 random(3);
+  for (float& length : rows.lengths)
+    length = std::pow(10.0F, std::uniform_real_distribution<float>(0, 3)(random));
+}
+
+class Sifting : public EngineTest {};
+ON_BOTH_ENGINES(Sifting);
+
+TEST_P(Sifting, AFilterLeavesOutJustTheRowsThatFailItAndChangesNoKey) {
+  // Word 0 in {3, 10 to 40}, and word 34 at least 2^63.
+  const std::vector<Interval> intervals = {
+      {3, 3, 0, 2}, {10, 40, 0, 2}, {Word{1} << 63, UINT64_MAX, 34, 3}};
+  // With fine codes, with 4-bit ones, and with a table that takes several passes.
+  for (const Shape& shape : {Shape{7, 33, 3, 8, 1}, Shape{4, 35, 2, 4}, Shape{2, 500, 1}}) {
+    Rows rows = random_rows(shape, 900);
+    rows.add_words(
+        35, [](size_t r, size_t word) { return word == 0 ? r % 200 : Word{r + word} << 63; });
+    const auto index = rows.load(engine());
+    const auto vector = normal(shape.padded(), 10);
+    for (const Precision precision : {Precision::kSingle, Precision::kHalf}) {
+      Query query = query_for(vector, shape.lists, 1000);
+      query.search.precision = precision;
+      query.search.refine = shape.refined != 0;
+      std::map<RowId, Candidate> expected;
+      for (const Candidate& candidate : search(engine(), *index, query)) {
+        const size_t r = candidate.id - 1;
+        if ((r % 200 == 3 || (r % 200 >= 10 && r % 200 <= 40)) && r % 2 == 1)
+          expected[candidate.id] = candidate;
+      }
+      query.filter = {intervals.data(), 3};
+      const auto found = search(engine(), *index, query);
+      ASSERT_EQ(found.size(), 80U);
+      for (const Candidate& candidate : found) {
+        ASSERT_EQ(expected.count(candidate.id), 1U);
+        EXPECT_NEAR(from_key(candidate.position.key), from_key(expected[candidate.id].position.key),
+                    1e-2);
+        EXPECT_EQ(candidate.refined, expected[candidate.id].refined);
+      }
+    }
+  }
+}
+
+TEST_P(Sifting, UnderAFilterTheNearestListsAreProbedUntilTheQuotaIsMet) {
+  const Shape shape{700, 2, 2};
+  Rows rows = random_rows(shape, 4000);
+  rows.add_words(1, [](size_t r, size_t /*word*/) { return r % 100; });
+  const auto index = rows.load(engine());
+  const auto vector = normal(4, 12);
+  std::multimap<double, uint32_t> lists;
+  for (uint32_t list = 0; list < shape.lists; ++list) {
+    lists.emplace(squared_distance(vector.data(), rows.quantizer->centroid(list), 4), list);
+  }
+
+  struct Case {
+    Interval passing;
+    uint32_t probes;
+    uint64_t quota;
+  };
+  const std::vector<Case> cases = {{{0, 49, 0, 1}, 1, 300},
+                                   {{0, 49, 0, 1}, 200, 5},
+                                   {{7, 7, 0, 1}, 3, 25},
+                                   {{7, 7, 0, 1}, 3, 1000},
+                                   {{100, 200, 0, 1}, 3, 10}};
+  std::vector<Query> queries;
+  for (const Case& each : cases) {
+    Query& query = queries.emplace_back(query_for(vector, each.probes, 4000));
+    query.search.quota = each.quota;
+    query.filter = {&each.passing, 1};
+  }
+  const auto lane = engine().lane(Urgency::kForeground);
+  lane->start(*index, queries);
+  for (size_t q = 0; q < cases.size(); ++q) {
+    const auto& [passing, probes, quota] = cases[q];
+    std::set<RowId> expected;
+    uint32_t probed = 0;
+    for (const auto& [distance, list] : lists) {
+      if (probed++ >= probes && expected.size() >= quota) break;
+      for (const size_t r : rows.members[list]) {
+        if (r % 100 >= passing.low && r % 100 <= passing.high) expected.insert(r + 1);
+      }
+    }
+    EXPECT_EQ(sorted_ids(sorted_result(*lane, q)), std::vector(expected.begin(), expected.end()))
+        << "case " << q;
+  }
+}
+
+TEST_P(Sifting, ALimitGivesEveryRowUpToItAndNoOther) {
+  const Rows rows = random_rows({9, 4, 2}, 9000);
+  const auto index = rows.load(engine());
+  const auto vector = normal(8, 13, 2);
+  Query query = query_for(vector, 9, 10000);
+  query.search.limit = kExcluded - 1;
+  const auto all = search(engine(), *index, query);
+  ASSERT_EQ(all.size(), rows.size());
+  for (const size_t within : {0, 1, 33, 5000}) {
+    query.search.limit = all[within].position.key - 1;
+    EXPECT_EQ(ids_of(search(engine(), *index, query)), ids_of(all, within));
+    ++query.search.limit;
+    EXPECT_EQ(ids_of(search(engine(), *index, query)), ids_of(all, within + 1));
+  }
+}
+
+TEST_P(Sifting, PassingOverShortRowsChangesNoInnerProductResult) {
+  // Enough work for the GPU to send scouts ahead of the batch, and none ahead of one query.
+  const Shape shape{64, 96, 1};
+  Rows rows = random_rows(shape, 12000);
+  spread_lengths(rows);
+  const auto index = rows.load(engine());
+  std::vector<std::vector<float>> vectors(64);
+  std::vector<Query> queries;
+  for (uint32_t q = 0; q < vectors.size(); ++q) {
+    vectors[q] = normal(shape.padded(), 20 + q);
+    // The last asks for more rows than a scout finds.
+    Query& query = queries.emplace_back(query_for(vectors[q], 64 - q, q == 63 ? 3000 : 10 + q));
+    query.search.scoring.slope = 0.002F;
+  }
+  const auto lane = engine().lane(Urgency::kForeground);
+  lane->start(*index, queries);
+  for (size_t q = 0; q < queries.size(); q += 9) {
+    Query unlimited = queries[q];
+    unlimited.search.count = rows.size();
+    EXPECT_EQ(ids_of(sorted_result(*lane, q)),
+              ids_of(search(engine(), *index, unlimited), queries[q].search.count));
+  }
+}
+
+TEST(CpuSifting, MostRowsOfUnequalLengthAreNotScored) {
+  Rows rows = random_rows({8, 16, 2}, 20000);
+  const auto vector = normal(32, 5);
+  Query query = query_for(vector, 8, 100);
+  query.search.scoring.slope = 0.005F;
+  const CpuQuantizer quantizer(rows.quantizer);
+  const auto count = [&] {
+    RowCounts counts;
+    quantizer.search(query, counts, [&](uint32_t wanted, const RunVisitor& visit) {
+      rows.for_each_run([&](uint32_t list, const RowRun& run) {
+        if (list == wanted) visit(run);
+      });
+    });
+    EXPECT_EQ(counts.probed, rows.size());
+    return counts.scored;
+  };
+  EXPECT_EQ(count(), rows.size());
+  spread_lengths(rows);
+  EXPECT_LT(count(), rows.size() / 4);
+}
+
+}  // namespace
+}  // namespace gpuivfpq::test
