@@ -33,7 +33,7 @@ MemoryIndex::MemoryIndex(Engine& engine, const IndexOptions& options, std::span<
       plan_(plan_for(options, rows.size() / dimensions_)),
       profile_{Space(options.metric, options.dimensions, plan_.shape), {}},
       quantizer_(std::make_shared<Quantizer>(plan_.shape)),
-      layout_(kRunBytes, plan_.shape, options.metric == Metric::kInnerProduct),
+      layout_(kRunBytes, plan_.shape, options.metric == Metric::kInnerProduct, 0),
       lists_(plan_.shape.lists) {
   std::vector<RowId> ids(rows.size() / dimensions_);
   std::iota(ids.begin(), ids.end(), 1);
@@ -97,7 +97,7 @@ void MemoryIndex::add(Encoder& encoder, const Batch& batch) {
 }
 
 void MemoryIndex::load(Engine& engine, Calibrator& calibrator) {
-  resident_ = engine.resident(quantizer_);
+  resident_ = engine.resident(quantizer_, 0);
   for (uint32_t number = 0; number < lists_.size(); ++number) {
     const List& list = lists_[number];
     for (uint32_t first = 0; first < list.rows; first += layout_.capacity()) {

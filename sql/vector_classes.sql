@@ -7,7 +7,7 @@ RESET client_min_messages;
 -- All six are valid, and Euclidean distance is the default.
 SELECT opcname, opcdefault, amvalidate(c.oid)
 FROM pg_opclass c JOIN pg_am a ON a.oid = opcmethod
-WHERE amname = 'gpuivfpq' AND opcintype IN ('vector'::regtype, 'halfvec') ORDER BY opcname;
+WHERE amname = 'gpuivfpq' AND opcintype IN ('vector'::regtype, 'halfvec'::regtype) ORDER BY opcname;
 
 BEGIN;
 CREATE TABLE vectors AS SELECT id, v::vector(32) FROM items WHERE id > 7000;
