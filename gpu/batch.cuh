@@ -74,8 +74,10 @@ __device__ inline void deliver(const Candidate* candidates, uint32_t count, Cand
 }
 
 // Under filters: sets each task's probes to the lists that meet its quota and have a row that
-// passes, and the other lists' coarse distances to infinity. passing: [size][lists], scratch
-void fit_probes_to_filters(cudaStream_t stream, const Batch& batch, uint32_t* passing);
+// passes, and the other lists' coarse distances to infinity. passing: [size][lists], scratch;
+// passed: [size], host memory
+void fit_probes_to_filters(cudaStream_t stream, const Batch& batch, uint32_t* passing,
+                           uint64_t* passed);
 // Lowers each task's limit to the last key that a scout, which was held back, has selected.
 void adopt_limits(cudaStream_t stream, const Batch& batch);
 

@@ -58,7 +58,7 @@ class GpuLane final : public Lane {
     context_->uploader().begin_reading(batch.index.lists, stream_, done_);
     squared_distances(stream_, Points::packed(batch.vectors, batch.size, padded),
                       batch.index.centroids, shape.lists, batch.coarse);
-    if (passing != nullptr) fit_probes_to_filters(stream_, batch, passing);
+    if (passing != nullptr) fit_probes_to_filters(stream_, batch, passing, passed_.data());
     if (passing == nullptr && first.search.scoring.slope != 0 && probes >= 4 * kScoutProbes &&
         batch.size * groups * kWarp * shape.subvectors >= kScoutedLookups) {
       scout(index, batch);
@@ -82,6 +82,8 @@ class GpuLane final : public Lane {
     const auto* tasks = reinterpret_cast<const Task*>(host_input_.data());
     return {results_.data() + tasks[query].first_result, found_.data()[query]};
   }
+
+  uint64_t passed(size_t query) const override { return passed_.data()[query]; }
 
  private:
   // It leaves the tables filled.
@@ -147,6 +149,7 @@ class GpuLane final : public Lane {
                       room(selected_, next.first_result),
                       results_.reserve(next.first_result),
                       found_.reserve(size)};
+    passed_.reserve(size);
     input_.upload(input, input_bytes);
     return batch;
   }
@@ -157,6 +160,7 @@ class GpuLane final : public Lane {
   PinnedArray<std::byte> host_input_;
   PinnedArray<Candidate> results_;
   PinnedArray<uint32_t> found_;
+  PinnedArray<uint64_t> passed_;
   DeviceArray<std::byte> input_{stream_};
   DeviceArray<float> rotated_{stream_};
   DeviceArray<float> coarse_{stream_};

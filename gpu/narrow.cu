@@ -34,8 +34,8 @@ __global__ void count_kernel(Batch batch, uint32_t* __restrict__ passing) {
 
 // A block takes a query, and bisects for the least distance within which lie enough lists and
 // enough passing rows. One sum counts both: the lists in its high bits.
-__global__ void quota_kernel(Batch batch, const uint32_t* __restrict__ passing) {
-  constexpr uint32_t kRowBits = 44;
+__global__ void quota_kernel(Batch batch, const uint32_t* __restrict__ passing, uint64_t* passed) {
+  constexpr uint64_t kOneList = uint64_t{1} << 44;
   const uint32_t lists = batch.index.shape.lists;
   const Search search = batch.tasks[blockIdx.x].search;
   float* coarse = batch.coarse + size_t{blockIdx.x} * lists;
@@ -44,10 +44,10 @@ __global__ void quota_kernel(Batch batch, const uint32_t* __restrict__ passing) 
   const auto suffices = [&](Key distance) {
     uint64_t sum = 0;
     for (uint32_t list = threadIdx.x; list < lists; list += kThreads) {
-      if (to_key(coarse[list]) <= distance) sum += uint64_t{1} << kRowBits | passing[list];
+      if (to_key(coarse[list]) <= distance) sum += kOneList + passing[list];
     }
     sum = block_sum(sum);
-    return sum >> kRowBits >= search.probes && sum % (uint64_t{1} << kRowBits) >= search.quota;
+    return sum / kOneList >= search.probes && sum % kOneList >= search.quota;
   };
   Key high = kExcluded;
   for (Key low = suffices(high) ? to_key(0) : high; low < high;) {
@@ -62,13 +62,16 @@ __global__ void quota_kernel(Batch batch, const uint32_t* __restrict__ passing) 
   uint64_t kept = 0;
   for (uint32_t list = threadIdx.x; list < lists; list += kThreads) {
     if (passing[list] > 0 && to_key(coarse[list]) <= high) {
-      ++kept;
+      kept += kOneList + passing[list];
     } else {
       coarse[list] = INFINITY;
     }
   }
   kept = block_sum(kept);
-  if (threadIdx.x == 0) batch.tasks[blockIdx.x].search.probes = kept > 0 ? kept : 1;
+  if (threadIdx.x == 0) {
+    batch.tasks[blockIdx.x].search.probes = kept > 0 ? kept / kOneList : 1;
+    passed[blockIdx.x] = kept % kOneList;
+  }
 }
 
 // A warp takes a query.
@@ -84,10 +87,11 @@ __global__ void limit_kernel(Batch batch) {
 
 }  // namespace
 
-void fit_probes_to_filters(cudaStream_t stream, const Batch& batch, uint32_t* passing) {
+void fit_probes_to_filters(cudaStream_t stream, const Batch& batch, uint32_t* passing,
+                           uint64_t* passed) {
   count_kernel<<<dim3(batch.index.shape.lists, batch.size), kThreads, 0, stream>>>(batch, passing);
   check_launch();
-  quota_kernel<<<batch.size, kThreads, 0, stream>>>(batch, passing);
+  quota_kernel<<<batch.size, kThreads, 0, stream>>>(batch, passing, passed);
   check_launch();
 }
 

@@ -3,7 +3,7 @@
 //
 // A request is a Request, the stripe clocks that the caller needs, the queries (or the row to
 // encode), then any Changes. The reply overwrites it: a Reply, then StripeStates (kStale), codes
-// (kEncode), or for each search a count and that many Candidates.
+// (kEncode), or for each search a Found and its Candidates.
 #pragma once
 
 #include <algorithm>
@@ -116,6 +116,11 @@ struct Reply {
   uint64_t free_bytes = 0;   // on the card; kStatus only
   Encoding encoding{};
   Reason reason;
+};
+
+struct Found {
+  uint64_t candidates;
+  uint64_t passed;  // Lane::passed
 };
 
 // Plain bytes, so that it can be copied to and from shared memory.

@@ -191,10 +191,10 @@ void Service::finish(Track& track) {
   size_t query = 0;
   for (const Job& job : track.jobs) {
     job.message->reset(job.copy->describe(Outcome::kDone));
-    for (size_t i = 0; i < job.queries.size(); ++i) {
-      const std::span<const Candidate> candidates = track.lane->result(query++);
-      const size_t count = candidates.size();
-      job.message->append(std::span(&count, 1));
+    for (const size_t end = query + job.queries.size(); query < end; ++query) {
+      const std::span<const Candidate> candidates = track.lane->result(query);
+      const Found found{candidates.size(), track.lane->passed(query)};
+      job.message->append(std::span(&found, 1));
       job.message->append(candidates);
     }
     answered_(*job.message);

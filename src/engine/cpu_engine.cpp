@@ -162,8 +162,7 @@ class CpuResident final : public Resident {
   size_t bytes() const override { return quantizer_.bytes() + row_bytes_; }
   size_t most_rows(uint32_t /*probes*/) override { return rows_; }
 
-  std::vector<Candidate> search(const Query& query) const {
-    RowCounts counts;
+  std::vector<Candidate> search(const Query& query, RowCounts& counts) const {
     return quantizer_.search(query, counts, [this](uint32_t list, const RunVisitor& visit) {
       for (const auto& [first, owned] : lists_[list]) visit(owned.run);
     });
@@ -185,17 +184,20 @@ class CpuResident final : public Resident {
 class CpuLane final : public Lane {
  public:
   void start(Resident& index, std::span<const Query> queries) override {
-    results_.clear();
-    for (const Query& query : queries) {
-      results_.push_back(static_cast<CpuResident&>(index).search(query));
+    results_.resize(queries.size());
+    counts_.resize(queries.size());
+    for (size_t q = 0; q < queries.size(); ++q) {
+      results_[q] = static_cast<CpuResident&>(index).search(queries[q], counts_[q]);
     }
   }
 
   bool finished() override { return true; }
   std::span<const Candidate> result(size_t query) const override { return results_[query]; }
+  uint64_t passed(size_t query) const override { return counts_[query].passed; }
 
  private:
   std::vector<std::vector<Candidate>> results_;
+  std::vector<RowCounts> counts_;
 };
 
 class CpuEngine final : public Engine {

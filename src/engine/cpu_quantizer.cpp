@@ -151,7 +151,7 @@ std::vector<Candidate> CpuQuantizer::search(const Query& query, RowCounts& count
         search.refine ? scoring.rank(refined_distance(vector, probe.list, entry), entry.length) : 0;
     selection.add({position, refined, entry.id});
   };
-  // Returns how many rows passed the filter. A run that has none to score has no code read.
+  // A run that has none to score has no code read.
   const auto scan = [&, sifts = query.sifts()](const Probe& probe, const RowRun& run) {
     const Cutoff cutoff(scoring, selection.limit().key, probe.distance);
     std::span<const float> bounds;
@@ -169,14 +169,14 @@ std::vector<Candidate> CpuQuantizer::search(const Query& query, RowCounts& count
       }
     }
     counts.probed += run.count;
+    counts.passed += run.count - failed;
     counts.scored += run.count - failed - too_short;
-    return run.count - failed;
   };
   uint32_t lists = 0;
-  uint64_t passed = 0;
+  counts = {};
   for (const Probe& probe : probes_.nearest(vector, query.most_probes(quantizer_->shape()))) {
-    if (lists++ >= search.probes && passed >= search.quota) break;
-    read_list(probe.list, [&](const RowRun& run) { passed += scan(probe, run); });
+    if (lists++ >= search.probes && counts.passed >= search.quota) break;
+    read_list(probe.list, [&](const RowRun& run) { scan(probe, run); });
   }
   return selection.take();
 }

@@ -20,7 +20,8 @@ std::vector<float> centroid_distances(const Quantizer& quantizer, const float* v
 
 struct RowCounts {
   uint64_t probed = 0;  // in the lists that were read
-  uint64_t scored = 0;  // of those, the ones that neither the filter nor their length ruled out
+  uint64_t passed = 0;  // the filter
+  uint64_t scored = 0;  // since their length did not rule them out either
 };
 
 // Threads may share one.
@@ -33,7 +34,7 @@ class CpuQuantizer {
   // As Encoder::encode, for rotated rows whose lists are known.
   void encode_in(const uint32_t* lists, const float* rows, size_t count, Encoding* encodings,
                  uint8_t* codes) const;
-  // In no order. It adds to `counts`.
+  // In no order.
   std::vector<Candidate> search(const Query& query, RowCounts& counts,
                                 const ListReader& read_list) const;
 

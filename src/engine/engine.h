@@ -147,6 +147,8 @@ class Lane {
   virtual bool finished() = 0;
   // Not always in order; valid from the end of the batch to the start of the next.
   virtual std::span<const Candidate> result(size_t query) const = 0;
+  // Under a filter: how many rows of the probed lists passed it, whatever their keys.
+  virtual uint64_t passed(size_t query) const = 0;
 };
 
 enum class Urgency { kForeground, kBackground };

@@ -17,6 +17,7 @@ constexpr double kDearProbeShare = 0.7;
 constexpr double kNoLoss = 1e-6;
 // Rows of well-separated clusters need one list, but a query between them needs several.
 constexpr double kLeastProbes = 8;
+constexpr uint64_t kLeastReadAhead = 16;
 constexpr uint32_t kDeepCandidates = 8192;
 
 struct Step {
@@ -102,9 +103,15 @@ Stage stage_at(const Profile& profile, const Goal& goal, uint64_t rows, const Pr
   const bool remote = progress.rank > curve.far_rank + spread;
   const Stage wider = remote ? deep : calibrated_stage(profile, goal, rows, kSteps.back());
   return {wider.probes,
-          wider.margin,
+          goal.filtered ? stage.margin : wider.margin,
           kSteps[1].candidates,
           {stage.until.depth, remote ? INFINITY : curve.far_rank + spread}};
+}
+
+// The rows that pass a filter may all be far from the query, where margins were not calibrated. A
+// margin wide enough for any data would read ten times the rows on some.
+uint64_t read_ahead(const Goal& goal, uint64_t depth) {
+  return goal.filtered && goal.recall < 1 ? std::max(kLeastReadAhead, depth + depth / 2) : 0;
 }
 
 }  // namespace gpuivfpq

@@ -10,9 +10,10 @@
 namespace gpuivfpq {
 
 struct Goal {
-  double recall;        // 1 is exact
-  uint32_t probes;      // for the first stage; 0 follows the recall
-  bool refine = false;  // candidates are ranked by their fine codes, not read from the table
+  double recall;          // 1 is exact
+  uint32_t probes;        // for the first stage; 0 follows the recall
+  bool refine = false;    // candidates are ranked by their fine codes, not read from the table
+  bool filtered = false;  // by the index itself
 };
 
 // The next row to be returned.
@@ -32,7 +33,10 @@ struct Stage {
   }
 };
 
-// `rows` is the number of coded rows in the index.
+// `rows` is the number of coded rows in the index, or of those that pass the filter.
 Stage stage_at(const Profile& profile, const Goal& goal, uint64_t rows, const Progress& progress);
+
+// How many rows a scan reads, whatever their keys say, before it returns the one at this depth.
+uint64_t read_ahead(const Goal& goal, uint64_t depth);
 
 }  // namespace gpuivfpq

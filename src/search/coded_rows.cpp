@@ -9,6 +9,7 @@
 namespace gpuivfpq {
 namespace {
 
+constexpr Progress kStart{0, -INFINITY};
 constexpr uint32_t kGrowth = 4;
 // Most radii hold few rows, and the worker serves a search for more than this as a large one.
 constexpr uint32_t kFirstWithinRadius = 1024;
@@ -23,8 +24,12 @@ CodedRows::CodedRows(const OpenIndex& index, const PreparedQuery& query, const S
       effort_(effort),
       goal_(goal),
       rows_(index.summary.coded_rows),
-      stage_(stage_at(index.model->profile(), goal_, rows_, {0, -INFINITY})) {
+      stage_(stage_for(kStart)) {
   restart();
+}
+
+Stage CodedRows::stage_for(const Progress& progress) const {
+  return stage_at(index_.model->profile(), goal_, rows_, progress);
 }
 
 void CodedRows::restart() {
@@ -44,17 +49,13 @@ void CodedRows::restart() {
     search_.count = std::min(search_.count, kFirstWithinRadius);
   }
   replace_answer({});
-  received_ = freed_ = 0;
+  freed_ = 0;
 }
 
 void CodedRows::provide_for(uint64_t depth, double distance) {
-  progress_ = {depth, query_.rank(distance)};
-  if (!stage_.covers(progress_)) enter_stage(progress_);
-}
-
-void CodedRows::enter_stage(const Progress& progress) {
-  const Stage before =
-      std::exchange(stage_, stage_at(index_.model->profile(), goal_, rows_, progress));
+  const Progress progress{depth, query_.rank(distance)};
+  if (stage_.covers(progress)) return;
+  const Stage before = std::exchange(stage_, stage_for(progress));
   stage_.margin = std::max(stage_.margin, before.margin);
   stage_.probes = std::max(stage_.probes, before.probes);
   if (stage_.probes != before.probes || stage_.margin != before.margin) restart();
@@ -78,9 +79,8 @@ void CodedRows::fetch() {
 }
 
 void CodedRows::accept(Answer answer) {
-  if (answer.source != answer_.source) received_ = freed_ = 0;
+  if (answer.source != answer_.source) freed_ = 0;
   replace_answer(std::move(answer));
-  received_ += answer_.candidates.size();
   ++(answer_.source == kCpuSource ? effort_.cpu_rounds : effort_.gpu_rounds);
   effort_.probes = search_.probes;
   effort_.cpu_rows.probed += answer_.counts.probed;
@@ -88,12 +88,12 @@ void CodedRows::accept(Answer answer) {
   if (!answer_.fallback.empty()) effort_.fallback = answer_.fallback;
 
   const uint32_t lists = index_.file.meta().shape.lists;
-  if (answer_.exhausted && received_ < search_.quota) {
-    // Every list was probed to fill the quota, and the scan is as deep as on an index of these
-    // rows.
+  if (answer_.counts.passed < search_.quota) {
+    // Every list was probed in search of the quota. From here the scan deepens as on an index of
+    // just the rows that pass.
+    rows_ = answer_.counts.passed;
     stage_.probes = lists;
-    rows_ = received_;
-    return enter_stage(progress_);
+    stage_.until.depth = std::min(stage_.until.depth, stage_for(kStart).until.depth);
   }
   // The far end of the probed lists is farther than much that has not been probed.
   if (answer_.exhausted && stage_.probes < lists) {

@@ -40,8 +40,8 @@ class CodedRows {
   uint64_t freed_slots() const { return most_freed_; }
 
  private:
+  Stage stage_for(const Progress& progress) const;
   void restart();
-  void enter_stage(const Progress& progress);
   void fetch();
   void replace_answer(Answer answer);
   bool seen(RowId id) const;
@@ -55,8 +55,6 @@ class CodedRows {
   Stage stage_;
   Search search_;
   Answer answer_;
-  Progress progress_{0, -INFINITY};
-  uint64_t received_ = 0;  // candidates, since the search last started over
   size_t next_ = 0;
   std::unordered_map<RowId, uint64_t> seen_;  // one bit for each id taken in an earlier round
   uint64_t freed_ = 0;

@@ -168,11 +168,13 @@ std::string search_gpu(const OpenIndex& index, std::span<const Query> queries,
   }
   Message::Reader reader = errand.conversation().payload();
   for (const Query& query : sent) {
-    const auto candidates = reader.array<Candidate>(reader.item<size_t>());
+    const auto& found = reader.item<Found>();
+    const auto candidates = reader.array<Candidate>(found.candidates);
     answers.push_back({{candidates.begin(), candidates.end()},
                        candidates.size() < query.search.count,
                        reply->copy,
-                       {}});
+                       {},
+                       {.passed = found.passed}});
   }
   index.model->release_cpu();
   return {};

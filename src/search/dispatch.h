@@ -29,7 +29,7 @@ struct Answer {
   bool exhausted = false;             // the probed lists hold no more
   uint64_t source = kCpuSource;       // or the resident copy that answered
   std::string fallback;               // why the GPU did not
-  RowCounts counts{};                 // known from the CPU only
+  RowCounts counts{};                 // the GPU tells only how many passed
 };
 
 // At most.

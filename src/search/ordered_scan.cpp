@@ -19,11 +19,10 @@ constexpr double kRounding = 1e-3;
 
 OrderedScan::OrderedScan(const OpenIndex& index, std::span<const float> query, const Terms& terms)
     : file_(index.file),
-      candidates_(
-          index, query, terms.scope,
-          {settings().target_recall, static_cast<uint32_t>(settings().probes), terms.refine}),
-      terms_(terms),
-      exact_(settings().target_recall >= 1) {}
+      goal_{settings().target_recall, static_cast<uint32_t>(settings().probes), terms.refine,
+            !terms.scope.filter.empty()},
+      candidates_(index, query, terms.scope, goal_),
+      terms_(terms) {}
 
 void OrderedScan::start_together(const OpenIndex& index, std::deque<OrderedScan>& scans,
                                  uint64_t rows, const Chore& chore) {
@@ -47,9 +46,12 @@ void OrderedScan::start_together(const OpenIndex& index, std::deque<OrderedScan>
 
 bool OrderedScan::can_return() const {
   if (pending_.empty()) return false;
+  if (cut_short_) return true;
+  if (candidates_.in_key_order() && returned_ + pending_.size() < read_ahead(goal_, returned_))
+    return false;
   const Distance nearest = pending_.top().distance;
   const Distance bound = candidates_.bound();
-  if (cut_short_ || nearest <= bound) return true;
+  if (nearest <= bound) return true;
   return ties_ >= kConvincingTies && nearest <= tied_ &&
          nearest.value() - bound.value() <= kRounding * std::abs(nearest.value());
 }
@@ -76,7 +78,7 @@ void OrderedScan::rerank(const Prospect& prospect) {
   const std::optional<Distance> distance =
       prospect.refined ? Distance(*prospect.refined) : read_distance(prospect.id);
   if (!distance || !terms_.scope.admits(*distance)) return;
-  if (!exact_ && candidates_.in_key_order()) {
+  if (goal_.recall < 1 && candidates_.in_key_order()) {
     ties_ = *distance == std::exchange(tied_, *distance) ? ties_ + 1 : 1;
   }
   // A row that turns up after a farther one was returned has missed its place.

@@ -50,9 +50,9 @@ class OrderedScan {
   std::optional<Distance> read_distance(RowId id);
 
   const IndexFile& file_;
+  Goal goal_;
   CandidateStream candidates_;
   const Terms& terms_;
-  bool exact_;
   bool cut_short_ = false;
 
   std::priority_queue<RankedRow, std::vector<RankedRow>, std::greater<>> pending_;

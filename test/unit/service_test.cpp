@@ -23,6 +23,7 @@ class HeldLane final : public Lane {
   }
   bool finished() override { return batch_->finished; }
   std::span<const Candidate> result(size_t query) const override { return lane_->result(query); }
+  uint64_t passed(size_t query) const override { return lane_->passed(query); }
 
  private:
   std::unique_ptr<Lane> lane_ = cpu_engine().lane(Urgency::kForeground);
@@ -123,7 +124,7 @@ class Services : public testing::Test {
     EXPECT_EQ(complete(message).outcome, Outcome::kDone);
     Message::Reader reader(message);
     reader.item<Reply>();
-    return reader.item<size_t>();
+    return reader.item<Found>().candidates;
   }
 
   Rows rows_{cpu_engine(), random_quantizer(kShape), normal(50 * kShape.padded(), 40)};

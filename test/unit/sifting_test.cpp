@@ -99,6 +99,7 @@ TEST_P(Sifting, UnderAFilterTheNearestListsAreProbedUntilTheQuotaIsMet) {
     }
     EXPECT_EQ(sorted_ids(sorted_result(*lane, q)), std::vector(expected.begin(), expected.end()))
         << "case " << q;
+    EXPECT_EQ(lane->passed(q), expected.size()) << "case " << q;
   }
 }
 
