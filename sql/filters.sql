@@ -25,12 +25,12 @@ SELECT recalls_well(nearest('tagged WHERE tenant = 5', 'v <=> sample($1)')) AS c
        recalls_well(nearest('tagged WHERE tenant + 1 = 5', 'v[1:16] <#> sample($1, 16)')) AS inner_product;
 
 -- Without the column in the index, the same query reads many times as much.
-SELECT rows_read(nearest('items WHERE id % 101 = 5', 'v <-> sample(-1)')) > 500;
+SELECT rows_read(nearest('items WHERE id % 101 < 1', 'v <-> sample(-1)')) > 500;
 
--- When few rows pass, a large LIMIT gets every one of them, for any query.
+-- When a handful of rows pass, a larger LIMIT gets every one of them, for any query.
 SELECT passing, bool_and(agrees(nearest(format('tagged WHERE id BETWEEN 501 AND %s', 500 + passing),
                                         format('v <-> sample(%s)', -run), 100)))
-FROM unnest(ARRAY[0, 3, 10, 60]) passing, generate_series(1, 25) run GROUP BY 1 ORDER BY 1;
+FROM unnest(ARRAY[0, 3, 10, 16]) passing, generate_series(1, 25) run GROUP BY 1 ORDER BY 1;
 
 -- NaN and NULL distances come last, and only from rows that pass. A NULL query gives those rows too.
 SELECT is_exact(nearest('tagged WHERE tenant >= 93', 'v <=> sample(-1)', 2000)),

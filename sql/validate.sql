@@ -40,8 +40,18 @@ SELECT validate(concat_ws(',', :'operator', 'FUNCTION 1 (real[]) abs(integer)', 
 -- The class must be for the type that it names.
 SELECT validate(concat_ws(',', 'OPERATOR 1 <-> (point, point) FOR ORDER BY float_ops',
                           :'metric', :'type'), 'point');
+
+-- Operator 2 must take a ball of the class's type.
+SELECT validate(concat_ws(',', :'operator', :'metric', :'type', 'OPERATOR 2 @> (anyarray, anyarray)'));
+
+-- A filter column's class needs equality, and its numbers must name its operators.
+SELECT validate('OPERATOR 3 =', 'integer');
+SELECT validate('OPERATOR 1 <', 'integer');
+SELECT validate('OPERATOR 3 =, OPERATOR 1 >', 'integer');
+SELECT validate('OPERATOR 3 =, OPERATOR 1 <', 'text');
+SELECT validate('OPERATOR 3 =, OPERATOR 1 < (numeric, numeric)', 'integer');
 ROLLBACK;
 
--- The index orders by distance and does nothing else.
+-- The index orders by distance, and returns no column.
 SELECT property, pg_index_column_has_property('items_l2', 1, property) AS has
 FROM unnest(ARRAY['distance_orderable', 'orderable', 'returnable', 'search_nulls']) property;
