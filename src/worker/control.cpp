@@ -8,7 +8,7 @@ namespace gpuivfpq {
 
 // The number is raised with any change to what lies in shared memory, messages included. Backends
 // that load a newer library then keep apart from those that still run the old one.
-constexpr const char* kName = "gpuivfpq 1";
+constexpr const char* kName = "gpuivfpq 2";
 
 Control& control() {
   static Control* const shared = pg::call([] {

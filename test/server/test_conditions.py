@@ -90,14 +90,15 @@ def test_rescans_with_text_keys_keep_memory_flat(connection):
     create_items(connection)
     connection.execute("DROP INDEX items_index")
     build(connection, "CREATE INDEX items_index ON items USING gpuivfpq (embedding, (id::text))")
+    # It mentions n, so that it is evaluated for each row.
     used = "(SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE n > 0)"
     with answered_by("gpu", connection):
         growth = scalar(
             connection,
-            f"SELECT max(used) - min(used) FROM (SELECT CASE WHEN n %% 100 = 0 THEN {used} END used "
-            "FROM generate_series(1, 2000) n, LATERAL (SELECT id FROM items "
-            "  WHERE id::text = ANY (ARRAY[n::text] || array_fill('x'::text, '{100}')) "
-            "  AND embedding <-> vector_for(n) < 1 OFFSET 0) found WHERE n > %s) samples",
-            0,
+            "SELECT max(used) - min(used) FROM "
+            f"(SELECT CASE WHEN mod(n, 100) = 0 THEN {used} END used "
+            " FROM generate_series(1, 2000) n, LATERAL (SELECT id FROM items "
+            "   WHERE id::text = ANY (ARRAY[n::text] || array_fill('x'::text, '{100}')) "
+            "   AND embedding <-> vector_for(n) < 1 OFFSET 0) found) samples",
         )
     assert growth < 200_000
