@@ -26,20 +26,29 @@ class Filter:
     bench: Workbench  # With the truth among the rows that pass.
 
 
+def passing_rows(bench: Workbench, share: float) -> int:
+    rows = len(bench.dataset.rows)
+    return min(rows, max(_FEWEST_ROWS, round(share * rows)))
+
+
+def by_rank(bench: Workbench, kind: str, passing: int) -> Filter:
+    """Passes the first rows by one of `columns.RANKS`."""
+    rows, queries, column = len(bench.dataset.rows), len(bench.dataset.queries), columns.RANKS[kind]
+    passes = bench.table.columns[column] < passing
+    groups = Groups(passes.astype(np.int8), np.ones(queries, np.int8))
+    oracle = Oracle(bench.dataset, bench.table.metric, bench.options.k, groups)
+    condition = Condition(f"{column} < $2", np.full(queries, passing, ">i4"), f"{column} <")
+    name = f"{100 * passing / rows:.2g}% {kind}"
+    return Filter(name, passing, condition, replace(bench, oracle=oracle))
+
+
 def prepare(bench: Workbench) -> list[Filter]:
     progress("finding the true neighbours under each filter")
-    rows, queries = len(bench.dataset.rows), len(bench.dataset.queries)
-    filters = []
-    for share in _SELECTIVITIES:
-        passing = min(rows, max(_FEWEST_ROWS, round(share * rows)))
-        for kind, column in columns.RANKS.items():
-            passes = bench.table.columns[column] < passing
-            groups = Groups(passes.astype(np.int8), np.ones(queries, np.int8))
-            oracle = Oracle(bench.dataset, bench.table.metric, bench.options.k, groups)
-            condition = Condition(f"{column} < $2", np.full(queries, passing, ">i4"), f"{column} <")
-            name = f"{100 * passing / rows:.2g}% {kind}"
-            filters.append(Filter(name, passing, condition, replace(bench, oracle=oracle)))
-    return filters
+    return [
+        by_rank(bench, kind, passing_rows(bench, share))
+        for share in _SELECTIVITIES
+        for kind in columns.RANKS
+    ]
 
 
 def measure(filters: list[Filter], unfiltered: Figures) -> Iterator[Figures]:

@@ -1,26 +1,21 @@
 """Inner-product search with a stored length, and by reduction to Euclidean distance."""
 
-import re
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from bench import points
-from bench.client import Client
 from bench.datasets import Dataset, Vectors
-from bench.measurements import Figures
+from bench.measurements import Figures, pruning
 from bench.oracle import Oracle
 from bench.report import progress
-from bench.table import Index, checked, connect
+from bench.table import Index
 from bench.workbench import Workbench
 from scripts.command_line import UserError
 
 _ORDERS_OF_MAGNITUDE = 3
 _LENGTH_BITS = 32
-_COUNTED_QUERIES = 200  # At most.
-_COUNTS = re.compile(r"gpuivfpq scan of .*rows probed (\d+), rows scored (\d+)")
 
 
 def _lengths(rows: Vectors) -> Vectors:
@@ -49,28 +44,6 @@ def _load(bench: Workbench, dataset: Dataset, metric: str) -> Workbench:
     return replace(bench, dataset=dataset, table=table)
 
 
-def _pruning(client: Client, seconds: float) -> Figures:
-    """Only the CPU engine counts these."""
-    messages: list[str] = []
-    settings = {"gpuivfpq.device": "cpu", "client_min_messages": "debug1"}
-    with connect(client.cluster, settings) as connection:
-        connection.add_notice_handler(lambda notice: messages.append(notice.message_primary or ""))
-        statement, deadline = client.statement.encode(), time.monotonic() + seconds
-        for query in client.parameters[:_COUNTED_QUERIES]:
-            checked(connection.pgconn.exec_params(statement, [query.tobytes()], param_formats=[1]))
-            if time.monotonic() > deadline:
-                break
-    counts = np.array(_COUNTS.findall("\n".join(messages)), np.int64)
-    if len(counts) == 0:
-        raise UserError("no scan on the CPU reported its rows probed and scored")
-    probed, scored = counts.mean(axis=0).tolist()
-    return {
-        "rows_probed_per_query": probed,
-        "rows_scored_per_query": scored,
-        "counted_queries": len(counts),
-    }
-
-
 def _size(bench: Workbench, build: Figures) -> Figures:
     size = {"index_bytes_per_row": build["index_bytes"] / len(bench.dataset.rows)}
     if info := build.get("info"):
@@ -86,7 +59,7 @@ def _compare(bench: Workbench, name: str) -> Iterator[Figures]:
     if not info["trained"]:
         raise UserError("the table has too few rows to train an index")
     yield (
-        points.judged(bench, name, client) | _pruning(client, chosen.seconds) | _size(bench, build)
+        points.judged(bench, name, client) | pruning(client, chosen.seconds) | _size(bench, build)
     )
 
     for peer in bench.peers:
@@ -100,7 +73,7 @@ def _compare(bench: Workbench, name: str) -> Iterator[Figures]:
     size = _size(bench, bench.build_index(Index(options=chosen.index | shape)))
     client = bench.client({})
     point = points.judged(bench, f"{name}, reduced to l2", client, yardstick=True)
-    yield point | _pruning(client, chosen.seconds) | size
+    yield point | pruning(client, chosen.seconds) | size
 
 
 def measure(bench: Workbench) -> Iterator[Figures]:

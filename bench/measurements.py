@@ -1,5 +1,7 @@
 """Recall, latency and throughput under one choice of settings."""
 
+import re
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,13 +11,16 @@ import numpy as np
 from bench import host
 from bench.client import Calls, Client, Run
 from bench.report import label, progress
-from bench.table import index_statistics
+from bench.table import checked, connect, index_statistics
 from bench.workbench import Workbench
 from scripts.cluster import Cluster
+from scripts.command_line import UserError
 
 Figures = dict[str, Any]
 
 _FEWEST_TIMED_QUERIES = 10
+_COUNTED_QUERIES = 200  # At most.
+_COUNTS = re.compile(r"gpuivfpq scan of .*rows probed (\d+), rows scored (\d+)")
 
 
 def _recall(bench: Workbench, calls: Calls, strict: bool) -> Figures:
@@ -89,6 +94,28 @@ def one_client(bench: Workbench, client: Client, own: bool) -> tuple[Run, Figure
     run = client.in_turn(bench.options.seconds)
     scans = _scans_since(before, client.cluster, len(run.all_calls)) if own else {}
     return run, _latency(run) | scans
+
+
+def pruning(client: Client, seconds: float) -> Figures:
+    """Rows probed and scored, which only the CPU engine counts."""
+    messages: list[str] = []
+    settings = {**client.settings, "gpuivfpq.device": "cpu", "client_min_messages": "debug1"}
+    with connect(client.cluster, settings) as connection:
+        connection.add_notice_handler(lambda notice: messages.append(notice.message_primary or ""))
+        statement, deadline = client.statement.encode(), time.monotonic() + seconds
+        for query in client.parameters[:_COUNTED_QUERIES]:
+            checked(connection.pgconn.exec_params(statement, [query.tobytes()], param_formats=[1]))
+            if time.monotonic() > deadline:
+                break
+    counts = np.array(_COUNTS.findall("\n".join(messages)), np.int64)
+    if len(counts) == 0:
+        raise UserError("no scan on the CPU reported its rows probed and scored")
+    probed, scored = counts.mean(axis=0).tolist()
+    return {
+        "rows_probed_per_query": probed,
+        "rows_scored_per_query": scored,
+        "counted_queries": len(counts),
+    }
 
 
 def _loaded(bench: Workbench, calls: Calls, strict: bool) -> Figures:

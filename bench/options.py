@@ -1,4 +1,4 @@
-"""The benchmark's command line."""
+"""The command line of `make bench`, and the parts that the other benchmarks share."""
 
 import argparse
 import math
@@ -15,7 +15,6 @@ from scripts.command_line import UserError, positive
 
 DATASETS = ("fashion-mnist", "text", "sift", "synthetic")
 SCENARIOS = ("connect", "crowd", "terminate", "writes", "standby")
-CONDITIONS = ("filters", "tenants", "threshold", "range", "inner-product")
 
 _DATASET_CHOICES = f"{', '.join(DATASETS)}, or a file ending in {', '.join(READERS)}"
 
@@ -36,15 +35,15 @@ _TINY = {
 }
 
 
-def _assignments(text: str) -> dict[str, str]:
+def assignments(text: str) -> dict[str, str]:
     return dict(map(command_line.assignment, text.split(","))) if text else {}
 
 
-def _counts(text: str) -> list[int]:
+def counts(text: str) -> list[int]:
     return [positive(word) for word in text.split(",")]
 
 
-def _number(text: str) -> float:
+def number(text: str) -> float:
     try:
         if 0 <= float(text) < math.inf:
             return float(text)
@@ -66,7 +65,7 @@ def _dataset(text: str) -> str:
     return text
 
 
-def _names(text: str, known: Sequence[str]) -> list[str]:
+def names_among(text: str, known: Sequence[str]) -> list[str]:
     names = [name.strip() for name in text.split(",")]
     if unknown := set(names) - set(known):
         raise argparse.ArgumentTypeError(f"{min(unknown)!r} is not one of {', '.join(known)}")
@@ -74,15 +73,15 @@ def _names(text: str, known: Sequence[str]) -> list[str]:
 
 
 def _scenarios(text: str) -> list[str]:
-    return _names(text, SCENARIOS)
+    return names_among(text, SCENARIOS)
 
 
-def _peers(text: str) -> list[str]:
-    return [] if text in ("", "none") else _names(text, peers.NAMES)
+def peer_names(text: str) -> list[str]:
+    return [] if text in ("", "none") else names_among(text, peers.NAMES)
 
 
 def recalls(text: str) -> list[float]:
-    levels = sorted({_number(word) for word in text.split(",")})
+    levels = sorted({number(word) for word in text.split(",")})
     if not 0 < levels[0] <= levels[-1] < 1:
         raise argparse.ArgumentTypeError(f"expected recalls above 0 and below 1, not {text!r}")
     return levels
@@ -108,29 +107,33 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     add_share_directory(group)
 
 
-def _add_timing_options(group: argparse._ActionsContainer, clients: str) -> None:
+def add_timing_options(group: argparse._ActionsContainer) -> None:
     add = group.add_argument
     add("--type", choices=("vector", "real"), help="by default vector, where pgvector is there")
     add("--plain-storage", action="store_true", help="keep vectors in the row, never in TOAST")
-    add("-k", type=positive, default=10, help="rows per answer; default %(default)s")
-    add("--clients", type=_counts, help=clients)
-    add("--seconds", type=_number, default=4, help="per timed figure; default %(default)s")
-    add("--warm-up", type=_number, default=1, help="seconds before each; default %(default)s")
+    add("--seconds", type=number, default=4, help="per timed figure; default %(default)s")
+    add("--warm-up", type=number, default=1, help="seconds before each; default %(default)s")
+    add("--min-recall", type=number, default=0, help="fail if this index's recall is lower")
+
+
+def add_k(group: argparse._ActionsContainer) -> None:
+    group.add_argument("-k", type=positive, default=10, help="rows per answer; default %(default)s")
 
 
 def _add_search_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("search")
-    _add_timing_options(group, clients="default 1,4,16,64; in a sweep also the number of cores")
+    add_timing_options(group)
+    add_k(group)
     add = group.add_argument
+    add("--clients", type=counts, help="default 1,4,16,64; in a sweep also the number of cores")
     add("--batch", action="store_true", help="also send all queries in one gpuivfpq_search")
-    add("--min-recall", type=_number, default=0, help="fail if a variant's recall is lower")
     for name, meaning in (
         ("--index", "index options, such as lists=1000; each use is one build"),
         ("--variant", "settings, such as gpuivfpq.target_recall=0.99; each use is one measurement"),
     ):
         add(
             name,
-            type=_assignments,
+            type=assignments,
             action="append",
             metavar="NAME=VALUE[,...]",
             help=f"{meaning}; '' means the defaults",
@@ -142,7 +145,7 @@ def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add(
         "--peers",
-        type=_peers,
+        type=peer_names,
         help=f"none, or some of {','.join(peers.NAMES)}; by default all for {DATASETS[0]} and "
         "--tiny, else none",
     )
@@ -154,18 +157,18 @@ def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
     add("--no-plot", action="store_true", help="skip the points that only the plot needs")
     add(
         "--sweep-seconds",
-        type=_number,
+        type=number,
         default=2,
         help="per point and write rate; default %(default)s",
     )
-    _add_peer_index_options(group)
+    add_peer_index_options(group)
 
 
-def _add_peer_index_options(group: argparse._ActionsContainer) -> None:
+def add_peer_index_options(group: argparse._ActionsContainer) -> None:
     add = group.add_argument
     for name, example in (("hnsw", "m=32,ef_construction=128"), ("ivfflat", "lists=2000")):
         meaning = f"its index options, such as {example}"
-        add(f"--{name}", type=_assignments, default={}, metavar="NAME=VALUE[,...]", help=meaning)
+        add(f"--{name}", type=assignments, default={}, metavar="NAME=VALUE[,...]", help=meaning)
 
 
 def _settle_comparison(options: argparse.Namespace, concurrency_only: bool) -> None:
@@ -200,7 +203,7 @@ def _add_concurrency_options(parser: argparse.ArgumentParser) -> None:
     add("--terminations", type=positive, default=10, help="of the worker; default %(default)s")
 
 
-def _parser(program: str, description: str | None) -> argparse.ArgumentParser:
+def new_parser(program: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=program, description=description, allow_abbrev=False)
     parser.add_argument("--tiny", action="store_true", help="small defaults, for a smoke test")
     parser.add_argument("--output", type=Path, help="the JSON file; by default in build/results")
@@ -208,10 +211,28 @@ def _parser(program: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def _read(parser: argparse.ArgumentParser) -> argparse.Namespace:
+def one_index_parser(
+    program: str, description: str | None
+) -> tuple[argparse.ArgumentParser, argparse._ArgumentGroup]:
+    """For a benchmark with one choice of index options. The group is for its own options."""
+    parser = new_parser(program, description)
+    # What a workbench reads, and only some benchmarks offer.
+    parser.set_defaults(variant=[], sweep=False, also_k=None, cache_limit=None, concurrency=False)
+    parser.set_defaults(crowd=0, load_clients=0, writers=0, clients=[host.cores()], scenarios=None)
+    parser.set_defaults(peers=[], peers_named=True, hnsw={}, ivfflat={}, sweep_seconds=1)
+    parser.set_defaults(queries=2000)
+    group = parser.add_argument_group("search")
+    add_timing_options(group)
+    add = group.add_argument
+    add("--index", type=assignments, default={}, metavar="NAME=VALUE[,...]", help="its options")
+    return parser, group
+
+
+def read(parser: argparse.ArgumentParser, **tiny: object) -> argparse.Namespace:
+    """`tiny` has the benchmark's own defaults for --tiny."""
     command_line.add_server_options(parser)
     if parser.parse_args().tiny:
-        parser.set_defaults(**_TINY)
+        parser.set_defaults(**_TINY | tiny)
     options = parser.parse_args()
     if 0 in (options.seconds, options.sweep_seconds):
         parser.error("--seconds and --sweep-seconds must be more than 0")
@@ -220,69 +241,23 @@ def _read(parser: argparse.ArgumentParser) -> argparse.Namespace:
     return options
 
 
-def _check_peer_index_options(options: argparse.Namespace) -> None:
+def check_peer_index_options(options: argparse.Namespace) -> None:
     for name in peers.NAMES:
         if getattr(options, name) and name not in options.peers:
             raise UserError(f"--{name} needs {name} among --peers")
 
 
 def parse(program: str, description: str | None, concurrency: bool = False) -> argparse.Namespace:
-    parser = _parser(program, description)
+    parser = new_parser(program, description)
     _add_search_options(parser)
     _add_comparison_options(parser)
     _add_concurrency_options(parser)
     parser.set_defaults(concurrency=concurrency)
-    options = _read(parser)
+    options = read(parser)
     options.index = options.index or [{}]
     options.variant = options.variant or [{}]
     _settle_comparison(options, concurrency_only=concurrency)
-    _check_peer_index_options(options)
-    check_scenarios(options)
-    return options
-
-
-def _add_condition_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("search")
-    _add_timing_options(group, clients="for tenants; default the number of cores, and 64")
-    add = group.add_argument
-    add(
-        "--scenarios",
-        type=lambda text: _names(text, CONDITIONS),
-        help=f"of {','.join(CONDITIONS)}; by default all",
-    )
-    add("--min-recall", type=_number, default=0, help="fail if this index's recall is lower")
-    add("--index", type=_assignments, default={}, metavar="NAME=VALUE[,...]", help="its options")
-
-    group = parser.add_argument_group("comparison (filters: hnsw; inner-product: both)")
-    add = group.add_argument
-    add("--peers", type=_peers, default=[], help=f"some of {','.join(peers.NAMES)}; default none")
-    add("--ef-search", type=positive, help="under filters; by default as for 0.95 without one")
-    add("--sweep-seconds", type=_number, default=1, help="per step to that; default %(default)s")
-    add("--peer-timeout", type=positive, default=10, help="seconds a query; default %(default)s")
-    _add_peer_index_options(group)
-
-
-def parse_conditions(program: str, description: str | None) -> argparse.Namespace:
-    parser = _parser(program, description)
-    _add_condition_options(parser)
-    parser.set_defaults(queries=2000, clients=sorted({min(host.cores(), 64), 64}), peers_named=True)
-    # What a workbench reads, and only the other benchmarks offer.
-    parser.set_defaults(variant=[], sweep=False, also_k=None, cache_limit=None, concurrency=False)
-    parser.set_defaults(crowd=0, load_clients=0, writers=0)
-    options = _read(parser)
-    _check_peer_index_options(options)
-    scenarios = set(options.scenarios or CONDITIONS)
-    for name, served in (("hnsw", ["filters", "inner-product"]), ("ivfflat", ["inner-product"])):
-        if name in options.peers and not scenarios.intersection(served):
-            parser.error(f"--peers {name} needs {' or '.join(served)} among --scenarios")
-    if options.ef_search and not ("hnsw" in options.peers and "filters" in scenarios):
-        parser.error("--ef-search needs hnsw among --peers, and filters among --scenarios")
-    if (options.ef_search or 0) > peers.MAX_EF_SEARCH:
-        parser.error(f"--ef-search is at most {peers.MAX_EF_SEARCH}")
-    if scenarios == {"inner-product"}:
-        if options.metric not in (None, "ip"):
-            parser.error(f"--metric {options.metric} needs a scenario other than inner-product")
-        options.metric = "ip"
+    check_peer_index_options(options)
     check_scenarios(options)
     return options
 

@@ -1,19 +1,20 @@
-"""One measurement of bench.conditions: its plan checked, one client timed, its answers judged."""
+"""One measurement: its plan checked, one client timed, its answers judged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bench import measurements
+from bench import host, measurements
 from bench.client import Calls, Client
 from bench.measurements import Figures
 from bench.peers import Peer
-from bench.report import progress
+from bench.report import print_table, progress
 from bench.table import INDEX
 from bench.workbench import Workbench
+from scripts.command_line import UserError
 
 INDEX_SCAN = f"Index Scan using {INDEX}"
 
@@ -75,24 +76,53 @@ def judged(
 ) -> Figures:
     """A peer may come back short. A yardstick orders by another distance, and has no floor."""
     calls, figures = timed(bench, name, client, own)
+    return figures | _judge(bench, name, calls, complete=own, strict=own and not yardstick)
+
+
+def surveyed(
+    bench: Workbench, name: str, client: Client, bounded: bool = False, complete: bool = True
+) -> Figures:
+    """Like `judged`, but the queries that one client did not reach go to a client for each core.
+
+    If `bounded`, those get another --seconds. Unless `complete`, an answer may be short.
+    """
+    calls, figures = timed(bench, name, client)
+    if len(left := client.parameters[len(calls) :]):
+        rest, clients = replace(client, parameters=left, warm_up=0), min(host.cores(), len(left))
+        in_time = bounded and len(left) > clients * len(calls)
+        run = rest.for_seconds(clients, bench.options.seconds) if in_time else rest.once(clients)
+        bench.expect_none(run.errors, f"searches failed ({name})")
+        run.all_calls["query"] += len(calls)
+        calls = np.concatenate([calls, run.all_calls])
+    return figures | _judge(bench, name, calls, complete, strict=True)
+
+
+def _judge(bench: Workbench, name: str, calls: Calls, complete: bool, strict: bool) -> Figures:
     verdicts = bench.oracle.judge(calls)
     _, first = np.unique(calls["query"], return_index=True)
-    recall = float(verdicts.recall[first].mean())
+    recalls = verdicts.recall[first]
+    recall = float(recalls.mean())
     bench.expect_none(int(verdicts.foreign.sum()), f"answers had a row that fails {name}")
-    if own:
+    if complete:
         bench.expect_none(int(verdicts.short.sum()), f"answers were short ({name})")
-    if own and not yardstick:
+    if strict:
         disordered = int(np.sum(verdicts.malformed & ~verdicts.short & ~verdicts.foreign))
         bench.expect_none(disordered, f"answers were not different rows in distance order ({name})")
         if recall < bench.options.min_recall:
             bench.faults.append(f"recall {recall:.4f} is below {bench.options.min_recall} ({name})")
-    short = int(verdicts.short[first].sum())
-    return figures | {"recall": recall, "recall_queries": len(first), "short_answers": short}
+    return {
+        "recall": recall,
+        "recall_error": float(recalls.std(ddof=1) / len(first) ** 0.5) if len(first) > 1 else None,
+        "recall_queries": len(first),
+        "short_answers": int(verdicts.short[first].sum()),
+    }
 
 
 def against(baseline: Figures, point: Figures) -> Figures:
     return point | {"p50_ratio": point["p50_ms"] / baseline["p50_ms"]}
 
+
+Headings = Mapping[str, tuple[str, str]]  # For a figure, its column's heading and its format.
 
 _HEADINGS = {
     "name": ("search", "{}"),
@@ -117,13 +147,38 @@ _HEADINGS = {
 }
 
 
-def table_rows(points: Sequence[Figures], k: int) -> list[dict[str, str]]:
+def headings(*keys: str) -> dict[str, tuple[str, str]]:
+    return {key: _HEADINGS[key] for key in keys}
+
+
+def table_rows(points: Sequence[Figures], k: int, columns: Headings) -> list[dict[str, str]]:
     """With a column for each figure that any of the points has."""
     return [
         {
-            heading.format(k=k): form.format(point[key]) if key in point else ""
-            for key, (heading, form) in _HEADINGS.items()
+            heading.format(k=k): "" if point.get(key) is None else form.format(point[key])
+            for key, (heading, form) in columns.items()
             if any(key in other for other in points)
         }
         for point in points
     ]
+
+
+def record(
+    bench: Workbench,
+    section: str,
+    name: str,
+    scenario: Iterator[Figures],
+    columns: Headings = _HEADINGS,
+) -> None:
+    """A scenario that cannot go on, as for a wrong plan, is a fault, and the others still run."""
+    progress(f"scenario: {name}")
+    recorded = bench.results.setdefault(section, {}).setdefault(name, [])
+    try:
+        for point in scenario:
+            recorded.append(point)
+            bench.save()
+    except UserError as error:
+        progress(f"  {error}")
+        bench.faults.append(f"{name} stopped: {error}")
+    if recorded:
+        print_table(table_rows(recorded, bench.options.k, columns))

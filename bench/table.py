@@ -195,6 +195,12 @@ class Table:
             connection.execute("CHECKPOINT")
             return int(scalar(connection, "SELECT count(*) FROM items"))
 
+    def prewarm(self) -> None:
+        """Fills shared buffers, and the GPU if there is one."""
+        warm_buffers(self.cluster)
+        with self.cluster.connect() as connection:
+            connection.execute("SELECT gpuivfpq_prewarm(%s)", [INDEX])
+
     def _create_statement(self, index: Index) -> sql.Composed:
         names = INDEX, index.method, f"{self.element_type}_{self.metric}_ops"
         further = [sql.SQL(", {}").format(sql.Identifier(name)) for name in index.filter_columns]
