@@ -38,7 +38,8 @@ target_compile_options(gpuivfpq_core PUBLIC -fno-math-errno -fno-strict-aliasing
 target_link_libraries(gpuivfpq_core PUBLIC gpuivfpq_warnings Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB extension_sources CONFIGURE_DEPENDS src/postgres/*.cpp src/storage/*.cpp src/worker/*.cpp
-     src/search/*.cpp src/access/*.cpp src/planner/*.cpp src/sql/*.cpp)
+     src/search/*.cpp src/access/*.cpp src/planner/*.cpp
+     src/upkeep/*.cpp src/sql/*.cpp)
 add_library(gpuivfpq MODULE ${extension_sources})
 target_include_directories(gpuivfpq SYSTEM PRIVATE
   "${PG_SERVER_INCLUDEDIR}" "${PG_INCLUDEDIR}" "${PG_SHIM_INCLUDEDIR}")

@@ -43,29 +43,23 @@ CREATE OPERATOR <=> (
 
 CREATE FUNCTION gpuivfpq_radius(threshold float8, slope float8, intercept float8) RETURNS float8
   AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
-CREATE FUNCTION gpuivfpq_within(distance float8, radius float8, with_nan boolean) RETURNS boolean
-  LANGUAGE SQL IMMUTABLE PARALLEL SAFE
-  RETURN radius IS NOT NULL AND (distance <= radius OR (with_nan AND distance = 'NaN'));
 
 CREATE TYPE gpuivfpq_real_ball AS (center real[], radius double precision, with_nan boolean);
 
 CREATE FUNCTION gpuivfpq_l2_within(real[], gpuivfpq_real_ball) RETURNS boolean
-  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
-  RETURN gpuivfpq_within($1 <-> $2.center, $2.radius, $2.with_nan);
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE COST 10;
 CREATE OPERATOR <<->> (
   LEFTARG = real[], RIGHTARG = gpuivfpq_real_ball, FUNCTION = gpuivfpq_l2_within,
   RESTRICT = contsel, JOIN = contjoinsel);
 
 CREATE FUNCTION gpuivfpq_ip_within(real[], gpuivfpq_real_ball) RETURNS boolean
-  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
-  RETURN gpuivfpq_within($1 <#> $2.center, $2.radius, $2.with_nan);
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE COST 10;
 CREATE OPERATOR <<#>> (
   LEFTARG = real[], RIGHTARG = gpuivfpq_real_ball, FUNCTION = gpuivfpq_ip_within,
   RESTRICT = contsel, JOIN = contjoinsel);
 
 CREATE FUNCTION gpuivfpq_cosine_within(real[], gpuivfpq_real_ball) RETURNS boolean
-  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
-  RETURN gpuivfpq_within($1 <=> $2.center, $2.radius, $2.with_nan);
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE COST 10;
 CREATE OPERATOR <<=>> (
   LEFTARG = real[], RIGHTARG = gpuivfpq_real_ball, FUNCTION = gpuivfpq_cosine_within,
   RESTRICT = contsel, JOIN = contjoinsel);
@@ -129,12 +123,21 @@ CREATE FUNCTION gpuivfpq_search(index regclass, queries real[], k integer)
   RETURNS TABLE (query integer, rank integer, tid tid, distance double precision)
   AS 'MODULE_PATHNAME' LANGUAGE C STABLE STRICT;
 
+CREATE FUNCTION gpuivfpq_train(index regclass) RETURNS boolean
+  AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+
 -- Inspection.
+
+CREATE FUNCTION gpuivfpq_recall(index regclass, k integer DEFAULT 10, samples integer DEFAULT 100)
+  RETURNS double precision AS 'MODULE_PATHNAME', 'gpuivfpq_sampled_recall' LANGUAGE C STABLE STRICT;
+CREATE FUNCTION gpuivfpq_recall(index regclass, queries real[], k integer DEFAULT 10)
+  RETURNS double precision AS 'MODULE_PATHNAME', 'gpuivfpq_query_recall' LANGUAGE C STABLE STRICT;
 
 CREATE FUNCTION gpuivfpq_info(
   index regclass, OUT trained boolean, OUT rows bigint, OUT dimensions integer, OUT lists integer,
   OUT subvectors integer, OUT format_version integer, OUT imbalance double precision,
-  OUT gpu_bytes bigint, OUT bits integer, OUT refine boolean, OUT rotated boolean)
+  OUT gpu_bytes bigint, OUT bits integer, OUT refine boolean, OUT rotated boolean,
+  OUT drift double precision, OUT trained_rows bigint)
   AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
 
 CREATE FUNCTION gpuivfpq_prewarm(index regclass) RETURNS bigint

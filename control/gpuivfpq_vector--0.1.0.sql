@@ -8,22 +8,19 @@ CREATE FUNCTION gpuivfpq_halfvec_type(internal) RETURNS integer
 CREATE TYPE gpuivfpq_vector_ball AS (center vector, radius double precision, with_nan boolean);
 
 CREATE FUNCTION gpuivfpq_l2_within(vector, gpuivfpq_vector_ball) RETURNS boolean
-  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
-  RETURN gpuivfpq_within($1 <-> $2.center, $2.radius, $2.with_nan);
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE COST 10;
 CREATE OPERATOR <<->> (
   LEFTARG = vector, RIGHTARG = gpuivfpq_vector_ball, FUNCTION = gpuivfpq_l2_within,
   RESTRICT = contsel, JOIN = contjoinsel);
 
 CREATE FUNCTION gpuivfpq_ip_within(vector, gpuivfpq_vector_ball) RETURNS boolean
-  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
-  RETURN gpuivfpq_within($1 <#> $2.center, $2.radius, $2.with_nan);
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE COST 10;
 CREATE OPERATOR <<#>> (
   LEFTARG = vector, RIGHTARG = gpuivfpq_vector_ball, FUNCTION = gpuivfpq_ip_within,
   RESTRICT = contsel, JOIN = contjoinsel);
 
 CREATE FUNCTION gpuivfpq_cosine_within(vector, gpuivfpq_vector_ball) RETURNS boolean
-  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
-  RETURN gpuivfpq_within($1 <=> $2.center, $2.radius, $2.with_nan);
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE COST 10;
 CREATE OPERATOR <<=>> (
   LEFTARG = vector, RIGHTARG = gpuivfpq_vector_ball, FUNCTION = gpuivfpq_cosine_within,
   RESTRICT = contsel, JOIN = contjoinsel);
@@ -50,22 +47,19 @@ CREATE OPERATOR CLASS vector_cosine_ops FOR TYPE vector USING gpuivfpq AS
 CREATE TYPE gpuivfpq_halfvec_ball AS (center halfvec, radius double precision, with_nan boolean);
 
 CREATE FUNCTION gpuivfpq_l2_within(halfvec, gpuivfpq_halfvec_ball) RETURNS boolean
-  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
-  RETURN gpuivfpq_within($1 <-> $2.center, $2.radius, $2.with_nan);
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE COST 10;
 CREATE OPERATOR <<->> (
   LEFTARG = halfvec, RIGHTARG = gpuivfpq_halfvec_ball, FUNCTION = gpuivfpq_l2_within,
   RESTRICT = contsel, JOIN = contjoinsel);
 
 CREATE FUNCTION gpuivfpq_ip_within(halfvec, gpuivfpq_halfvec_ball) RETURNS boolean
-  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
-  RETURN gpuivfpq_within($1 <#> $2.center, $2.radius, $2.with_nan);
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE COST 10;
 CREATE OPERATOR <<#>> (
   LEFTARG = halfvec, RIGHTARG = gpuivfpq_halfvec_ball, FUNCTION = gpuivfpq_ip_within,
   RESTRICT = contsel, JOIN = contjoinsel);
 
 CREATE FUNCTION gpuivfpq_cosine_within(halfvec, gpuivfpq_halfvec_ball) RETURNS boolean
-  LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE COST 10
-  RETURN gpuivfpq_within($1 <=> $2.center, $2.radius, $2.with_nan);
+  AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE COST 10;
 CREATE OPERATOR <<=>> (
   LEFTARG = halfvec, RIGHTARG = gpuivfpq_halfvec_ball, FUNCTION = gpuivfpq_cosine_within,
   RESTRICT = contsel, JOIN = contjoinsel);
@@ -95,6 +89,11 @@ CREATE FUNCTION gpuivfpq_search(index regclass, queries vector[], k integer)
 CREATE FUNCTION gpuivfpq_search(index regclass, queries halfvec[], k integer)
   RETURNS TABLE (query integer, rank integer, tid tid, distance double precision)
   AS 'MODULE_PATHNAME' LANGUAGE C STABLE STRICT;
+
+CREATE FUNCTION gpuivfpq_recall(index regclass, queries vector[], k integer DEFAULT 10)
+  RETURNS double precision AS 'MODULE_PATHNAME', 'gpuivfpq_query_recall' LANGUAGE C STABLE STRICT;
+CREATE FUNCTION gpuivfpq_recall(index regclass, queries halfvec[], k integer DEFAULT 10)
+  RETURNS double precision AS 'MODULE_PATHNAME', 'gpuivfpq_query_recall' LANGUAGE C STABLE STRICT;
 
 -- pgvector casts vector to real[] implicitly, so "vector <-> real[]" would resolve to the real[]
 -- operator, which no index on the vector serves. These cast the array instead, and are inlined.

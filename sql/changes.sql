@@ -4,7 +4,7 @@ BEGIN;
 CREATE TABLE live (id integer, v real[], note integer)
   WITH (fillfactor = 70, autovacuum_enabled = off);
 INSERT INTO live SELECT id, v FROM items WHERE id <= 4000;
-CALL make_indexes('live');
+CALL make_indexes('live', options => 'WITH (auto_train = off)');
 COMMIT;
 
 -- Every index holds each visible row once, in its right place.

@@ -24,7 +24,7 @@ SELECT * FROM by_index(nearest('five', 'v <=> ''{1,0}''', 5));
 -- An empty index needs no memory for its lists, and takes its dimension from the first vector.
 CREATE TABLE late (id integer, v real[]);
 SET maintenance_work_mem = '1MB';
-CREATE INDEX late_l2 ON late USING gpuivfpq (v) WITH (lists = 300);
+CREATE INDEX late_l2 ON late USING gpuivfpq (v) WITH (lists = 300, auto_train = off);
 RESET maintenance_work_mem;
 INSERT INTO late VALUES (0, NULL);
 SELECT trained, rows, dimensions FROM gpuivfpq_info('late_l2');

@@ -13,6 +13,9 @@ SELECT index,
        ARRAY(SELECT distance FROM gpuivfpq_search(index, '{"[6,8]"}'::halfvec[], 2)) AS halfvecs
 FROM unnest('{typed_a,typed_v,typed_h}'::regclass[]) index;
 
+-- So does gpuivfpq_recall.
+SELECT gpuivfpq_recall('typed_h', '{"[6,8]"}'::vector[]), gpuivfpq_recall('typed_v', '{"[6,8]"}'::halfvec[], 1);
+
 -- A NULL query has no rows, and keeps its number.
 SELECT * FROM gpuivfpq_search('typed_v', '{NULL,"[3,4]"}'::vector[], 1);
 DROP TABLE typed;

@@ -12,9 +12,9 @@ void BatchEncoder::keep_coded(const RowBatch& batch) {
   words_.clear();
   for (size_t r = 0; r < batch.labels.size(); ++r) {
     const auto& [id, prepared] = batch.labels[r];
-    const Word* words = batch.words + r * writer_.meta().words;
+    const Word* words = batch.words + r * meta_.words;
     if (prepared.kind != RowKind::kCoded) {
-      writer_.add(writer_.meta().plain_list(prepared.kind), {.id = id, .words = words});
+      write_(meta_.plain_list(prepared.kind), {.id = id, .words = words});
       continue;
     }
     if (r != ids_.size()) std::copy_n(batch.rows + r * size, size, batch.rows + ids_.size() * size);
@@ -35,15 +35,16 @@ void BatchEncoder::add(const RowBatch& batch) {
     if (again || !encoder_) {
       pin_ = engine.pin(row_memory_);
       encoder_ = engine.encoder(training_.quantizer);
-      matcher_ = training_.calibrator.matcher(engine);
+      if (calibrator_ != nullptr) matcher_ = calibrator_->matcher(engine);
     }
     encoder_->encode(batch.rows, count, encodings_.data(), codes_.data());
-    training_.calibrator.compare(*matcher_, batch.rows, lengths_.data(), ids_.data(), count);
+    if (calibrator_ != nullptr)
+      calibrator_->compare(*matcher_, batch.rows, lengths_.data(), ids_.data(), count);
   });
   for (size_t r = 0; r < count; ++r) {
     const Encoding& encoding = encodings_[r];
-    writer_.add(encoding.list, {ids_[r], encoding.term, encoding.error, lengths_[r],
-                                &codes_[r * code_bytes], 1, words_[r]});
+    write_(encoding.list, {ids_[r], encoding.term, encoding.error, lengths_[r],
+                           &codes_[r * code_bytes], 1, words_[r]});
   }
 }
 

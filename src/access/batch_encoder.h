@@ -1,20 +1,27 @@
 // Encodes a build's rows a batch at a time, shows them to the calibrator, and writes them.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
 #include "access/row_batch.h"
 #include "access/train.h"
-#include "storage/index_writer.h"
 
 namespace gpuivfpq {
 
 class BatchEncoder {
  public:
-  // The rows of every batch lie in `row_memory`, which must outlive it.
-  BatchEncoder(Training& training, IndexWriter& writer, std::span<float> row_memory)
-      : training_(training), writer_(writer), row_memory_(row_memory) {}
+  using Write = std::function<void(uint32_t list, const Entry&)>;
+
+  // The rows of every batch lie in `row_memory`, which must outlive it. The calibrator may be null.
+  BatchEncoder(Training& training, Calibrator* calibrator, const Meta& meta,
+               std::span<float> row_memory, Write write)
+      : training_(training),
+        calibrator_(calibrator),
+        meta_(meta),
+        row_memory_(row_memory),
+        write_(std::move(write)) {}
 
   // It may move the batch's rows.
   void add(const RowBatch& batch);
@@ -23,8 +30,10 @@ class BatchEncoder {
   void keep_coded(const RowBatch& batch);
 
   Training& training_;
-  IndexWriter& writer_;
+  Calibrator* calibrator_;
+  const Meta& meta_;
   std::span<float> row_memory_;
+  Write write_;
   std::shared_ptr<void> pin_;
   std::unique_ptr<Encoder> encoder_;
   std::unique_ptr<Matcher> matcher_;

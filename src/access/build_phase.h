@@ -13,6 +13,7 @@ enum class Phase : int64 {
   kEncoding,
   kCalibrating,
   kLogging,
+  kCarrying,
 };
 
 inline void report_phase(Phase phase) {

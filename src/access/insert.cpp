@@ -8,6 +8,7 @@
 #include "postgres/row_id.h"
 #include "search/dispatch.h"
 #include "storage/changes.h"
+#include "storage/generations.h"
 
 namespace gpuivfpq {
 namespace {
@@ -42,10 +43,11 @@ void insert_vector(const IndexFile& file, Datum value, Entry row) {
 bool insert_tuple(Relation index, Datum* values, bool* nulls, ItemPointer tid, Relation /*table*/,
                   IndexUniqueCheck /*unique*/, bool /*unchanged*/, IndexInfo* /*info*/) {
   pg::guard([&] {
-    const IndexFile file(index);
     FilterColumns filters(index);
-    file.require_words(filters.words());
     const Entry row{.id = to_row_id(tid), .words = filters.read(values, nulls).data()};
+    const GenerationLock lock(index, ShareLock);
+    const IndexFile file(index);
+    file.require_words(filters.words());
     if (nulls[0]) {
       insert_row(file, file.meta().plain_list(RowKind::kNull), row);
     } else {

@@ -31,6 +31,8 @@ void define_options() {
                      ShareUpdateExclusiveLock);
   add_bool_reloption(option_kind, "refine", "Also keep a fine code per row, for gpuivfpq_search",
                      false, ShareUpdateExclusiveLock);
+  add_bool_reloption(option_kind, "auto_train", "Train again as the table grows or drifts", true,
+                     ShareUpdateExclusiveLock);
 }
 
 bytea* parse_options(Datum options, bool validate) {
@@ -38,7 +40,8 @@ bytea* parse_options(Datum options, bool validate) {
       field_of("lists", RELOPT_TYPE_INT, offsetof(Options, lists)),
       field_of("subvectors", RELOPT_TYPE_INT, offsetof(Options, subvectors)),
       field_of("bits", RELOPT_TYPE_ENUM, offsetof(Options, bits)),
-      field_of("refine", RELOPT_TYPE_BOOL, offsetof(Options, refine))};
+      field_of("refine", RELOPT_TYPE_BOOL, offsetof(Options, refine)),
+      field_of("auto_train", RELOPT_TYPE_BOOL, offsetof(Options, auto_train))};
   return static_cast<bytea*>(
       build_reloptions(options, validate, option_kind, sizeof(Options), fields, lengthof(fields)));
 }

@@ -1,4 +1,4 @@
-// The options of CREATE INDEX ... WITH. They take effect when the index is built.
+// The options of CREATE INDEX ... WITH. They take effect when the index is built or trained.
 #pragma once
 
 #include "model/sizing.h"
@@ -13,6 +13,7 @@ struct Options {
   int subvectors = 0;
   int bits = 8;
   bool refine = false;
+  bool auto_train = true;
 
   Shape codes(uint32_t dimensions) const {
     return choose_codes(dimensions, subvectors, bits, refine);

@@ -11,7 +11,6 @@
 #include "postgres/row_id.h"
 
 extern "C" {
-#include <catalog/pg_proc.h>
 #include <optimizer/clauses.h>
 #include <utils/snapmgr.h>
 }
@@ -99,26 +98,33 @@ bool runs_in_workers(Relation index) {
 }  // namespace
 
 // PostgreSQL's own choice goes by the size of the heap, in which TOASTed vectors take no room.
-int choose_workers(Relation table, Relation index, double bytes) {
+int choose_workers(const TableReader& reader) {
+  Relation table = reader.table();
   if (!IsUnderPostmaster || RelationUsesLocalBuffers(table) || IsInParallelMode() ||
-      !ActiveSnapshotSet() || !pg::call([&] { return runs_in_workers(index); })) {
+      !ActiveSnapshotSet() || !pg::call([&] { return runs_in_workers(reader.index()); })) {
     return 0;
   }
+  const double bytes = reader.estimate() * reader.dimensions() * sizeof(float);
   const int asked = RelationGetParallelWorkers(table, -1);
   const double wanted = asked >= 0 ? asked : bytes / kBytesPerWorker;
   return static_cast<int>(std::min<double>(wanted, max_parallel_maintenance_workers));
 }
 
-ParallelReader::ParallelReader(Relation table, Relation index, IndexInfo* info, const Space& space,
-                               const BuildPlan& plan, uint32_t words, int workers)
-    : info_(info) {
+ParallelReader::ParallelReader(const TableReader& reader, const Space& space, const BuildPlan& plan,
+                               int workers)
+    : info_(reader.info()) {
+  Relation table = reader.table();
+  const uint32_t words = reader.words();
   const size_t row_bytes = space.shape().padded() * sizeof(float);
   const size_t batch_rows = std::clamp<size_t>(
       plan.shared_bytes / 2 / (row_bytes + sizeof(RowBatch::Label) + words * sizeof(Word)), 1,
       plan.batch_rows);
   pg::call([&] {
     // A concurrent build indexes what its snapshot sees; another decides row by row.
-    snapshot_ = info->ii_Concurrent ? RegisterSnapshot(GetTransactionSnapshot()) : SnapshotAny;
+    snapshot_ = !info_->ii_Concurrent
+                    ? SnapshotAny
+                    : RegisterSnapshot(reader.snapshot() != nullptr ? reader.snapshot()
+                                                                    : GetTransactionSnapshot());
     EnterParallelMode();
     context_ = CreateParallelContext("$libdir/gpuivfpq", "gpuivfpq_read_main", workers);
     const char* text = debug_query_string != nullptr ? debug_query_string : "";
@@ -138,8 +144,8 @@ ParallelReader::ParallelReader(Relation table, Relation index, IndexInfo* info, 
       shm_toc_insert(contents, key, shm_toc_allocate(contents, sizes[key - kJob]));
     }
     Job* job = new (look_up<Job>(contents, kJob)) Job{RelationGetRelid(table),
-                                                      RelationGetRelid(index),
-                                                      info->ii_Concurrent,
+                                                      RelationGetRelid(reader.index()),
+                                                      info_->ii_Concurrent,
                                                       space.metric(),
                                                       space.dimensions(),
                                                       space.shape(),

@@ -14,14 +14,13 @@ extern "C" {
 
 namespace gpuivfpq {
 
-// How many workers are worth starting for this many bytes of vectors, within the user's limits.
-int choose_workers(Relation table, Relation index, double bytes);
+// How many workers are worth starting for a table that has been surveyed, within the user's limits.
+int choose_workers(const TableReader& reader);
 
 // After an error, the abort ends the workers and parallel mode.
 class ParallelReader {
  public:
-  ParallelReader(Relation table, Relation index, IndexInfo* info, const Space& space,
-                 const BuildPlan& plan, uint32_t words, int workers);
+  ParallelReader(const TableReader& reader, const Space& space, const BuildPlan& plan, int workers);
 
   bool has_workers() const { return context_->nworkers_launched > 0; }
   // Where the rows of every batch lie, until finish().

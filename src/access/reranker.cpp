@@ -69,6 +69,12 @@ std::optional<Distance> Reranker::measure(RowId id) {
   });
 }
 
+std::optional<Datum> Reranker::set_query_from(RowId id) {
+  bool null = true;
+  const Datum value = pg::call([&] { return fetch(id) ? indexed_value(null) : Datum{0}; });
+  return set_query(null ? std::nullopt : std::optional(value));
+}
+
 std::optional<ItemPointerData> Reranker::locate(RowId id) {
   return pg::call([&] { return fetch(id); }) ? std::optional(slot_->tts_tid) : std::nullopt;
 }

@@ -20,6 +20,8 @@ class Reranker {
   // These return nothing if no version of the row is visible.
   std::optional<Distance> measure(RowId id);
   std::optional<ItemPointerData> locate(RowId id);
+  // Makes a visible row's vector the query, and returns it.
+  std::optional<Datum> set_query_from(RowId id);
   void close();
 
  private:

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "access/callbacks.h"
-#include "access/column.h"
-#include "access/filter_keys.h"
 #include "access/reranker.h"
+#include "access/scan_keys.h"
+#include "access/self_training.h"
 #include "postgres/row_id.h"
 #include "postgres/settings.h"
 #include "search/ordered_scan.h"
@@ -16,25 +16,6 @@
 namespace gpuivfpq {
 namespace {
 
-struct Ball {
-  Datum center;
-  Radius radius;
-};
-
-// Nothing if no row can lie in it.
-std::optional<Ball> read_ball(const ScanKeyData& key) {
-  return pg::call([&]() -> std::optional<Ball> {
-    if ((key.sk_flags & SK_ISNULL) != 0) return std::nullopt;
-    HeapTupleHeader ball = DatumGetHeapTupleHeader(key.sk_argument);
-    std::array<bool, 3> nulls{};
-    const Datum center = GetAttributeByNum(ball, 1, &nulls[0]);
-    const Datum radius = GetAttributeByNum(ball, 2, &nulls[1]);
-    const Datum with_nan = GetAttributeByNum(ball, 3, &nulls[2]);
-    if (nulls[0] || nulls[1]) return std::nullopt;
-    return Ball{center, {Distance(DatumGetFloat8(radius)), !nulls[2] && DatumGetBool(with_nan)}};
-  });
-}
-
 class Scan {
  public:
   explicit Scan(IndexScanDesc scan)
@@ -42,11 +23,18 @@ class Scan {
           return AllocSetContextCreate(CurrentMemoryContext, "gpuivfpq keys", ALLOCSET_SMALL_SIZES);
         })) {}
 
+  // If the index is trained again meanwhile, the scan starts over and passes what it has returned.
   std::optional<RankedRow> next() {
     if (!std::exchange(started_, true)) start();
-    if (ordered_) return ordered_->next();
-    const std::optional<RowId> id = range_ ? range_->next() : std::nullopt;
-    return id ? std::optional(RankedRow{Distance::null(), *id, false}) : std::nullopt;
+    return on_one_generation([&]() -> std::optional<RankedRow> {
+      while (question_) {
+        if (!std::exchange(open_, false)) open(*question_);
+        const std::optional<RankedRow> row = next_of_generation();
+        open_ = true;
+        if (!row || is_new(*row)) return row;
+      }
+      return std::nullopt;
+    });
   }
 
   // Before a rescan, and at the end.
@@ -55,7 +43,9 @@ class Scan {
     if (range_) range_->report();
     ordered_.reset();
     range_.reset();
-    started_ = false;
+    started_ = open_ = false;
+    latest_ = Distance::lowest();
+    tied_.clear();
   }
 
   void close() {
@@ -67,57 +57,45 @@ class Scan {
  private:
   // By the first fetch the scan knows its table, and holds the snapshot that the cache depends on.
   void start() {
-    Relation relation = scan_->indexRelation;
     pg::call([&] { pg::count_search(scan_); });
-    Reranker& reranker =
-        reranker_ ? *reranker_
-                  : reranker_.emplace(scan_->heapRelation, relation, scan_->xs_snapshot, memory_);
-    const OpenIndex& index = index_.emplace(relation);
+    Reranker& reranker = reranker_ ? *reranker_
+                                   : reranker_.emplace(scan_->heapRelation, scan_->indexRelation,
+                                                       scan_->xs_snapshot, memory_);
     terms_ = {[&reranker](RowId id) { return reranker.measure(id); },
               static_cast<uint64_t>(settings().max_scan_rows)};
-
+    const IndexFile file(scan_->indexRelation);
+    if (file.meta().unfinished != 0) resume_training(file.relation());
     MemoryContext before = MemoryContextSwitchTo(key_memory_);
-    const std::optional<std::vector<float>> query = read_keys(index.file, reranker);
+    question_ = read_keys(scan_, file, reranker);
     MemoryContextSwitchTo(before);
     pg::call([&] { MemoryContextReset(key_memory_); });
-    if (!query) return;
+  }
+
+  void open(const Question& question) {
+    ordered_.reset();
+    range_.reset();
+    terms_.scope = question.scope();
+    scan_->xs_recheck = question.recheck;
+    const OpenIndex& index = index_.emplace(scan_->indexRelation);
     if (scan_->numberOfOrderBys > 0) {
-      ordered_.emplace(index, *query, terms_);
+      ordered_.emplace(index, question.query, terms_);
     } else {
-      range_.emplace(index, *query, terms_.scope, terms_.measure);
+      range_.emplace(index, question.query, terms_.scope, terms_.measure);
     }
   }
 
-  // Sets the scope, and returns the query, which is empty for NULL; or nothing if no row can match.
-  // The scan itself enforces one ball around its query. The executor tests all other keys again.
-  std::optional<std::vector<float>> read_keys(const IndexFile& file, Reranker& reranker) {
-    const std::span<const ScanKeyData> keys(scan_->keyData, scan_->numberOfKeys);
-    const auto ball_key = std::ranges::find_if(keys, [](const ScanKeyData& key) {
-      return key.sk_attno == 1 && key.sk_strategy == kBallStrategy &&
-             (key.sk_flags & SK_SEARCHARRAY) == 0;
-    });
-    const std::optional<Ball> ball = ball_key != keys.end() ? read_ball(*ball_key) : std::nullopt;
-    std::optional<std::vector<Interval>> intervals = filter_for(file, keys);
-    if (!intervals || (ball_key != keys.end() && !ball)) return std::nullopt;
-    intervals_ = std::move(*intervals);
-    terms_.scope.filter = {intervals_.data(), static_cast<uint32_t>(intervals_.size())};
+  std::optional<RankedRow> next_of_generation() {
+    if (ordered_) return ordered_->next();
+    const std::optional<RowId> id = range_ ? range_->next() : std::nullopt;
+    return id ? std::optional(RankedRow{Distance::null(), *id, false}) : std::nullopt;
+  }
 
-    std::optional<Datum> value;
-    if (scan_->numberOfOrderBys == 0) {
-      if (ball) value = ball->center;
-    } else if ((scan_->orderByData->sk_flags & SK_ISNULL) == 0) {
-      value = scan_->orderByData->sk_argument;
-    }
-    Column column(file.relation());
-    std::vector<float> query;
-    if (value = reranker.set_query(value); value) {
-      const auto components = column.read_query(*value, file.meta().dimensions);
-      query.assign(components.begin(), components.end());
-    }
-    if (ball && std::ranges::equal(column.read(ball->center), query))
-      terms_.scope.radius = ball->radius;
-    scan_->xs_recheck = keys.size() > (terms_.scope.radius ? 1U : 0U);
-    return query;
+  // Distances never fall, so only the rows at the latest one need remembering.
+  bool is_new(const RankedRow& row) {
+    if (row.distance < latest_ || tied_.contains(row.id)) return false;
+    if (std::exchange(latest_, row.distance) != row.distance) tied_.clear();
+    tied_.add(row.id);
+    return true;
   }
 
   IndexScanDesc scan_;
@@ -126,7 +104,10 @@ class Scan {
   std::optional<Reranker> reranker_;
   std::optional<OpenIndex> index_;
   bool started_ = false;
-  std::vector<Interval> intervals_;
+  bool open_ = false;
+  std::optional<Question> question_;
+  Distance latest_ = Distance::lowest();
+  RowSet tied_;
   OrderedScan::Terms terms_;
   std::optional<OrderedScan> ordered_;
   std::optional<RangeScan> range_;

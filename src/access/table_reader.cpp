@@ -7,6 +7,10 @@
 #include "postgres/guard.h"
 #include "postgres/row_id.h"
 
+extern "C" {
+#include <access/parallel.h>
+}
+
 namespace gpuivfpq {
 namespace {
 
@@ -53,7 +57,7 @@ double TableReader::scan(BlockNumber first, BlockNumber count, TableScanDesc sha
   const bool whole = count == InvalidBlockNumber;
   return pg::call([&] {
     return table_index_build_range_scan(table_, index_, info_, whole, false,
-                                        whole && shared == nullptr, first, count, callback,
+                                        whole && !IsParallelWorker(), first, count, callback,
                                         const_cast<RawVisitor*>(&visit), shared);
   });
 }
@@ -94,11 +98,15 @@ void TableReader::sample(size_t count, const Visitor& visit) {
 }
 
 double TableReader::read_all(TableScanDesc parallel_scan, const Visitor& visit) {
-  return scan(0, InvalidBlockNumber, parallel_scan,
-              [&](RowId id, const Datum* values, const bool* nulls) {
-                visit({id, nulls[0] ? std::span<const float>() : read(values[0]),
-                       filters_.read(values, nulls)});
-              });
+  TableScanDesc given =
+      parallel_scan != nullptr || snapshot_ == nullptr ? parallel_scan : pg::call([&] {
+        return table_beginscan_strat(table_, snapshot_, 0, nullptr, true, true);
+      });
+  return scan(0, InvalidBlockNumber, given, [&](RowId id, const Datum* values, const bool* nulls) {
+    pg::poll();
+    visit(
+        {id, nulls[0] ? std::span<const float>() : read(values[0]), filters_.read(values, nulls)});
+  });
 }
 
 }  // namespace gpuivfpq

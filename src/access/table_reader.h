@@ -24,6 +24,13 @@ class TableReader {
   // `dimensions` is 0 unless another reader of this table has already learned it.
   TableReader(Relation table, Relation index, IndexInfo* info, uint32_t dimensions = 0);
 
+  Relation table() const { return table_; }
+  Relation index() const { return index_; }
+  IndexInfo* info() const { return info_; }
+  // From now on read_all() reads what this snapshot sees. Otherwise `info` decides.
+  void set_snapshot(Snapshot snapshot) { snapshot_ = snapshot; }
+  Snapshot snapshot() const { return snapshot_; }
+
   Metric metric() const { return column_.metric(); }
   // 0 until a vector has been seen, unless the column's type says.
   uint32_t dimensions() const { return dimensions_; }
@@ -50,6 +57,7 @@ class TableReader {
   Relation table_;
   Relation index_;
   IndexInfo* info_;
+  Snapshot snapshot_ = nullptr;
   Column column_;
   FilterColumns filters_;
   uint32_t dimensions_;

@@ -89,6 +89,13 @@ std::shared_ptr<Copy> Cache::admit(const Request& request) {
     refusal_ = closed_reason_;
     return nullptr;
   }
+  for (const auto& [held, copy] : copies_) {
+    IndexKey earlier = held;
+    earlier.generation = request.key.generation;
+    if (earlier != request.key || held.generation < earlier.generation) continue;
+    refusal_ = "the index has been trained again";
+    return nullptr;
+  }
   // A file holds one index at a time: whatever it held before cannot come back.
   std::erase_if(copies_, [&](const auto& entry) {
     return std::string_view(entry.second->facts().path.c_str()) == request.facts.path.c_str();

@@ -196,6 +196,7 @@ Calibration Calibrator::finish(const std::function<void()>& poll) {
   // reranked by most of the searches that scan it.
   const float rare_error = quantile(errors_, 0.01, 0);
   calibration.usual_error = rare_error + 2 * (rare_error - quantile(errors_, 0.5, 0));
+  calibration.high_error = quantile(errors_, Calibration::kHighShare, 0);
   measure_norms(calibration);
   return calibration;
 }

@@ -49,7 +49,12 @@ bool aborting();
 [[noreturn]] void fail(int sqlstate, const std::string& message, const std::string& hint = {});
 void report(int level, const std::string& message, const std::string& hint = {});
 
+// For a process whose long work must be throttled or give way. It may sleep, or fail.
+inline void (*on_poll)() = nullptr;
+
+// Called often in long work, with no page locked.
 inline void poll() {
+  if (on_poll != nullptr) on_poll();
   if (INTERRUPTS_PENDING_CONDITION()) call([] { ProcessInterrupts(); });
 }
 

@@ -18,6 +18,7 @@ extern "C" {
 #include <catalog/pg_amop.h>
 #include <catalog/pg_amproc.h>
 #include <catalog/pg_opclass.h>
+#include <catalog/pg_proc.h>
 #include <catalog/pg_type.h>
 #include <commands/progress.h>
 #include <commands/vacuum.h>
@@ -136,6 +137,43 @@ inline void unpack_array(ArrayType* array, Datum** values, bool** nulls, int* co
 
 // Whether the planner itself takes a bare boolean column for a condition on this kind of index.
 inline constexpr bool kMatchesBooleans = PG_VERSION_NUM >= 160000;
+
+// As maintenance commands do from 17 on.
+inline void restrict_search_path() {
+#if PG_VERSION_NUM >= 170000
+  RestrictSearchPath();
+#endif
+}
+
+inline bool may_maintain(Oid table) {
+#if PG_VERSION_NUM >= 170000
+  if (pg_class_aclcheck(table, GetUserId(), ACL_MAINTAIN) == ACLCHECK_OK) return true;
+#endif
+#if PG_VERSION_NUM >= 160000
+  return object_ownercheck(RelationRelationId, table, GetUserId());
+#else
+  return pg_class_ownercheck(table, GetUserId());
+#endif
+}
+
+inline bool may_execute(Oid function) {
+#if PG_VERSION_NUM >= 160000
+  return object_aclcheck(ProcedureRelationId, function, GetUserId(), ACL_EXECUTE) == ACLCHECK_OK;
+#else
+  return pg_proc_aclcheck(function, GetUserId(), ACL_EXECUTE) == ACLCHECK_OK;
+#endif
+}
+
+// What VACUUM's settings allow between pauses, and the pause in milliseconds.
+inline void read_cost_settings(int* limit, double* delay) {
+#if PG_VERSION_NUM >= 160000
+  *limit = vacuum_cost_limit;
+  *delay = vacuum_cost_delay;
+#else
+  *limit = VacuumCostLimit;
+  *delay = VacuumCostDelay;
+#endif
+}
 
 inline void pause_vacuum() {
 #if PG_VERSION_NUM >= 180000

@@ -104,14 +104,9 @@ void CodedRows::accept(Answer answer) {
 
 void CodedRows::replace_answer(Answer answer) {
   for (const Candidate& taken : std::span(answer_.candidates).first(std::exchange(next_, 0))) {
-    seen_[taken.id / 64] |= uint64_t{1} << taken.id % 64;
+    seen_.add(taken.id);
   }
   answer_ = std::move(answer);
-}
-
-bool CodedRows::seen(RowId id) const {
-  const auto bits = seen_.find(id / 64);
-  return bits != seen_.end() && (bits->second >> id % 64 & 1) != 0;
 }
 
 std::optional<Prospect> CodedRows::step() {
@@ -121,7 +116,7 @@ std::optional<Prospect> CodedRows::step() {
   }
   const Candidate& candidate = answer_.candidates[next_++];
   if (candidate.id == kNoRow) most_freed_ = std::max(most_freed_, ++freed_);
-  if (candidate.id == kNoRow || seen(candidate.id)) return std::nullopt;
+  if (candidate.id == kNoRow || seen_.contains(candidate.id)) return std::nullopt;
   if (!goal_.refine) return Prospect{candidate.id, std::nullopt};
   const double distance = query_.distance(candidate.refined);
   if (stage_.margin < 1) return Prospect{candidate.id, distance};

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "model/prepared_query.h"
 #include "model/schedule.h"
 #include "search/dispatch.h"
 #include "search/effort.h"
+#include "search/row_set.h"
 #include "search/scope.h"
 
 namespace gpuivfpq {
@@ -44,7 +44,6 @@ class CodedRows {
   void restart();
   void fetch();
   void replace_answer(Answer answer);
-  bool seen(RowId id) const;
 
   const OpenIndex& index_;
   const PreparedQuery& query_;
@@ -56,7 +55,7 @@ class CodedRows {
   Search search_;
   Answer answer_;
   size_t next_ = 0;
-  std::unordered_map<RowId, uint64_t> seen_;  // one bit for each id taken in an earlier round
+  RowSet seen_;  // taken in an earlier round
   uint64_t freed_ = 0;
   uint64_t most_freed_ = 0;
 };

@@ -38,7 +38,8 @@ class Errand {
   // `cpu_time` is what the alternative would take; without one, the errand insists.
   Errand(const OpenIndex& index, Request request, std::span<const Query> queries,
          std::optional<Seconds> cpu_time)
-      : host_(host_for(index.file)),
+      : file_(index.file),
+        host_(host_for(index.file)),
         conversation_(host_, index.file, complete(index, request, !cpu_time), index.summary.clocks,
                       queries),
         cpu_time_(cpu_time),
@@ -55,6 +56,7 @@ class Errand {
       } else if (reply->outcome == Outcome::kDone) {
         return reply;
       } else if (reply->outcome == Outcome::kRefused) {
+        file_.require_current();
         reason_ = reply->reason.c_str();
         break;
       } else if (reply->outcome == Outcome::kLoading || conversation_.stopped_short()) {
@@ -112,6 +114,7 @@ class Errand {
     return true;
   }
 
+  const IndexFile& file_;
   Host& host_;
   Conversation conversation_;
   std::optional<Seconds> cpu_time_;

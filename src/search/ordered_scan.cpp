@@ -19,8 +19,8 @@ constexpr double kRounding = 1e-3;
 
 OrderedScan::OrderedScan(const OpenIndex& index, std::span<const float> query, const Terms& terms)
     : file_(index.file),
-      goal_{settings().target_recall, static_cast<uint32_t>(settings().probes), terms.refine,
-            !terms.scope.filter.empty()},
+      goal_{terms.exact ? 1 : settings().target_recall, static_cast<uint32_t>(settings().probes),
+            terms.refine, !terms.scope.filter.empty()},
       candidates_(index, query, terms.scope, goal_),
       terms_(terms) {}
 

@@ -29,6 +29,7 @@ class OrderedScan {
     // Coded rows are ranked by their fine codes instead, and may then be returned though invisible.
     bool refine = false;
     Scope scope{};
+    bool exact = false;  // whatever the settings say
   };
 
   // An empty query is NULL. The index and the terms must outlive the scan.

@@ -50,14 +50,16 @@ std::vector<Draft*> in_table_order(std::vector<Draft>& drafts) {
 
 class BatchSearch {
  public:
-  BatchSearch(FunctionCallInfo call, Relation table, Relation index, QueryArray& queries,
-              uint32_t k)
+  // `answered` counts the queries whose rows are in the result, and it starts from there.
+  BatchSearch(FunctionCallInfo call, Relation index, Reranker& reranker, QueryArray& queries,
+              uint32_t k, int& answered)
       : call_(call),
         queries_(queries),
         k_(k),
+        answered_(answered),
         index_(index),
         column_(index),
-        reranker_(table, index, GetActiveSnapshot(), CurrentMemoryContext),
+        reranker_(reranker),
         terms_{[this](RowId id) { return measure(id); },
                static_cast<uint64_t>(settings().max_scan_rows),
                index_.file.meta().shape.refined != 0 && settings().target_recall < 1},
@@ -71,8 +73,8 @@ class BatchSearch {
         std::min(static_cast<size_t>(work_mem) << 10, MaxAllocSize) / kDraftBytes / k_;
     const bool drafting = terms_.refine && affordable >= kScansAtOnce &&
                           std::cmp_greater_equal(queries_.size(), kScansAtOnce);
-    std::vector<int> all(queries_.size());
-    std::iota(all.begin(), all.end(), 0);
+    std::vector<int> all(queries_.size() - answered_);
+    std::iota(all.begin(), all.end(), answered_);
     for (std::span<const int> rest = all; !rest.empty();) {
       const auto part = rest.first(drafting ? std::min(affordable, rest.size()) : rest.size());
       if (drafting) {
@@ -85,7 +87,6 @@ class BatchSearch {
       }
       rest = rest.subspan(part.size());
     }
-    reranker_.close();
     pg::call([&] { MemoryContextDelete(memory_); });
   }
 
@@ -155,23 +156,27 @@ class BatchSearch {
     scan.report();
   }
 
-  void add_row(int query, uint32_t rank, const ItemPointerData& tid, double distance) {
+  // All rows of a query are added before the index is read again.
+  void add_row(const Draft& row) {
+    answered_ = row.query + 1;
     ResultRow()
-        .add(static_cast<uint32_t>(query) + 1)
-        .add(rank)
-        .add(&tid)
-        .add(distance)
+        .add(static_cast<uint32_t>(answered_))
+        .add(row.rank)
+        .add(&row.tid)
+        .add(row.distance)
         .append_to(call_);
   }
 
   void answer(int query, OrderedScan& scan) {
+    std::vector<Draft> rows;
     for (uint32_t rank = 0; rank < k_;) {
       const std::optional<RankedRow> row = scan.next();
       if (!row || row->distance.is_null()) break;
       if (const std::optional<ItemPointerData> tid = reranker_.locate(row->id)) {
-        add_row(query, ++rank, *tid, row->distance.value());
+        rows.push_back({query, ++rank, row->distance.value(), *tid});
       }
     }
+    for (const Draft& row : rows) add_row(row);
   }
 
   // Takes each query's first rows on trust, and then reads them all in the table's order, which
@@ -191,9 +196,7 @@ class BatchSearch {
     const std::vector<int> again = locate(drafts);
     auto next = drafts.begin();
     const auto add_drafts_before = [&](int query) {
-      for (; next != drafts.end() && next->query < query; ++next) {
-        add_row(next->query, next->rank, next->tid, next->distance);
-      }
+      for (; next != drafts.end() && next->query < query; ++next) add_row(*next);
       while (next != drafts.end() && next->query == query) ++next;
     };
     for_each_scan(again, [&](int query, OrderedScan& scan) {
@@ -222,9 +225,10 @@ class BatchSearch {
   FunctionCallInfo call_;
   QueryArray& queries_;
   uint32_t k_;
+  int& answered_;
   OpenIndex index_;
   Column column_;
-  Reranker reranker_;
+  Reranker& reranker_;
   OrderedScan::Terms terms_;
   MemoryContext memory_;
   std::optional<int> unset_query_;
@@ -234,7 +238,10 @@ class BatchSearch {
 
 void search_batch(FunctionCallInfo call, Relation table, Relation index, QueryArray& queries,
                   uint32_t k) {
-  BatchSearch(call, table, index, queries, k).run();
+  Reranker reranker(table, index, GetActiveSnapshot(), CurrentMemoryContext);
+  int answered = 0;
+  on_one_generation([&] { BatchSearch(call, index, reranker, queries, k, answered).run(); });
+  reranker.close();
 }
 
 }  // namespace gpuivfpq

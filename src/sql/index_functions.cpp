@@ -2,34 +2,18 @@
 #include "search/dispatch.h"
 #include "sql/open_index.h"
 #include "sql/result_row.h"
+#include "storage/health.h"
 
 namespace gpuivfpq {
 namespace {
 
 template <class Function>
 Datum with_index(Oid oid, Function function) {
-  Relation index =
-      open_index(oid, "Name the index of one partition; pg_partition_tree() lists them.");
-  const Datum result = pg::guard([&] { return function(OpenIndex(index)); });
+  Relation index = open_index(oid);
+  const Datum result =
+      pg::guard([&] { return on_one_generation([&] { return function(OpenIndex(index)); }); });
   index_close(index, NoLock);
   return result;
-}
-
-// How many times longer a row's list is, on average, than it would be if all were equal.
-std::optional<double> imbalance(const IndexFile& file) {
-  const Meta& meta = file.meta();
-  double rows = 0;
-  double squares = 0;
-  for (uint32_t stripe = 0; stripe < meta.stripes; ++stripe) {
-    const DirectoryPage directory = file.read_stripe(stripe);
-    for (uint32_t list = stripe; list < meta.shape.lists; list += meta.stripes) {
-      const ListEntry& entry = directory.entries[list / meta.stripes];
-      const auto size = static_cast<double>(entry.rows);
-      rows += size;
-      squares += size * size;
-    }
-  }
-  return rows > 0 ? std::optional(meta.shape.lists * squares / (rows * rows)) : std::nullopt;
 }
 
 std::optional<uint32_t> if_known(uint32_t value) {
@@ -56,6 +40,8 @@ GPUIVFPQ_FUNCTION(gpuivfpq_info) {
         .add(meta.trained() ? std::optional(meta.shape.bits) : std::nullopt)
         .add(meta.shape.refined != 0)
         .add(meta.shape.rotated != 0)
+        .add(drift(file))
+        .add(meta.trained_rows)
         .to_datum(fcinfo);
   });
 }

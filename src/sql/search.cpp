@@ -1,70 +1,8 @@
-// gpuivfpq_search: its arguments, and who may call it.
+// gpuivfpq_search.
 #include "postgres/guard.h"
 #include "sql/batch_search.h"
 #include "sql/open_index.h"
-
-extern "C" {
-#include <access/sysattr.h>
-#include <storage/predicate.h>
-#include <utils/rls.h>
-#include <utils/snapmgr.h>
-}
-
-namespace gpuivfpq {
-namespace {
-
-// The results disclose ctid, the columns that the vector is made of, and those of the predicate.
-bool may_read(Relation index, Oid table) {
-  if (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) == ACLCHECK_OK) return true;
-  Bitmapset* columns =
-      bms_make_singleton(SelfItemPointerAttributeNumber - FirstLowInvalidHeapAttributeNumber);
-  pull_varattnos(reinterpret_cast<Node*>(RelationGetIndexPredicate(index)), 1, &columns);
-  if (const int key = index->rd_index->indkey.values[0]; key != 0) {
-    columns = bms_add_member(columns, key - FirstLowInvalidHeapAttributeNumber);
-  } else {
-    pull_varattnos(static_cast<Node*>(linitial(RelationGetIndexExpressions(index))), 1, &columns);
-  }
-  for (int member = -1; (member = bms_next_member(columns, member)) >= 0;) {
-    const auto column = static_cast<AttrNumber>(member + FirstLowInvalidHeapAttributeNumber);
-    const AclResult result =
-        column == 0 ? pg_attribute_aclcheck_all(table, GetUserId(), ACL_SELECT, ACLMASK_ALL)
-                    : pg_attribute_aclcheck(table, column, GetUserId(), ACL_SELECT);
-    if (result != ACLCHECK_OK) return false;
-  }
-  return true;
-}
-
-// What the planner and the executor would check before an index scan.
-void check_access(Relation index, Relation table) {
-  if (!may_read(index, RelationGetRelid(table))) {
-    aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, RelationGetRelationName(table));
-  }
-  if (check_enable_rls(RelationGetRelid(table), InvalidOid, true) == RLS_ENABLED) {
-    ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                    errmsg("gpuivfpq_search cannot apply the row security of table \"%s\"",
-                           RelationGetRelationName(table)),
-                    errhint("Use a LATERAL join with ORDER BY and LIMIT.")));
-  }
-  if (!RelationIsScannable(table)) {
-    ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-                    errmsg("materialized view \"%s\" has not been populated",
-                           RelationGetRelationName(table)),
-                    errhint("Run REFRESH MATERIALIZED VIEW first.")));
-  }
-  const bool too_new =
-      index->rd_index->indcheckxmin &&
-      !TransactionIdPrecedes(HeapTupleHeaderGetXmin(index->rd_indextuple->t_data), TransactionXmin);
-  if (!index->rd_index->indisvalid || too_new) {
-    ereport(ERROR,
-            (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-             errmsg("index \"%s\" %s", RelationGetRelationName(index),
-                    too_new ? "is too new for this transaction's snapshot" : "is not valid")));
-  }
-  PredicateLockRelation(index, GetActiveSnapshot());
-}
-
-}  // namespace
-}  // namespace gpuivfpq
+#include "sql/search_access.h"
 
 GPUIVFPQ_FUNCTION(gpuivfpq_search) {
   using namespace gpuivfpq;
@@ -73,9 +11,10 @@ GPUIVFPQ_FUNCTION(gpuivfpq_search) {
     ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                     errmsg("k must not be negative, and is %d", k)));
   }
-  Relation index = open_index(PG_GETARG_OID(0), "Use a LATERAL join with ORDER BY and LIMIT.");
+  const char* hint = "Use a LATERAL join with ORDER BY and LIMIT.";
+  Relation index = open_index(PG_GETARG_OID(0), hint);
   Relation table = table_open(index->rd_index->indrelid, NoLock);
-  check_access(index, table);
+  check_search_access(index, table, "gpuivfpq_search", hint);
   QueryArray queries(PG_GETARG_ARRAYTYPE_P(1), index->rd_opcintype[0]);
   InitMaterializedSRF(fcinfo, 0);
   if (k > 0) pg::guard([&] { search_batch(fcinfo, table, index, queries, k); });

@@ -3,32 +3,22 @@
 #include <utility>
 #include <vector>
 
+#include "storage/generations.h"
+#include "storage/record.h"
+
+extern "C" {
+#include <storage/indexfsm.h>
+}
+
 namespace gpuivfpq {
 namespace {
-
-// Edits copies of pages; finish() applies and logs them at once.
-class Record {
- public:
-  explicit Record(const IndexFile& file)
-      : state_(pg::call([&] { return GenericXLogStart(file.relation()); })) {}
-
-  Page edit(const LockedPage& page, int flags = 0) {
-    return pg::call([&] { return GenericXLogRegisterBuffer(state_, page.buffer(), flags); });
-  }
-  void finish() {
-    pg::call([&] { GenericXLogFinish(state_); });
-  }
-
- private:
-  GenericXLogState* state_;
-};
 
 // A change to one page of a list, under the list's directory page.
 class ListChange {
  public:
   ListChange(const IndexFile& file, uint32_t list)
       : stripe_(file.lock_stripe(list % file.meta().stripes, BUFFER_LOCK_EXCLUSIVE)),
-        record_(file),
+        record_(file.relation()),
         directory_(contents_of<DirectoryPage>(record_.edit(stripe_))),
         entry_(directory_.entries[list / file.meta().stripes]),
         before_(entry_),
@@ -78,10 +68,13 @@ void free_slots(const IndexFile& file, uint32_t list, BlockNumber block,
   change.finish(block, data);
 }
 
-// Returns the page's list, having added its rows. Other kinds of page have none.
+// Returns the page's list, having added its rows. Other kinds of page have none, nor do other
+// generations.
 uint32_t read_occupants(const IndexFile& file, const LockedPage& page,
                         std::vector<Occupant>& occupants) {
-  const PageKind kind = contents_of<PageTag>(page.page()).kind;
+  const auto [kind, generation] = contents_of<PageTag>(page.page());
+  if (generation != file.meta().generation && generation >= 1 && generation <= file.meta().newest)
+    return 0;
   // A page stays new if a crash came between extending the file and logging the page.
   if (PageIsNew(page.page()) || kind == PageKind::kDirectory || kind == PageKind::kBlob) return 0;
   const DataPage& data = file.check_data(page);
@@ -100,8 +93,8 @@ void insert_row(const IndexFile& file, uint32_t list, const Entry& row) {
   ListChange change(file, list);
   ListEntry& entry = change.entry();
   const bool grows = entry.free == InvalidBlockNumber;
-  const LockedPage page = grows ? LockedPage::extend(file.relation())
-                                : file.lock_data(list, entry.free, BUFFER_LOCK_EXCLUSIVE);
+  const LockedPage page =
+      grows ? take_page(file.relation()) : file.lock_data(list, entry.free, BUFFER_LOCK_EXCLUSIVE);
   DataPage& data = grows ? start_data_page(change.edit(page, GENERIC_XLOG_FULL_IMAGE), page.block(),
                                            file.meta().generation, list, entry)
                          : contents_of<DataPage>(change.edit(page));
@@ -111,11 +104,10 @@ void insert_row(const IndexFile& file, uint32_t list, const Entry& row) {
 }
 
 uint32_t fix_dimensions(const IndexFile& file, uint32_t dimensions) {
-  const LockedPage page(file.relation(), kMetaBlock, BUFFER_LOCK_EXCLUSIVE);
-  if (const uint32_t fixed = contents_of<Meta>(page.page()).dimensions; fixed != 0) return fixed;
-  Record record(file);
-  contents_of<Meta>(record.edit(page)).dimensions = dimensions;
-  record.finish();
+  change_meta(file.relation(), [&](MetaPage& page) {
+    if (page.meta.dimensions == 0) page.meta.dimensions = dimensions;
+    dimensions = page.meta.dimensions;
+  });
   return dimensions;
 }
 
@@ -129,12 +121,19 @@ Removal remove_rows(const IndexFile& file, BufferAccessStrategy strategy,
   for (BlockNumber block = kMetaBlock + 1; block < blocks; ++block) {
     pg::call([] { pg::pause_vacuum(); });
     occupants.clear();
-    const uint32_t list = read_occupants(
-        file, LockedPage(index, block, BUFFER_LOCK_SHARE, MAIN_FORKNUM, strategy), occupants);
+    uint32_t list = 0;
+    bool retired = false;
+    {
+      const LockedPage page(index, block, BUFFER_LOCK_SHARE, MAIN_FORKNUM, strategy);
+      retired = file.meta().has_retired(contents_of<PageTag>(page.page()));
+      list = read_occupants(file, page, occupants);
+    }
+    if (retired) pg::call([&] { RecordFreeIndexPage(index, block); });
     removal.kept += std::erase_if(occupants, [&](const Occupant& row) { return !is_dead(row.id); });
     removal.removed += occupants.size();
     if (!occupants.empty()) free_slots(file, list, block, occupants);
   }
+  pg::call([&] { IndexFreeSpaceMapVacuum(index); });
   return removal;
 }
 

@@ -46,8 +46,12 @@ struct Meta {
   BlockNumber profile;    // a blob: ProfileHead, then the centre
   BlockNumber quantizer;  // a blob: Quantizer::bytes()
   uint32_t words;         // filter words of a row
+  uint32_t newest;        // the last generation that was begun, which may have been given up
+  uint64_t trained_rows;  // that were coded and calibrated
+  float trained_imbalance;
+  uint32_t unfinished;  // 1 from the start of a training to its end, which a crash may prevent
   // Zero. For the widths of further arrays in data pages.
-  std::array<uint32_t, 15> reserved;
+  std::array<uint32_t, 10> reserved;
 
   bool trained() const { return shape.lists > 0; }
   // The coded lists are followed by one for each other RowKind.
@@ -56,6 +60,10 @@ struct Meta {
     return shape.lists + static_cast<uint32_t>(row_kind);
   }
   RowLayout layout(uint32_t list) const;
+  // Whether a page is left from an earlier generation, and may be used again.
+  bool has_retired(const PageTag& tag) const {
+    return tag.generation >= 1 && tag.generation != generation && tag.generation < newest;
+  }
 };
 static_assert(sizeof(Meta) == 128);
 
@@ -127,7 +135,7 @@ struct ProfileHead {
   Calibration calibration;
   float scale;
 };
-static_assert(sizeof(ProfileHead) == 188);
+static_assert(sizeof(ProfileHead) == 192);
 
 inline RowLayout Meta::layout(uint32_t list) const {
   return {DataPage::kBytes, list < shape.lists ? shape : Shape(), metric == Metric::kInnerProduct,

@@ -5,6 +5,8 @@
 #include <bit>
 #include <cstring>
 
+#include "storage/generations.h"
+
 namespace gpuivfpq {
 namespace {
 
@@ -26,12 +28,17 @@ uint64_t database_birth() {
 
 }  // namespace
 
-IndexFile::IndexFile(Relation index) : index_(index) {
-  const LockedPage page(index, kMetaBlock, BUFFER_LOCK_SHARE);
-  const auto& stored = contents_of<MetaPage>(page.page());
-  meta_ = stored.meta;
+IndexFile::IndexFile(Relation index)
+    : IndexFile(index,
+                contents_of<MetaPage>(LockedPage(index, kMetaBlock, BUFFER_LOCK_SHARE).page())) {}
+
+IndexFile::IndexFile(Relation index, const MetaPage& page) : index_(index), meta_(page.meta) {
   check_meta();
-  directory_.assign(stored.directory.begin(), stored.directory.begin() + meta_.stripes);
+  directory_.assign(page.directory.begin(), page.directory.begin() + meta_.stripes);
+}
+
+void IndexFile::require_current() const {
+  if (read_meta(index_).generation > meta_.generation) throw Retired();
 }
 
 void IndexFile::corrupt(BlockNumber block, const char* problem) const {
@@ -56,7 +63,8 @@ void IndexFile::check_meta() const {
       meta_.layout(0).capacity() > 0;
   const bool valid = meta_.metric >= Metric::kEuclidean && meta_.metric <= Metric::kCosine &&
                      meta_.dimensions <= kMaxDimensions && shape.lists <= kMaxLists &&
-                     meta_.words <= kMaxWords && (codes_fit || !meta_.trained()) &&
+                     meta_.words <= kMaxWords && meta_.generation >= 1 &&
+                     meta_.generation <= meta_.newest && (codes_fit || !meta_.trained()) &&
                      meta_.stripes <= kMaxStripes &&
                      meta_.stripes * DirectoryPage::kCapacity >= meta_.all_lists();
   if (!valid) corrupt(kMetaBlock, "its sizes are out of range");
@@ -76,6 +84,7 @@ IndexKey IndexFile::key() const {
 LockedPage IndexFile::lock(BlockNumber block, int mode) const {
   // Reading this block number would extend the file.
   if (block == InvalidBlockNumber) corrupt(block, "a link is missing");
+  if (block == kMetaBlock) corrupt(block, "a link leads to the metapage");
   return {index_, block, mode};
 }
 
@@ -83,6 +92,7 @@ template <class Contents>
 const Contents& IndexFile::check_tag(const LockedPage& page) const {
   const auto& contents = contents_of<Contents>(page.page());
   if (contents.tag.kind != Contents::kKind || contents.tag.generation != meta_.generation) {
+    require_current();
     corrupt(page.block(), "the page is not of the expected kind and generation");
   }
   return contents;

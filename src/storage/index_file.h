@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <span>
+#include <stdexcept>
 #include <vector>
 
 #include "model/calibration.h"
@@ -24,15 +25,37 @@ struct Summary {
 
 using PageVisitor = std::function<void(const DataPage&)>;
 
+// The generation that was being read has been replaced. The reader starts again on the new one.
+struct Retired : std::runtime_error {
+  Retired() : std::runtime_error("the index was trained again while it was being read") {}
+};
+
+// Calls the function, which opens an index, until it has got through one generation.
+template <class Function>
+auto on_one_generation(Function function) {
+  while (true) {
+    try {
+      return function();
+    } catch (const Retired&) {
+      pg::poll();
+    }
+  }
+}
+
+// Any read may throw Retired, unless the caller holds a lock that keeps out a training.
 class IndexFile {
  public:
   // Reads the metapage.
   explicit IndexFile(Relation index);
+  // For a generation that is still being written.
+  IndexFile(Relation index, const MetaPage& page);
 
   Relation relation() const { return index_; }
   const char* name() const { return RelationGetRelationName(index_); }
   const Meta& meta() const { return meta_; }
   IndexKey key() const;
+  // Throws Retired otherwise.
+  void require_current() const;
   // Of each row, as the catalog implies.
   void require_words(uint32_t words) const;
 

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <tuple>
 
+#include "storage/health.h"
+
 namespace gpuivfpq {
 namespace {
 
@@ -12,54 +14,32 @@ uint32_t choose_stripes(uint32_t lists) {
   return std::max(divide_up(lists, DirectoryPage::kCapacity), std::min(8U, divide_up(lists, 16)));
 }
 
-LockedPage dirty(LockedPage page) {
-  pg::call([&] { MarkBufferDirty(page.buffer()); });
-  return page;
-}
-
 }  // namespace
 
-IndexWriter::IndexWriter(Relation index, ForkNumber fork, Metric metric, const Shape& shape,
-                         uint32_t words, size_t buffer_bytes)
-    : index_(index), fork_(fork) {
-  Meta& meta = page_.meta;
+Meta first_generation(Metric metric, uint32_t words) {
+  Meta meta{};
   meta.kind = PageKind::kMeta;
   meta.format_version = kFormatVersion;
   if (!pg_strong_random(&meta.nonce, sizeof meta.nonce)) {
     pg::fail(ERRCODE_INTERNAL_ERROR, "could not generate a random number");
   }
-  meta.generation = 1;
+  meta.generation = meta.newest = 1;
   meta.metric = metric;
-  meta.shape = shape;
   meta.words = words;
+  return meta;
+}
+
+IndexWriter::IndexWriter(PageSink& pages, const Meta& base, const Shape& shape, size_t buffer_bytes)
+    : pages_(pages) {
+  Meta& meta = page_.meta = base;
+  meta.shape = shape;
   meta.stripes = choose_stripes(meta.all_lists());
   meta.profile = meta.quantizer = InvalidBlockNumber;
   entries_.resize(meta.all_lists());
-  waiting_.reserve(1 +
-                   buffer_bytes / (sizeof(Waiting) + shape.code_bytes() + words * sizeof(Word)));
-  words_.reserve(waiting_.capacity() * words);
+  waiting_.reserve(1 + buffer_bytes /
+                           (sizeof(Waiting) + shape.code_bytes() + meta.words * sizeof(Word)));
+  words_.reserve(waiting_.capacity() * meta.words);
   codes_.reserve(waiting_.capacity() * shape.code_bytes());
-
-  const LockedPage page = extend();
-  if (page.block() != kMetaBlock) {
-    pg::fail(ERRCODE_INTERNAL_ERROR,
-             format("index \"%s\" already contains data", RelationGetRelationName(index)));
-  }
-  initialize<MetaPage>(page.page());
-}
-
-LockedPage IndexWriter::extend() {
-  if (used_pages_ == added_pages_ && expected_pages_ > used_pages_) {
-    added_pages_ +=
-        pg::call([&] { return pg::add_pages(index_, fork_, expected_pages_ - used_pages_); });
-  }
-  if (used_pages_ < added_pages_) return reopen(used_pages_++);
-  added_pages_ = ++used_pages_;
-  return dirty(LockedPage::extend(index_, fork_));
-}
-
-LockedPage IndexWriter::reopen(BlockNumber block) {
-  return dirty(LockedPage(index_, block, BUFFER_LOCK_EXCLUSIVE, fork_));
 }
 
 void IndexWriter::add(uint32_t list, const Entry& row) {
@@ -86,12 +66,12 @@ void IndexWriter::flush() {
       first = last;
     }
   };
-  expected_pages_ = used_pages_;
+  BlockNumber expected = 0;
   for_each_list([&](uint32_t list, std::span<const Waiting> rows) {
     const ListEntry& entry = entries_[list];
-    expected_pages_ +=
-        divide_up(entry.rows + rows.size(), meta().layout(list).capacity()) - entry.pages;
+    expected += divide_up(entry.rows + rows.size(), meta().layout(list).capacity()) - entry.pages;
   });
+  pages_.expect(expected);
   for_each_list([&](uint32_t list, std::span<const Waiting> rows) { write_list(list, rows); });
   waiting_.clear();
   codes_.clear();
@@ -101,16 +81,20 @@ void IndexWriter::flush() {
 void IndexWriter::write_list(uint32_t list, std::span<const Waiting> rows) {
   const RowLayout layout = meta().layout(list);
   ListEntry& entry = entries_[list];
-  for (auto next = rows.begin(); next != rows.end();) {
-    pg::poll();
-    const bool grows = entry.free == InvalidBlockNumber;
-    const LockedPage page = grows ? extend() : reopen(entry.free);
-    DataPage& data =
-        grows ? start_data_page(page.page(), page.block(), meta().generation, list, entry)
-              : contents_of<DataPage>(page.page());
-    while (next != rows.end() && data.live < layout.capacity()) {
+  auto next = rows.begin();
+  const auto fill = [&](DataPage& data) {
+    while (next != rows.end() && data.live < layout.capacity())
       add_row(data, entry, layout, (next++)->row);
-    }
+  };
+  if (entry.free != InvalidBlockNumber) {
+    pages_.change(entry.free,
+                  [&](Page page, BlockNumber /*block*/) { fill(contents_of<DataPage>(page)); });
+  }
+  while (next != rows.end()) {
+    pg::poll();
+    pages_.add([&](Page page, BlockNumber block) {
+      fill(start_data_page(page, block, meta().generation, list, entry));
+    });
   }
 }
 
@@ -121,37 +105,41 @@ void IndexWriter::finish_lists(uint32_t dimensions) {
   words_ = std::vector<Word>();
   const uint32_t stripes = meta().stripes;
   for (uint32_t stripe = 0; stripe < stripes; ++stripe) {
-    const LockedPage page = extend();
-    auto& directory = initialize<DirectoryPage>(page.page());
-    directory.tag = {PageKind::kDirectory, meta().generation};
-    directory.stripe = stripe;
-    directory.clock = kBuildClock;
-    for (uint32_t list = stripe; list < entries_.size(); list += stripes) {
-      directory.entries[list / stripes] = entries_[list];
-      if (list >= meta().shape.lists) continue;
-      directory.coded_rows += entries_[list].rows;
-      directory.coded_pages += entries_[list].pages;
-    }
-    page_.directory[stripe] = page.block();
+    page_.directory[stripe] = pages_.add([&](Page page, BlockNumber /*block*/) {
+      auto& directory = initialize<DirectoryPage>(page);
+      directory.tag = {PageKind::kDirectory, meta().generation};
+      directory.stripe = stripe;
+      directory.clock = kBuildClock;
+      for (uint32_t list = stripe; list < entries_.size(); list += stripes) {
+        directory.entries[list / stripes] = entries_[list];
+        if (list >= meta().shape.lists) continue;
+        directory.coded_rows += entries_[list].rows;
+        directory.coded_pages += entries_[list].pages;
+      }
+    });
   }
   page_.meta.dimensions = dimensions;
-  write_meta();
+  if (!meta().trained()) return;
+  const IndexFile file(pages_.index(), page_);
+  page_.meta.trained_rows = file.summarize().coded_rows;
+  page_.meta.trained_imbalance = static_cast<float>(imbalance(file).value_or(1));
 }
 
+// From the end, so that each page can name the next.
 BlockNumber IndexWriter::write_blob(std::span<const std::byte> bytes) {
-  BlockNumber first = InvalidBlockNumber;
-  for (size_t at = 0; at < bytes.size(); at += BlobPage::kBytes) {
+  BlockNumber next = InvalidBlockNumber;
+  for (size_t piece = divide_up(bytes.size(), BlobPage::kBytes); piece-- > 0;) {
     pg::poll();
-    const LockedPage page = extend();
-    auto& blob = initialize<BlobPage>(page.page());
-    blob.tag = {PageKind::kBlob, meta().generation};
-    blob.size = std::min(BlobPage::kBytes, bytes.size() - at);
-    // Nothing else extends the file during a build.
-    blob.next = at + blob.size < bytes.size() ? page.block() + 1 : InvalidBlockNumber;
-    std::memcpy(blob.bytes.data(), &bytes[at], blob.size);
-    if (at == 0) first = page.block();
+    next = pages_.add([&](Page page, BlockNumber /*block*/) {
+      const size_t at = piece * BlobPage::kBytes;
+      auto& blob = initialize<BlobPage>(page);
+      blob.tag = {PageKind::kBlob, meta().generation};
+      blob.size = std::min(BlobPage::kBytes, bytes.size() - at);
+      blob.next = next;
+      std::memcpy(blob.bytes.data(), &bytes[at], blob.size);
+    });
   }
-  return first;
+  return next;
 }
 
 void IndexWriter::add_model(const Profile& profile, Quantizer& quantizer) {
@@ -162,16 +150,6 @@ void IndexWriter::add_model(const Profile& profile, Quantizer& quantizer) {
   std::memcpy(bytes.data() + sizeof head, center.data(), center.size());
   page_.meta.profile = write_blob(bytes);
   page_.meta.quantizer = write_blob(quantizer.bytes());
-  write_meta();
-}
-
-void IndexWriter::write_meta() { contents_of<MetaPage>(reopen(kMetaBlock).page()) = page_; }
-
-void IndexWriter::log() {
-  if (!RelationNeedsWAL(index_) && fork_ != INIT_FORKNUM) return;
-  pg::call([&] {
-    log_newpage_range(index_, fork_, 0, RelationGetNumberOfBlocksInFork(index_, fork_), true);
-  });
 }
 
 }  // namespace gpuivfpq

@@ -1,6 +1,8 @@
 // A pinned and locked buffer.
 #pragma once
 
+#include <optional>
+
 #include "postgres/guard.h"
 
 namespace gpuivfpq {
@@ -24,6 +26,17 @@ class LockedPage {
       UnlockRelationForExtension(index, ExclusiveLock);
       return buffer;
     }));
+  }
+
+  // Locked exclusively, unless that would mean waiting.
+  static std::optional<LockedPage> try_lock(Relation index, BlockNumber block) {
+    const Buffer buffer = pg::call([&] {
+      const Buffer pinned = ReadBuffer(index, block);
+      if (ConditionalLockBuffer(pinned)) return pinned;
+      ReleaseBuffer(pinned);
+      return InvalidBuffer;
+    });
+    return buffer != InvalidBuffer ? std::optional(LockedPage(buffer)) : std::nullopt;
   }
 
   LockedPage(LockedPage&& other) noexcept : buffer_(other.buffer_) {

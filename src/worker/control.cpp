@@ -25,6 +25,18 @@ Control& control() {
   return *shared;
 }
 
+bool launch_worker(const char* name, const char* function, int restart_seconds) {
+  BackgroundWorker worker{};
+  worker.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
+  worker.bgw_start_time = BgWorkerStart_ConsistentState;
+  worker.bgw_restart_time = restart_seconds;
+  strlcpy(worker.bgw_name, name, sizeof worker.bgw_name);
+  strlcpy(worker.bgw_type, name, sizeof worker.bgw_type);
+  strlcpy(worker.bgw_library_name, "$libdir/gpuivfpq", sizeof worker.bgw_library_name);
+  strlcpy(worker.bgw_function_name, function, sizeof worker.bgw_function_name);
+  return pg::call([&] { return RegisterDynamicBackgroundWorker(&worker, nullptr); });
+}
+
 void* attach_segment(SegmentHandle& handle, size_t size, void (*initialize)(void*),
                      on_dsm_detach_callback detach) {
   return pg::call([&] {
@@ -42,7 +54,7 @@ void* attach_segment(SegmentHandle& handle, size_t size, void (*initialize)(void
     }
     if (segment == nullptr) segment = dsm_attach(handle);
     if (segment == nullptr) elog(ERROR, "could not map the shared memory of gpuivfpq");
-    on_dsm_detach(segment, detach, 0);
+    if (detach != nullptr) on_dsm_detach(segment, detach, 0);
     dsm_pin_mapping(segment);
     return dsm_segment_address(segment);
   });

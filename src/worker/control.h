@@ -23,6 +23,7 @@ struct Control {
 
   SegmentHandle queue;
   SegmentHandle statistics;
+  SegmentHandle jobs;
 };
 
 Control& control();
@@ -39,8 +40,11 @@ class SpinGuard {
   slock_t& lock_;
 };
 
+// Starts a background worker of this library. Returns false if no slot is free.
+bool launch_worker(const char* name, const char* function, int restart_seconds);
+
 // Maps a segment that lasts as long as the server, making it if this process is the first.
-// `detach` runs when this process exits.
+// `detach`, if not null, runs when this process exits.
 void* attach_segment(SegmentHandle& handle, size_t size, void (*initialize)(void*),
                      on_dsm_detach_callback detach);
 

@@ -23,18 +23,6 @@ constexpr const char* kStalled = "the GPU worker is not answering";
 bool may_give_up() { return settings().device() != DeviceChoice::kGpu; }
 bool stalled() { return control().stalled && may_give_up(); }
 
-bool register_worker() {
-  BackgroundWorker worker{};
-  worker.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
-  worker.bgw_start_time = BgWorkerStart_ConsistentState;
-  worker.bgw_restart_time = BGW_NEVER_RESTART;  // the next scan starts another
-  strlcpy(worker.bgw_name, "gpuivfpq worker", sizeof worker.bgw_name);
-  strlcpy(worker.bgw_type, "gpuivfpq worker", sizeof worker.bgw_type);
-  strlcpy(worker.bgw_library_name, "$libdir/gpuivfpq", sizeof worker.bgw_library_name);
-  strlcpy(worker.bgw_function_name, "gpuivfpq_worker_main", sizeof worker.bgw_function_name);
-  return pg::call([&] { return RegisterDynamicBackgroundWorker(&worker, nullptr); });
-}
-
 // Of the backends that find the worker stopped, one launches it.
 void launch_if_due(Control& shared) {
   const TimestampTz time = GetCurrentTimestamp();
@@ -46,7 +34,8 @@ void launch_if_due(Control& shared) {
     shared.state = WorkerState::kLaunched;
     shared.launched = time;
   }
-  if (register_worker()) return;
+  // If it stops, the next scan starts another.
+  if (launch_worker("gpuivfpq worker", "gpuivfpq_worker_main", BGW_NEVER_RESTART)) return;
 
   const std::string reason = "no background worker slot is free (max_worker_processes)";
   bool news = false;

@@ -49,12 +49,13 @@ def build(connection, statement):
 
 
 def create_items(connection, table="items", kind="", lists=16):
-    """Makes a table with ids from 0 to ROWS - 1, and a trained index."""
+    """Makes a table with ids from 0 to ROWS - 1, and a trained index that is left so."""
     connection.execute(f"CREATE {kind} TABLE {table} (id integer, embedding real[])")
     insert(connection, 0, ROWS, table)
     build(
         connection,
-        f"CREATE INDEX {table}_index ON {table} USING gpuivfpq (embedding) WITH (lists = {lists})",
+        f"CREATE INDEX {table}_index ON {table} USING gpuivfpq (embedding) "
+        f"WITH (lists = {lists}, auto_train = off)",
     )
 
 
@@ -157,6 +158,10 @@ def prewarm(connection, table="items"):
 
 def indexed_rows(connection, table="items"):
     return scalar(connection, f"SELECT rows FROM gpuivfpq_info('{table}_index')")
+
+
+def trained_rows(connection, table="items"):
+    return scalar(connection, f"SELECT trained_rows FROM gpuivfpq_info('{table}_index')")
 
 
 def resident_bytes(connection):

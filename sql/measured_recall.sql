@@ -1,0 +1,44 @@
+-- gpuivfpq_recall.
+
+SELECT name, gpuivfpq_recall(('items_' || name)::regclass) BETWEEN 0.92 AND 1 AS meets_target
+FROM operators ORDER BY name;
+
+-- It follows the settings, and agrees with a table scan's verdict on the same queries.
+SET gpuivfpq.target_recall = 1;
+SELECT gpuivfpq_recall('items_l2', k => 3, samples => 20);
+SET gpuivfpq.target_recall = 0.01;
+SET gpuivfpq.probes = 1;
+SELECT gpuivfpq_recall('items_l2') < 0.9 AS poor;
+SELECT own = recall(nearest('items', 'v <-> sample($1)', 5), 30) AS agrees, own < 0.9 AS poor
+FROM gpuivfpq_recall('items_l2', (SELECT array_agg(sample(1000000 + n)) FROM generate_series(1, 30) n), 5) own;
+RESET ALL;
+
+-- With no neighbour there is nothing to measure, and a row is not its own. An untrained index is exact.
+CREATE TABLE few (id integer, v real[]);
+CREATE INDEX few_l2 ON few USING gpuivfpq (v);
+SELECT gpuivfpq_recall('few_l2') IS NULL AS empty;
+INSERT INTO few VALUES (1, '{1,2}'), (2, NULL);
+SELECT gpuivfpq_recall('few_l2') IS NULL AS alone;
+INSERT INTO few VALUES (3, '{3,4}');
+SELECT gpuivfpq_recall('few_l2', 1000000000, 1000000000);
+
+-- Bad arguments.
+SELECT gpuivfpq_recall('few_l2', k => 0);
+SELECT gpuivfpq_recall('few_l2', samples => -1);
+SELECT gpuivfpq_recall('few_l2', '{{1,2,3}}'::real[]);
+SELECT gpuivfpq_recall('few');
+
+-- It takes the rights that gpuivfpq_search does.
+CREATE ROLE regress_gpuivfpq_meter;
+GRANT SELECT (id) ON few TO regress_gpuivfpq_meter;
+SET ROLE regress_gpuivfpq_meter;
+SELECT gpuivfpq_recall('few_l2');
+RESET ROLE;
+GRANT SELECT ON few TO regress_gpuivfpq_meter;
+ALTER TABLE few ENABLE ROW LEVEL SECURITY;
+SET ROLE regress_gpuivfpq_meter;
+SELECT gpuivfpq_recall('few_l2');
+RESET ROLE;
+
+DROP TABLE few;
+DROP ROLE regress_gpuivfpq_meter;

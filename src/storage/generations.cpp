@@ -1,0 +1,56 @@
+#include "storage/generations.h"
+
+#include "storage/record.h"
+
+extern "C" {
+#include <storage/indexfsm.h>
+}
+
+namespace gpuivfpq {
+
+GenerationLock::GenerationLock(Relation index, LOCKMODE mode) : index_(index), mode_(mode) {
+  ItemPointerSet(&name_, kMetaBlock, FirstOffsetNumber);
+  pg::call([&] { LockTuple(index_, &name_, mode_); });
+}
+
+GenerationLock::~GenerationLock() {
+  if (!pg::aborting()) UnlockTuple(index_, &name_, mode_);
+}
+
+Meta read_meta(Relation index) {
+  return contents_of<Meta>(LockedPage(index, kMetaBlock, BUFFER_LOCK_SHARE).page());
+}
+
+void change_meta(Relation index, const std::function<void(MetaPage&)>& change) {
+  const LockedPage page(index, kMetaBlock, BUFFER_LOCK_EXCLUSIVE);
+  Record record(index);
+  change(contents_of<MetaPage>(record.edit(page)));
+  record.finish();
+}
+
+LockedPage take_page(Relation index) {
+  const Meta meta = read_meta(index);
+  while (meta.newest > 1) {
+    const BlockNumber block = pg::call([&] { return GetFreeIndexPage(index); });
+    if (block == InvalidBlockNumber) break;
+    if (block == kMetaBlock || block >= pg::call([&] { return RelationGetNumberOfBlocks(index); }))
+      continue;
+    // The caller may hold a directory page, and so must wait for no other.
+    std::optional<LockedPage> page = LockedPage::try_lock(index, block);
+    if (page && meta.has_retired(contents_of<PageTag>(page->page()))) return std::move(*page);
+  }
+  return LockedPage::extend(index);
+}
+
+void recycle_pages(Relation index) {
+  const Meta meta = read_meta(index);
+  const BlockNumber blocks = pg::call([&] { return RelationGetNumberOfBlocks(index); });
+  for (BlockNumber block = kMetaBlock + 1; block < blocks; ++block) {
+    pg::poll();
+    const PageTag tag = contents_of<PageTag>(LockedPage(index, block, BUFFER_LOCK_SHARE).page());
+    if (meta.has_retired(tag)) pg::call([&] { RecordFreeIndexPage(index, block); });
+  }
+  pg::call([&] { IndexFreeSpaceMapVacuum(index); });
+}
+
+}  // namespace gpuivfpq

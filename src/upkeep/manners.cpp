@@ -1,0 +1,86 @@
+#include "upkeep/manners.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "postgres/guard.h"
+
+extern "C" {
+#include <catalog/pg_database.h>
+#include <postmaster/autovacuum.h>
+}
+
+namespace gpuivfpq {
+namespace {
+
+constexpr std::chrono::milliseconds kLookInterval(50);
+
+Relation held_table = nullptr;
+Relation held_index = nullptr;
+std::chrono::steady_clock::time_point next_look;
+
+void pause_if_due() {
+  int limit = 0;
+  double delay = 0;
+  pg::read_cost_settings(&limit, &delay);
+  if (autovacuum_vac_cost_limit > 0) limit = autovacuum_vac_cost_limit;
+  if (autovacuum_vac_cost_delay >= 0) delay = autovacuum_vac_cost_delay;
+  if (const auto* options = reinterpret_cast<const StdRdOptions*>(held_table->rd_options)) {
+    const AutoVacOpts& own = options->autovacuum;
+    if (own.vacuum_cost_limit > 0) limit = own.vacuum_cost_limit;
+    if (own.vacuum_cost_delay >= 0) delay = own.vacuum_cost_delay;
+  }
+  if (!VacuumCostActive || VacuumCostBalance < limit) return;
+  const double milliseconds = delay * std::min(4.0, static_cast<double>(VacuumCostBalance) / limit);
+  VacuumCostBalance = 0;
+  pgstat_report_wait_start(WAIT_EVENT_VACUUM_DELAY);
+  pg_usleep(static_cast<long>(1000 * milliseconds));
+  pgstat_report_wait_end();
+}
+
+bool someone_waits() {
+  return database_is_wanted() || pg::call([] {
+           return LockHasWaitersRelation(held_table, ShareUpdateExclusiveLock) ||
+                  LockHasWaitersRelation(held_index, ShareUpdateExclusiveLock);
+         });
+}
+
+void behave() {
+  pause_if_due();
+  const auto time = std::chrono::steady_clock::now();
+  if (time < next_look) return;
+  next_look = time + kLookInterval;
+  if (!someone_waits()) return;
+  pg::fail(ERRCODE_LOCK_NOT_AVAILABLE,
+           format("canceling the training of index \"%s\", since another process waits for it",
+                  RelationGetRelationName(held_index)),
+           "It will be tried again.");
+}
+
+}  // namespace
+
+// Those commands lock the database before they wait.
+bool database_is_wanted() {
+  LOCKTAG tag;
+  SET_LOCKTAG_OBJECT(tag, InvalidOid, DatabaseRelationId, MyDatabaseId, 0);
+  return pg::call([&] {
+    if (LockAcquire(&tag, RowExclusiveLock, true, true) == LOCKACQUIRE_NOT_AVAIL) return true;
+    LockRelease(&tag, RowExclusiveLock, true);
+    return false;
+  });
+}
+
+Manners::Manners(Relation table, Relation index) {
+  held_table = table;
+  held_index = index;
+  VacuumCostBalance = 0;
+  VacuumCostActive = true;
+  pg::on_poll = behave;
+}
+
+Manners::~Manners() {
+  pg::on_poll = nullptr;
+  VacuumCostActive = false;
+}
+
+}  // namespace gpuivfpq

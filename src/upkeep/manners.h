@@ -1,0 +1,21 @@
+// How the background trainer keeps out of the way.
+#pragma once
+
+#include "postgres/server.h"
+
+namespace gpuivfpq {
+
+// Whether a command such as DROP DATABASE waits for this process to leave its database.
+bool database_is_wanted();
+
+// While it lives, long work pauses as autovacuum's does, and fails when another process waits for
+// the table, the index or the database.
+class Manners {
+ public:
+  Manners(Relation table, Relation index);
+  ~Manners();
+  Manners(const Manners&) = delete;
+  Manners& operator=(const Manners&) = delete;
+};
+
+}  // namespace gpuivfpq

@@ -1,0 +1,114 @@
+#include "upkeep/retrain.h"
+
+#include "access/build_phase.h"
+#include "access/loader.h"
+#include "storage/generations.h"
+#include "upkeep/carrier.h"
+
+extern "C" {
+#include <access/xlog.h>
+#include <utils/snapmgr.h>
+}
+
+namespace gpuivfpq {
+namespace {
+
+// Passes that carry more rows than this are followed by another before inserts are stopped.
+constexpr uint64_t kFewRows = 256;
+constexpr int kFreePasses = 2;
+constexpr int kMostPasses = 10;
+
+void carry_and_publish(const TableReader& table, Training& training, const MetaPage& next) {
+  report_phase(Phase::kCarrying);
+  Relation index = table.index();
+  const IndexFile from(index);
+  const IndexFile to(index, next);
+  Carrier carrier(table, training, from, to);
+  const bool throttled = VacuumCostActive;
+  for (int pass = 0; pass < kMostPasses; ++pass) {
+    // Nobody should wait for a process that sleeps.
+    if (pass == kFreePasses) VacuumCostActive = false;
+    if (carrier.pass(pass >= kFreePasses) <= kFewRows && pass > 0) break;
+  }
+  VacuumCostActive = false;
+  {
+    const GenerationLock lock(index, ExclusiveLock);
+    carrier.pass(false);
+    change_meta(index, [&](MetaPage& page) {
+      page = next;
+      page.meta.unfinished = 0;
+    });
+  }
+  // A transaction that has changed no row does not wait for its WAL at commit.
+  if (RelationNeedsWAL(index)) pg::call([] { XLogFlush(XactLastRecEnd); });
+  VacuumCostActive = throttled;
+  carrier.close();
+}
+
+bool write_generation(Relation relation, Relation index) {
+  const uint32_t dimensions = IndexFile(index).meta().dimensions;
+  Meta base{};
+  change_meta(index, [&](MetaPage& page) {
+    ++page.meta.newest;
+    page.meta.unfinished = 1;
+    base = page.meta;
+  });
+  base.generation = base.newest;
+
+  IndexInfo* info = pg::call([&] { return BuildIndexInfo(index); });
+  info->ii_Concurrent = true;
+  TableReader table(relation, index, info, dimensions);
+  std::optional<Training> training = train(index, table);
+  if (!training) {
+    give_up_training(index);
+    return false;
+  }
+
+  recycle_pages(index);
+  // The transaction's own may be older than the index, and see versions that it does not hold.
+  table.set_snapshot(pg::call([] { return RegisterSnapshot(GetLatestSnapshot()); }));
+  LiveFile pages(index);
+  carry_and_publish(table, *training, load_rows(table, training, pages, base).meta);
+  pg::call([&] { UnregisterSnapshot(table.snapshot()); });
+  recycle_pages(index);
+  return true;
+}
+
+void start_progress(Relation table, Relation index) {
+  pgstat_progress_start_command(PROGRESS_COMMAND_CREATE_INDEX, RelationGetRelid(table));
+  pgstat_progress_update_param(PROGRESS_CREATEIDX_COMMAND,
+                               PROGRESS_CREATEIDX_COMMAND_REINDEX_CONCURRENTLY);
+  pgstat_progress_update_param(PROGRESS_CREATEIDX_INDEX_OID, RelationGetRelid(index));
+  pgstat_progress_update_param(PROGRESS_CREATEIDX_ACCESS_METHOD_OID, index->rd_rel->relam);
+  pgstat_progress_update_param(PROGRESS_CREATEIDX_PHASE, PROGRESS_CREATEIDX_PHASE_BUILD);
+}
+
+}  // namespace
+
+// The index's expressions run as the table's owner. After an error, the abort restores the user.
+bool retrain(Relation table, Relation index) {
+  Oid user = InvalidOid;
+  int context = 0;
+  const int level = pg::call([&] {
+    GetUserIdAndSecContext(&user, &context);
+    SetUserIdAndSecContext(table->rd_rel->relowner, context | SECURITY_RESTRICTED_OPERATION);
+    const int nested = NewGUCNestLevel();
+    pg::restrict_search_path();
+    start_progress(table, index);
+    return nested;
+  });
+  const bool trained = write_generation(table, index);
+  pg::call([&] {
+    pgstat_progress_end_command();
+    AtEOXact_GUC(false, level);
+    SetUserIdAndSecContext(user, context);
+  });
+  return trained;
+}
+
+void give_up_training(Relation index) {
+  if (read_meta(index).unfinished != 0)
+    change_meta(index, [](MetaPage& page) { page.meta.unfinished = 0; });
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,16 @@
+// Trains an index that is in use: docs/design.md, "Training again".
+#pragma once
+
+#include "postgres/server.h"
+
+namespace gpuivfpq {
+
+// The caller holds ShareUpdateExclusiveLock on the table and on the index, which keeps out VACUUM,
+// DDL and other trainings, and has an active snapshot. Returns false, having changed nothing, if
+// the table has too few vectors.
+bool retrain(Relation table, Relation index);
+
+// Clears the mark that an interrupted training has left. Needs the same locks.
+void give_up_training(Relation index);
+
+}  // namespace gpuivfpq

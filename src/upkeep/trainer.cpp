@@ -1,0 +1,144 @@
+// The background trainer. It works through the jobs of one database, and then leaves: with status 0
+// if none is left, and otherwise with 1, as after an error, so that the postmaster starts it again.
+#include "access/callbacks.h"
+#include "access/self_training.h"
+#include "storage/generations.h"
+#include "storage/health.h"
+#include "upkeep/manners.h"
+#include "upkeep/retrain.h"
+#include "worker/training_jobs.h"
+
+extern "C" {
+#include <commands/dbcommands.h>
+#include <utils/snapmgr.h>
+}
+
+namespace gpuivfpq {
+namespace {
+
+// The pause after a failure doubles from two seconds, so these span half an hour.
+constexpr int kMostAttempts = 10;
+// VACUUM or ANALYZE still has the table when it asks. Waiting for the lock would cancel an
+// autovacuum.
+constexpr TimestampTz kLockInterval = USECS_PER_SEC / 4;
+constexpr long kNapMilliseconds = 50;
+
+void reload_if_asked() {
+  if (ConfigReloadPending == 0) return;
+  ConfigReloadPending = 0;
+  pg::call([] { ProcessConfigFile(PGC_SIGHUP); });
+}
+
+// Recorded beforehand, since an error ends the process.
+void expect_failure(TrainingJob job) {
+  if (++job.attempts > kMostAttempts) return remove_job(job);
+  job.due = GetCurrentTimestamp() + (USECS_PER_SEC << job.attempts);
+  update_job(job);
+}
+
+void train_if_due(Relation table, Relation index) {
+  const char* reason = reason_to_train(IndexFile(index), table->rd_rel->reltuples);
+  if (reason == nullptr) return give_up_training(index);
+  const std::string name = pg::call([&] {
+    return psprintf("%s.%s.%s", get_database_name(MyDatabaseId),
+                    get_namespace_name(RelationGetNamespace(index)),
+                    RelationGetRelationName(index));
+  });
+  pgstat_report_activity(STATE_RUNNING, ("gpuivfpq_train: " + name).c_str());
+  const TimestampTz began = GetCurrentTimestamp();
+  const Manners manners(table, index);
+  if (!retrain(table, index)) return;
+  const Meta meta = read_meta(index);
+  pg::report(
+      LOG,
+      format("gpuivfpq trained index \"%s\", since %s: %llu rows in %u lists, in %.1f s",
+             name.c_str(), reason, static_cast<unsigned long long>(meta.trained_rows),
+             meta.shape.lists, static_cast<double>(GetCurrentTimestamp() - began) / USECS_PER_SEC));
+}
+
+// Returns false if the table is busy. The index may have been dropped, or never committed.
+bool try_job(const TrainingJob& job) {
+  const bool locked = pg::call([&] {
+    return ConditionalLockRelationOid(job.table, ShareUpdateExclusiveLock) &&
+           ConditionalLockRelationOid(job.index, ShareUpdateExclusiveLock);
+  });
+  if (!locked) return false;
+  if (pg::call([&] { return IndexGetRelation(job.index, true); }) != job.table) return true;
+  Relation table = pg::call([&] { return table_open(job.table, NoLock); });
+  Relation index = pg::call([&] { return index_open(job.index, NoLock); });
+  if (index->rd_indam != nullptr && index->rd_indam->ambuild == build_index &&
+      may_train_itself(index)) {
+    train_if_due(table, index);
+  }
+  pg::call([&] {
+    index_close(index, NoLock);
+    table_close(table, NoLock);
+  });
+  return true;
+}
+
+void run_job(TrainingJob job) {
+  expect_failure(job);
+  pg::call([] {
+    SetCurrentStatementStartTimestamp();
+    StartTransactionCommand();
+    PushActiveSnapshot(GetTransactionSnapshot());
+  });
+  if (try_job(job)) {
+    // While the table is still locked, so that no new request is taken for this one.
+    remove_job(job);
+  } else {
+    job.due = GetCurrentTimestamp() + kLockInterval;
+    update_job(job);
+  }
+  pg::call([] {
+    PopActiveSnapshot();
+    CommitTransactionCommand();
+    pgstat_report_activity(STATE_IDLE, nullptr);
+  });
+}
+
+// It overrides what autovacuum does, and uses one core.
+void connect(const TrainingJob& job) {
+  expect_failure(job);
+  pg::call([&] {
+    BackgroundWorkerInitializeConnectionByOid(job.database, InvalidOid, 0);
+    SetConfigOption("max_parallel_maintenance_workers", "0", PGC_SUSET, PGC_S_OVERRIDE);
+    SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+    SetConfigOption("lock_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
+    SetConfigOption("search_path", "", PGC_SUSET, PGC_S_OVERRIDE);
+    SetConfigOption("zero_damaged_pages", "false", PGC_SUSET, PGC_S_OVERRIDE);
+    if (GetConfigOption("transaction_timeout", true, false) != nullptr) {
+      SetConfigOption("transaction_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
+    }
+  });
+}
+
+// Returns the exit status.
+int run() {
+  while (const std::optional<TrainingJob> job = first_job()) {
+    reload_if_asked();
+    const bool connected = OidIsValid(MyDatabaseId);
+    const TimestampTz wait = job->due - GetCurrentTimestamp();
+    if (connected &&
+        (job->database != MyDatabaseId || wait > kLockInterval || database_is_wanted()))
+      return 1;
+    if (wait > 0) {
+      pg::sleep(kNapMilliseconds);
+      continue;
+    }
+    if (!connected) connect(*job);
+    run_job(*job);
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace gpuivfpq
+
+extern "C" PGDLLEXPORT void gpuivfpq_trainer_main(Datum /*argument*/) {
+  pqsignal(SIGTERM, die);
+  pqsignal(SIGHUP, SignalHandlerForConfigReload);
+  BackgroundWorkerUnblockSignals();
+  proc_exit(gpuivfpq::pg::guard(gpuivfpq::run));
+}

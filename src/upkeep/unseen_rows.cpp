@@ -1,0 +1,115 @@
+#include "upkeep/unseen_rows.h"
+
+#include "postgres/guard.h"
+#include "postgres/row_id.h"
+
+extern "C" {
+#include <nodes/makefuncs.h>
+#include <utils/resowner.h>
+#include <utils/snapmgr.h>
+}
+
+namespace gpuivfpq {
+namespace {
+
+Expr* vector_expression(Relation table, Relation index) {
+  const AttrNumber column = index->rd_index->indkey.values[0];
+  if (column == 0) return static_cast<Expr*>(linitial(RelationGetIndexExpressions(index)));
+  const auto* attribute = TupleDescAttr(RelationGetDescr(table), column - 1);
+  return reinterpret_cast<Expr*>(
+      makeVar(1, column, attribute->atttypid, attribute->atttypmod, InvalidOid, 0));
+}
+
+// Such errors are about the training, not about the row.
+bool ends_training(int sqlstate) {
+  const int category = ERRCODE_TO_CATEGORY(sqlstate);
+  return category == ERRCODE_OPERATOR_INTERVENTION || category == ERRCODE_INSUFFICIENT_RESOURCES ||
+         category == ERRCODE_TRANSACTION_ROLLBACK;
+}
+
+}  // namespace
+
+UnseenRows::UnseenRows(const TableReader& table)
+    : snapshot_(table.snapshot()), column_(table.index()) {
+  pg::call([&] {
+    InitNonVacuumableSnapshot(undead_, GlobalVisTestFor(table.table()));
+    fetch_ = table_index_fetch_begin(table.table());
+    slot_ = table_slot_create(table.table(), nullptr);
+    executor_ = CreateExecutorState();
+    expression_ = ExecPrepareExpr(vector_expression(table.table(), table.index()), executor_);
+    GetPerTupleExprContext(executor_)->ecxt_scantuple = slot_;
+  });
+}
+
+// In a subtransaction, which takes any error that the row causes. Raises the others directly.
+bool UnseenRows::try_evaluate(Datum& value, bool& null) {
+  MemoryContext memory = CurrentMemoryContext;
+  ResourceOwner owner = CurrentResourceOwner;
+  ResetPerTupleExprContext(executor_);
+  BeginInternalSubTransaction(nullptr);
+  volatile bool evaluated = true;
+  PG_TRY();
+  {
+    MemoryContextSwitchTo(GetPerTupleMemoryContext(executor_));
+    value = ExecEvalExpr(expression_, GetPerTupleExprContext(executor_), &null);
+    if (!null) value = PointerGetDatum(PG_DETOAST_DATUM(value));
+    ReleaseCurrentSubTransaction();
+  }
+  PG_CATCH();
+  {
+    if (ends_training(geterrcode())) {
+      MemoryContextSwitchTo(memory);
+      ErrorData* error = CopyErrorData();
+      FlushErrorState();
+      RollbackAndReleaseCurrentSubTransaction();
+      CurrentResourceOwner = owner;
+      ReThrowError(error);
+    }
+    FlushErrorState();
+    RollbackAndReleaseCurrentSubTransaction();
+    evaluated = false;
+  }
+  PG_END_TRY();
+  MemoryContextSwitchTo(memory);
+  CurrentResourceOwner = owner;
+  return evaluated;
+}
+
+// The last version counts. Earlier ones differ only in a chain that is older than the index.
+UnseenRows::State UnseenRows::read_versions(RowId id, Snapshot snapshot) {
+  ItemPointerData tid = to_tid(id);
+  State state = State::kGone;
+  bool more = false;
+  while (pg::call(
+      [&] { return table_index_fetch_tuple(fetch_, &tid, snapshot, slot_, &more, nullptr); })) {
+    Datum value = 0;
+    bool null = true;
+    state = pg::call([&] { return try_evaluate(value, null); }) ? State::kRead : State::kUnreadable;
+    vector_ = state == State::kRead && !null ? column_.read(value) : std::span<const float>();
+    if (!more) break;
+  }
+  return state;
+}
+
+UnseenRows::State UnseenRows::look_up(RowId id) {
+  ItemPointerData tid = to_tid(id);
+  bool more = false;
+  if (pg::call([&] {
+        return table_index_fetch_tuple(fetch_, &tid, snapshot_, slot_, &more, nullptr);
+      })) {
+    return State::kSeen;
+  }
+  const State state = read_versions(id, &undead_);
+  // A standby may still see a row that is dead to everyone here.
+  return state != State::kGone ? state : read_versions(id, SnapshotAny);
+}
+
+void UnseenRows::close() {
+  pg::call([&] {
+    FreeExecutorState(executor_);
+    ExecDropSingleTupleTableSlot(slot_);
+    table_index_fetch_end(fetch_);
+  });
+}
+
+}  // namespace gpuivfpq
