@@ -46,6 +46,26 @@ RESET gpuivfpq.enable_scan;
 SELECT uses_index(nearest('items', 'v <-> sample(-1)', NULL)) AS items,
        uses_index(nearest('toasted', 'v <-> sample(-1, 1536)', NULL)) AS toasted;
 
+-- So is any other query that needs them all, since an ordered scan may miss some.
+SELECT uses_index(q)
+FROM unnest(ARRAY[
+  'SELECT min(v <-> sample(-1)) FROM items',
+  'SELECT id, count(*) OVER () FROM items ORDER BY v <-> sample(-1) LIMIT 10',
+  'SELECT id, ntile(4) OVER (ORDER BY v <-> sample(-1)) FROM items ORDER BY v <-> sample(-1) LIMIT 10',
+  'SELECT rank() OVER (ORDER BY v <-> sample(-1)), rank() OVER (ORDER BY id) FROM items LIMIT 10',
+  'SELECT 5 IN (SELECT id FROM items ORDER BY v <-> sample(-1))',
+  'SELECT id FROM items JOIN (VALUES (1), (2)) t (n) ON id % 2 = n ORDER BY v <-> sample(-1)']) q;
+
+-- These stop early.
+SELECT uses_index(q)
+FROM unnest(ARRAY[
+  'SELECT id, rank() OVER (ORDER BY v <-> sample(-1)) FROM items ORDER BY v <-> sample(-1) LIMIT 10',
+  'SELECT sum(id) OVER (ORDER BY v <-> sample(-1)) FROM items LIMIT 10',
+  'SELECT 5 IN (SELECT id FROM items ORDER BY v <-> sample(-1) LIMIT 10)',
+  'SELECT min(id) FROM (SELECT id FROM items ORDER BY v <-> sample(-1) LIMIT 10) top',
+  'SELECT * FROM (SELECT id FROM items ORDER BY v <-> sample(-1)) sorted LIMIT 10',
+  'DECLARE c CURSOR FOR SELECT id FROM items ORDER BY v <-> sample(-1)']) q;
+
 -- An index serves only its own operator.
 SELECT uses_index(nearest('toasted', 'v <=> sample(-1, 1536)'));
 

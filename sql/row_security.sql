@@ -47,10 +47,14 @@ SELECT * FROM under(:policy, 'NOT open', 'open');
 SELECT in_index, exact, foreign_rows FROM under(:policy, $$metadata->>'lang' = 'l1'$$, 'lang');
 SELECT * FROM under(:policy, '1 - (v <-> sample(57)) > 0.5', '<<->>');
 
+-- A threshold stays out of the index if the policy does, or the scan's counts would locate hidden rows.
+SELECT in_index, exact, returned FROM under('tenant IN (SELECT tenant FROM memberships)', 'v <-> sample(57) < 0.1', '<<->>');
+
 -- Asking for another tenant's rows, or for those near one of them, finds nothing.
 SELECT returned FROM under(:policy, 'tenant = 8', 'tenant');
 SET ROLE regress_gpuivfpq_tenant;
 SELECT in_index('SELECT id FROM documents WHERE v <-> sample(58) < 0.1', '<<->>');
+SELECT rows_read('SELECT id FROM documents WHERE v <-> sample(58) < 0.1');
 SELECT id FROM documents WHERE v <-> sample(58) < 0.1;
 SELECT id FROM documents WHERE v <-> sample(57) < 0.1;
 ROLLBACK;

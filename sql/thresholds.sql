@@ -46,6 +46,10 @@ FROM operators, generate_series(1, 20) id,
               FROM by_table(format('SELECT id, %s FROM items WHERE id = %s', similarity, id))) exact
 GROUP BY name ORDER BY name;
 
+-- Also when the steps cancel out.
+SELECT bool_and(id = ANY (ids_within(format('(v <-> sample(1)) * 3 / 3 <= %L', (v <-> sample(1)) * 3 / 3), true)))
+FROM items WHERE id <= 60;
+
 -- A small radius reads few rows, and no setting makes a range search miss any.
 SELECT rows_read('SELECT id FROM items WHERE v <-> sample(7) < 0.1') < 5;
 SET gpuivfpq.target_recall = 0.01;
@@ -67,6 +71,24 @@ SELECT k, is_exact(nearest('items WHERE v <-> sample(-1) < 2.5', 'v <-> sample(-
        is_exact(nearest('items WHERE 1 - (v <=> sample(-1)) > 0.85', 'v <=> sample(-1)', k)) AS with_nan
 FROM unnest(ARRAY[3, 1000]) k;
 SELECT recalls_well(nearest('items WHERE v <-> sample($1) < 3', 'v <-> sample($1)'));
+
+-- So it is when the planner cannot tell that two centres are the same, with a second threshold, and
+-- with no order.
+SELECT rows_read(q) < 5 AS stops
+FROM unnest(ARRAY[
+  nearest('items WHERE v <-> (SELECT sample(-1)) < 0.3', 'v <-> (SELECT sample(-1))'),
+  nearest('items WHERE v <-> sample(-1) < 0.3 AND v <-> sample(-1) < 9', 'v <-> sample(-1)'),
+  nearest('items WHERE v <-> sample(-2) < 0.2 AND v <-> sample(-1) < 0.3', 'v <-> sample(-1)'),
+  'SELECT id FROM items WHERE v <-> sample(-2) < 9 AND v <-> sample(-1) < 0.3',
+  'SELECT id FROM items WHERE v <-> sample(-1) < 0.3 LIMIT 1',
+  'SELECT EXISTS (SELECT FROM items WHERE v <-> sample(-1) < 0.3)']) q;
+
+-- Without a LIMIT, no threshold gets an ordered scan, even if table scans are off.
+BEGIN;
+SET LOCAL enable_seqscan = off;
+SELECT has_node(prefix || nearest('items WHERE v <-> (SELECT sample(1)) < 3', 'v <-> ' || centre, NULL), 'Sort')
+FROM unnest(ARRAY['', 'DECLARE c CURSOR FOR ']) prefix, unnest(ARRAY['(SELECT sample(1))', 'sample(2)']) centre;
+COMMIT;
 
 -- A threshold on another distance than the order's.
 SELECT is_exact(nearest('items WHERE v <-> sample(1) < 2.5', 'v <-> sample(2)')),
@@ -111,6 +133,16 @@ ROLLBACK;
 SELECT same_rows('v <<->> (sample(7), 2.3, false) AND v <<->> (sample(30), 2.5, false)') AS two,
        same_rows('v <<=>> (sample(7), NULL, true)') AS no_radius,
        is_exact(nearest('items WHERE v <<->> (sample(7), 2.3, false)', 'v <-> sample(8)')) AS other_order;
+
+-- A role that may not call the functions behind it gets a table scan.
+BEGIN;
+CREATE ROLE regress_gpuivfpq_plain;
+GRANT SELECT ON items TO regress_gpuivfpq_plain;
+REVOKE EXECUTE ON FUNCTION gpuivfpq_l2_within(real[], gpuivfpq_real_ball), gpuivfpq_radius FROM PUBLIC;
+SET ROLE regress_gpuivfpq_plain;
+SELECT id FROM items WHERE v <-> sample(7) < 0.1;
+SELECT id FROM items WHERE 1 - (v <=> sample(7)) BETWEEN 0.99 AND 2;
+ROLLBACK;
 
 -- enable_scan turns all of it off, and a wrong dimension is an error.
 SET gpuivfpq.enable_scan = off;

@@ -39,6 +39,14 @@ SELECT type, name,
        recalls_well(nearest(type || 's', format('v %s sample($1)::%s', op, type)))
 FROM unnest(ARRAY['vector', 'halfvec']) type, operators ORDER BY type, name;
 
+-- A threshold gives a table scan's rows. With two, the executor tests the index's balls as well.
+SELECT type, name, in_index(q, '<' || op || '>'), agrees(q)
+FROM unnest(ARRAY['vector', 'halfvec']) type,
+     (VALUES ('l2', '<->', 4), ('ip', '<#>', -3), ('cosine', '<=>', 0.7)) cases (name, op, radius),
+     format('v %s sample(-1)::%s', op, type) near, format('v %s sample(-2)::%s', op, type) other,
+     nearest(format('%ss WHERE %s < %s AND %s < %3$s + 0.9', type, near, radius, other), near, NULL) q
+WHERE row_count(q) > 0 ORDER BY type, name;
+
 -- A vector column can be indexed at half precision.
 SELECT is_exact(nearest('vectors', 'v::halfvec(32) <=> sample(-1)::halfvec', NULL));
 

@@ -5,7 +5,12 @@
 
 #include "access/callbacks.h"
 #include "planner/demand.h"
+#include "planner/threshold.h"
 #include "postgres/settings.h"
+
+extern "C" {
+#include <optimizer/paths.h>
+}
 
 namespace gpuivfpq {
 namespace {
@@ -18,15 +23,52 @@ constexpr double kScoreOperations = 0.2;
 // About the share of the rows that a search scores. A filter makes it look through more for them.
 constexpr double kProbedShare = 0.02;
 
-// A scan follows one distance. The planner sorts by any further keys itself. The inner side of a
-// join must have every row, so it gets no ordered scan, which may miss some.
-void trim_order_keys(IndexPath* path) {
-  const int keys =
-      bms_equal(PATH_REQ_OUTER(&path->path), path->path.parent->lateral_relids) ? 1 : 0;
-  if (list_length(path->indexorderbys) <= keys) return;
+bool is_ball(const IndexClause* clause) {
+  return clause->indexcol == 0 && IsA(clause->rinfo->clause, OpExpr);
+}
+
+// An ordered scan may miss rows. So it is not for the inner side of a join, nor for a range search,
+// nor for a query that wants every row, unless the user has turned table scans off.
+bool may_order(PlannerInfo* root, const IndexPath* path) {
+  if (!bms_equal(PATH_REQ_OUTER(&path->path), path->path.parent->lateral_relids)) return false;
+  if (is_limited(root)) return true;
+  const Balls balls = derive_balls(root, path->indexinfo);
+  return balls.own == NIL && balls.joined == NIL && (may_stop_early(root) || !enable_seqscan);
+}
+
+// A scan follows one distance. The planner sorts by any further keys itself.
+void trim_order_keys(PlannerInfo* root, IndexPath* path) {
+  if (path->indexorderbys == NIL) return;
+  const int keys = may_order(root, path) ? 1 : 0;
+  if (list_length(path->indexorderbys) == keys) return;
   path->indexorderbys = list_truncate(list_copy(path->indexorderbys), keys);
   path->indexorderbycols = list_truncate(list_copy(path->indexorderbycols), keys);
   path->path.pathkeys = list_truncate(list_copy(path->path.pathkeys), keys);
+}
+
+// The lowest security level among the conditions that are left to the executor.
+Index least_unenforced_level(const IndexPath* path) {
+  List* conditions = path->indexinfo->indrestrictinfo;
+  Index level = UINT_MAX;
+  for (int i = 0; i < list_length(conditions); ++i) {
+    auto* condition = list_nth_node(RestrictInfo, conditions, i);
+    if (!condition->pseudoconstant &&
+        !is_redundant_with_indexclauses(condition, path->indexclauses))
+      level = std::min(level, condition->security_level);
+  }
+  return level;
+}
+
+// Counts of the rows that a scan read would show whether a hidden one lies in a ball. So a user's
+// ball is kept only if the index also tests each policy.
+void trim_balls(IndexPath* path) {
+  const Index level = least_unenforced_level(path);
+  List* kept = NIL;
+  for (int i = 0; i < list_length(path->indexclauses); ++i) {
+    auto* clause = list_nth_node(IndexClause, path->indexclauses, i);
+    if (!is_ball(clause) || clause->rinfo->security_level <= level) kept = lappend(kept, clause);
+  }
+  path->indexclauses = kept;
 }
 
 struct Conditions {
@@ -40,7 +82,7 @@ Conditions conditions_of(const IndexPath* path) {
     const auto* clause = list_nth_node(IndexClause, path->indexclauses, i);
     if (clause->indexcol > 0) {
       conditions.filters = list_concat(conditions.filters, clause->indexquals);
-    } else if (IsA(clause->rinfo->clause, OpExpr)) {
+    } else if (is_ball(clause)) {
       conditions.balls = list_concat(conditions.balls, clause->indexquals);
     }
   }
@@ -55,7 +97,8 @@ Conditions conditions_of(const IndexPath* path) {
 // index then wins for the tenth of the rows that a generic LIMIT or a cursor is assumed to need.
 void estimate_cost(PlannerInfo* root, IndexPath* path, double /*loops*/, Cost* startup, Cost* total,
                    Selectivity* selectivity, double* correlation, double* pages) {
-  trim_order_keys(path);
+  trim_order_keys(root, path);
+  trim_balls(path);
   IndexOptInfo* index = path->indexinfo;
   const RelOptInfo* table = index->rel;
   const auto share_of = [&](List* clauses) {
@@ -81,12 +124,11 @@ void estimate_cost(PlannerInfo* root, IndexPath* path, double /*loops*/, Cost* s
                   (ordered ? std::min(1.0, kProbedShare * indexed / passing_rows) : 1);
   }
   if (!ordered) {
-    // A radius is taken to be small. If it is not, the scan is not much slower than a table scan.
+    // Nothing says how many rows a radius holds, so it is taken to be small.
     operations += kScoreOperations * passing_rows;
     *selectivity = share_of(list_concat_copy(filters, balls));
   } else if (may_stop_early(root)) {
-    // Filters lower the price only for a query that wants its first rows. One that wants them all
-    // is left to plans that miss none.
+    // Filters lower the price only for a query that wants its first rows.
     *selectivity = passing * (balls != NIL ? DEFAULT_INEQ_SEL : 1);
   }
 

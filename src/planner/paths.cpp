@@ -3,7 +3,6 @@
 #include "planner/paths.h"
 
 #include "access/callbacks.h"
-#include "planner/demand.h"
 #include "planner/threshold.h"
 #include "postgres/settings.h"
 
@@ -20,15 +19,13 @@ namespace {
 set_rel_pathlist_hook_type previous_hook = nullptr;
 
 // The planner takes a path's outer relations from its conditions, so these may be join conditions.
-void add_paths(PlannerInfo* root, IndexOptInfo* index, List* derived, bool ordered) {
+void add_paths(PlannerInfo* root, IndexOptInfo* index, List* derived) {
   RelOptInfo* table = index->rel;
   List* const indexes = table->indexlist;
   List* const conditions = index->indrestrictinfo;
   table->indexlist = lappend(NIL, index);
   index->indrestrictinfo = list_concat_copy(conditions, derived);
-  index->amcanorderbyop = ordered;
   create_index_paths(root, table);
-  index->amcanorderbyop = true;
   index->indrestrictinfo = conditions;
   table->indexlist = indexes;
 }
@@ -66,43 +63,28 @@ List* derive_booleans(PlannerInfo* root, IndexOptInfo* index) {
   return derived;
 }
 
-bool orders_by(PlannerInfo* root, IndexOptInfo* index, const Path* path, Expr* center) {
-  const auto* scan = reinterpret_cast<const IndexPath*>(path);
-  return IsA(path, IndexPath) && scan->indexinfo == index && scan->indexorderbys != NIL &&
-         equal(center_of(root, index, static_cast<Expr*>(linitial(scan->indexorderbys))), center);
-}
-
-// Withdraws the scans that are ordered by the distance from `center`, which would read the whole
-// table in search of rows beyond its threshold. Returns whether there was one.
-bool drop_ordered_paths(PlannerInfo* root, IndexOptInfo* index, Expr* center) {
+// A threshold may match no row, and a scan that cannot see it then reads the whole table. So this
+// index's ordered scans make way for one that can, and unordered ones lose their quick start.
+void expect_no_match(const IndexOptInfo* index) {
   List*& paths = index->rel->pathlist;
-  const int before = list_length(paths);
-  for (int i = before; i-- > 0;) {
-    if (orders_by(root, index, static_cast<Path*>(list_nth(paths, i)), center))
+  for (int i = list_length(paths); i-- > 0;) {
+    auto* path = static_cast<Path*>(list_nth(paths, i));
+    const auto* scan = reinterpret_cast<const IndexPath*>(path);
+    if (IsA(path, IndexPath) && scan->indexinfo == index && scan->indexorderbys != NIL) {
       paths = list_delete_nth_cell(paths, i);
+    } else if (path->pathkeys == NIL) {
+      path->startup_cost = path->total_cost;
+    }
   }
-  return list_length(paths) < before;
 }
 
-// Like an ordered scan, a ball applies the distance to rows that a policy may hide. That tells the
-// query nothing: the operator fails on no vector that the index holds unless it fails on all.
-void add_threshold_paths(PlannerInfo* root, IndexOptInfo* index) {
-  RelOptInfo* table = index->rel;
-  List* booleans = pg::kMatchesBooleans ? NIL : derive_booleans(root, index);
-  if (booleans != NIL) add_paths(root, index, booleans, true);
-
-  List* conditions = list_concat_copy(table->baserestrictinfo, table->joininfo);
-  for (int i = 0; i < list_length(conditions); ++i) {
-    auto* condition = list_nth_node(RestrictInfo, conditions, i);
-    const bool joins = i >= list_length(table->baserestrictinfo);
-    if (joins && !join_clause_is_movable_to(condition, table)) continue;
-    const std::optional<Threshold> threshold = match_threshold(root, index, condition->clause);
-    if (!threshold) continue;
-    // Without a LIMIT this is a range search, which is exact, and any sort comes afterwards.
-    const bool same_order = !joins && drop_ordered_paths(root, index, threshold->center);
-    add_paths(root, index,
-              lappend(list_copy(booleans), make_simple_restrictinfo(root, threshold->ball)),
-              same_order && is_limited(root));
+void add_derived_paths(PlannerInfo* root, IndexOptInfo* index) {
+  const Balls balls = derive_balls(root, index);
+  List* derived = list_concat(pg::kMatchesBooleans ? NIL : derive_booleans(root, index), balls.own);
+  if (balls.own != NIL) expect_no_match(index);
+  if (derived != NIL) add_paths(root, index, derived);
+  for (int i = 0; i < list_length(balls.joined); ++i) {
+    add_paths(root, index, lappend(list_copy(derived), list_nth(balls.joined, i)));
   }
 }
 
@@ -113,9 +95,7 @@ void offer_paths(PlannerInfo* root, RelOptInfo* table, Index number, RangeTblEnt
       auto* index = list_nth_node(IndexOptInfo, table->indexlist, i);
       const bool ours =
           reinterpret_cast<void*>(index->amcostestimate) == reinterpret_cast<void*>(estimate_cost);
-      if (ours && (index->indpred == NIL || index->predOK)) {
-        add_threshold_paths(root, index);
-      }
+      if (ours && (index->indpred == NIL || index->predOK)) add_derived_paths(root, index);
     }
   }
   if (previous_hook != nullptr) previous_hook(root, table, number, entry);

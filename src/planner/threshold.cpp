@@ -3,6 +3,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <optional>
 
 #include "access/column.h"
 
@@ -10,6 +11,7 @@ extern "C" {
 #include <nodes/makefuncs.h>
 #include <optimizer/clauses.h>
 #include <optimizer/paths.h>
+#include <optimizer/restrictinfo.h>
 #include <utils/catcache.h>
 #include <utils/fmgroids.h>
 }
@@ -29,12 +31,13 @@ struct Line {
   double slope = 1;
   double offset = 0;
   double addends = 0;  // the sum of their magnitudes, which bounds what they add to the rounding
+  bool plain = true;   // no step has rounded the distance
 
   Line times(double factor) const {
-    return {center, slope * factor, offset * factor, addends * std::abs(factor)};
+    return {center, slope * factor, offset * factor, addends * std::abs(factor), false};
   }
   Line plus(double addend) const {
-    return {center, slope, offset + addend, addends + std::abs(addend)};
+    return {center, slope, offset + addend, addends + std::abs(addend), false};
   }
 };
 
@@ -52,6 +55,23 @@ bool known_before_scan(PlannerInfo* root, const IndexOptInfo* index, Expr* expre
   auto* node = reinterpret_cast<Node*>(expression);
   return !bms_is_member(static_cast<int>(index->rel->relid), pull_varnos(root, node)) &&
          !contain_volatile_functions(node) && !contain_subplans(node);
+}
+
+// The other operand, if the expression is the index's distance from a value known beforehand.
+Expr* center_of(PlannerInfo* root, IndexOptInfo* index, Expr* distance) {
+  const OpExpr* operation = as_operation(distance);
+  if (operation == nullptr ||
+      !OidIsValid(get_op_opfamily_sortfamily(operation->opno, index->opfamily[0]))) {
+    return nullptr;
+  }
+  for (const int side : {0, 1}) {
+    Expr* other = operand(operation, 1 - side);
+    if (match_index_to_operand(reinterpret_cast<Node*>(operand(operation, side)), 0, index) &&
+        known_before_scan(root, index, other)) {
+      return other;
+    }
+  }
+  return nullptr;
 }
 
 std::optional<double> constant_of(const Expr* expression) {
@@ -142,16 +162,22 @@ Expr* make_float8_call(Oid function, List* arguments, CoercionForm form) {
       makeFuncExpr(function, FLOAT8OID, arguments, InvalidOid, InvalidOid, form));
 }
 
+// The user did not write these calls, and so must not fail for want of the right to make them.
+bool may_call(PlannerInfo* root, Oid function) {
+  root->glob->dependsOnRole = true;
+  return pg::may_execute(function);
+}
+
 // The distance at which the line reaches the limit, with room for rounding. Null if the operator
 // class cannot say.
-Expr* make_radius(const IndexOptInfo* index, const Line& line, Expr* limit) {
+Expr* make_radius(PlannerInfo* root, const IndexOptInfo* index, const Line& line, Expr* limit) {
   if (exprType(reinterpret_cast<Node*>(limit)) == FLOAT4OID) {
     limit = make_float8_call(F_FLOAT8_FLOAT4, lappend(NIL, limit), COERCE_IMPLICIT_CAST);
   }
-  if (line.slope == 1 && line.addends == 0) return limit;
+  if (line.plain) return limit;
   const Oid type = index->opcintype[0];
   const Oid function = get_opfamily_proc(index->opfamily[0], type, type, kRadiusFunction);
-  if (!OidIsValid(function)) return nullptr;
+  if (!OidIsValid(function) || !may_call(root, function)) return nullptr;
   const double offset = line.offset - std::copysign(kRounding * line.addends, line.slope);
   List* arguments =
       lappend(lappend(lappend(NIL, limit), make_float8(line.slope)), make_float8(offset));
@@ -170,28 +196,10 @@ std::optional<FormData_pg_amop> ball_operator(const IndexOptInfo* index) {
   return found;
 }
 
-}  // namespace
-
-Expr* center_of(PlannerInfo* root, IndexOptInfo* index, Expr* distance) {
-  const OpExpr* operation = as_operation(distance);
-  if (operation == nullptr ||
-      !OidIsValid(get_op_opfamily_sortfamily(operation->opno, index->opfamily[0]))) {
-    return nullptr;
-  }
-  for (const int side : {0, 1}) {
-    Expr* other = operand(operation, 1 - side);
-    if (match_index_to_operand(reinterpret_cast<Node*>(operand(operation, side)), 0, index) &&
-        known_before_scan(root, index, other)) {
-      return other;
-    }
-  }
-  return nullptr;
-}
-
-std::optional<Threshold> match_threshold(PlannerInfo* root, IndexOptInfo* index, Expr* condition) {
+Expr* ball_for(PlannerInfo* root, IndexOptInfo* index, Expr* condition) {
   const OpExpr* comparison = as_operation(condition);
   const int direction = comparison != nullptr ? direction_of(comparison->opfuncid) : 0;
-  if (direction == 0) return std::nullopt;
+  if (direction == 0) return nullptr;
   for (const int side : {0, 1}) {
     Expr* limit = operand(comparison, 1 - side);
     const std::optional<Line> line = match_line(root, index, operand(comparison, side), kMostSteps);
@@ -199,8 +207,8 @@ std::optional<Threshold> match_threshold(PlannerInfo* root, IndexOptInfo* index,
     if (!from_above || !known_before_scan(root, index, limit)) continue;
 
     const std::optional<FormData_pg_amop> within = ball_operator(index);
-    Expr* radius = make_radius(index, *line, limit);
-    if (radius == nullptr || !within) break;
+    Expr* radius = make_radius(root, index, *line, limit);
+    if (radius == nullptr || !within || !may_call(root, get_opcode(within->amopopr))) break;
     RowExpr* ball = makeNode(RowExpr);
     ball->args =
         lappend(lappend(lappend(NIL, line->center), radius), makeBoolConst(line->slope < 0, false));
@@ -210,10 +218,32 @@ std::optional<Threshold> match_threshold(PlannerInfo* root, IndexOptInfo* index,
     Expr* vector = linitial_node(TargetEntry, index->indextlist)->expr;
     auto* argument =
         reinterpret_cast<Expr*>(eval_const_expressions(root, reinterpret_cast<Node*>(ball)));
-    return Threshold{line->center, make_opclause(within->amopopr, BOOLOID, false, vector, argument,
-                                                 InvalidOid, InvalidOid)};
+    return make_opclause(within->amopopr, BOOLOID, false, vector, argument, InvalidOid, InvalidOid);
   }
-  return std::nullopt;
+  return nullptr;
+}
+
+}  // namespace
+
+Balls derive_balls(PlannerInfo* root, IndexOptInfo* index) {
+  RelOptInfo* table = index->rel;
+  List* conditions = list_concat_copy(table->baserestrictinfo, table->joininfo);
+  Balls balls;
+  for (int i = 0; i < list_length(conditions); ++i) {
+    auto* condition = list_nth_node(RestrictInfo, conditions, i);
+    const bool joins = i >= list_length(table->baserestrictinfo);
+    if (joins && !join_clause_is_movable_to(condition, table)) continue;
+    Expr* clause = ball_for(root, index, condition->clause);
+    if (clause == nullptr) continue;
+    RestrictInfo* ball = make_simple_restrictinfo(root, clause);
+    // The distance fails on no vector that the index holds unless it fails on all. What else it
+    // could disclose is for estimate_cost to judge, by this level.
+    ball->leakproof = true;
+    ball->security_level = condition->security_level;
+    List*& list = joins ? balls.joined : balls.own;
+    list = lappend(list, ball);
+  }
+  return balls;
 }
 
 }  // namespace gpuivfpq

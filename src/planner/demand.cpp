@@ -1,0 +1,81 @@
+// Nothing here has a destructor, so it calls PostgreSQL directly.
+#include "planner/demand.h"
+
+#include <cstring>
+
+extern "C" {
+#include <optimizer/clauses.h>
+#include <optimizer/paths.h>
+#include <utils/fmgroids.h>
+}
+
+namespace gpuivfpq {
+namespace {
+
+// What the planner assumes for "IN (SELECT ...)", which needs every row to give a no.
+constexpr double kSublinkFraction = 0.5;
+
+// The planner tries min() as a subquery with LIMIT 1, and gives its one column this name.
+bool stands_for_aggregate(const PlannerInfo* root) {
+  if (root->parent_root == nullptr || !root->parent_root->parse->hasAggs ||
+      root->processed_tlist == NIL) {
+    return false;
+  }
+  const char* name = linitial_node(TargetEntry, root->processed_tlist)->resname;
+  return name != nullptr && std::strcmp(name, "agg_target") == 0;
+}
+
+bool sees_last_row(const WindowFunc* function, const WindowClause* window) {
+  switch (function->winfnoid) {
+    case F_ROW_NUMBER:
+    case F_RANK_:
+    case F_DENSE_RANK_:
+      return false;
+    case F_PERCENT_RANK_:
+    case F_CUME_DIST_:
+    case F_NTILE:
+      return true;
+    default:
+      return (window->frameOptions & FRAMEOPTION_END_UNBOUNDED_FOLLOWING) != 0 ||
+             (window->orderClause == NIL && (window->frameOptions & FRAMEOPTION_ROWS) == 0);
+  }
+}
+
+bool windows_read_all(PlannerInfo* root) {
+  if (!root->parse->hasWindowFuncs) return false;
+  List* windows = root->parse->windowClause;
+  const WindowFuncLists* functions =
+      find_window_functions(reinterpret_cast<Node*>(root->processed_tlist), list_length(windows));
+  for (int i = 0; i < list_length(windows); ++i) {
+    const auto* window = list_nth_node(WindowClause, windows, i);
+    List* users = functions->windowFuncs[window->winref];
+    if (users == NIL) continue;
+    List* order = make_pathkeys_for_sortclauses(
+        root, list_concat_copy(window->partitionClause, window->orderClause),
+        root->processed_tlist);
+    if (!pathkeys_contained_in(order, root->query_pathkeys)) return true;
+    for (int j = 0; j < list_length(users); ++j) {
+      if (sees_last_row(list_nth_node(WindowFunc, users, j), window)) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+bool may_stop_early(PlannerInfo* root) {
+  const bool in_sublink = root->parent_root != nullptr && root->tuple_fraction == kSublinkFraction;
+  return root->tuple_fraction > 0 && !in_sublink && !root->parse->hasAggs &&
+         !stands_for_aggregate(root) &&
+         pathkeys_contained_in(root->sort_pathkeys, root->query_pathkeys) &&
+         !windows_read_all(root);
+}
+
+bool is_limited(PlannerInfo* root) {
+  const Node* count = root->parse->limitCount;
+  const bool all =
+      count == nullptr || (IsA(count, Const) && reinterpret_cast<const Const*>(count)->constisnull);
+  return may_stop_early(root) && (!all || root->tuple_fraction >= 1);
+}
+
+}  // namespace gpuivfpq
