@@ -45,8 +45,8 @@ bench_data = $(if $(filter --dataset --tiny,$(bench_words)),\
   $(if $(findstring .h5,$(BENCH_ARGS))$(findstring .hdf5,$(BENCH_ARGS)),hdf5)
 
 .PHONY: all install uninstall installcheck clean setup demo demo-stop test lint bench \
-  bench-concurrency bench-conditions bench-recall bench-engine setup-demo setup-test \
-  setup-lint setup-bench print-build-dir
+  bench-concurrency bench-conditions bench-recall bench-upkeep bench-engine setup-demo \
+  setup-test setup-lint setup-bench print-build-dir
 .NOTPARALLEL:
 
 all:
@@ -113,6 +113,10 @@ bench-conditions: setup-bench
 bench-recall: setup-bench
 	$(call build,-DGPUIVFPQ_BENCH=ON)
 	$(PYTHON) -m bench.recall $(server_options) $(BENCH_ARGS)
+
+bench-upkeep: setup-bench
+	$(call build,-DGPUIVFPQ_BENCH=ON)
+	$(PYTHON) -m bench.upkeep $(server_options) $(BENCH_ARGS)
 
 bench-engine: setup-bench
 	$(call build,-DGPUIVFPQ_BENCH=ON)

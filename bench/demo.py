@@ -47,7 +47,7 @@ def demonstrate(installation: Installation, options: argparse.Namespace) -> Clus
     client = Client(program, cluster, table.search_statement(K), queries, K, warm_up=0.5)
     scans = replace(client, parameters=queries[:TABLE_SCANS]).each_query()
     progress("building the index")
-    build = table.build_index(Index())
+    build = table.build_index(Index(auto_train=True))
     progress(f"searching the index for {QUERIES:,} other images")
     table.require_index_scan(K, queries[0].tobytes(), {})
     searches = client.each_query()

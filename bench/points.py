@@ -1,10 +1,11 @@
 """One measurement: its plan checked, one client timed, its answers judged."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import psycopg
 from numpy.typing import NDArray
 
 from bench import host, measurements
@@ -17,6 +18,8 @@ from bench.workbench import Workbench
 from scripts.command_line import UserError
 
 INDEX_SCAN = f"Index Scan using {INDEX}"
+
+_FORCING = {"enable_seqscan": "off", "enable_sort": "off", "jit": "off"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,16 @@ def client_for(
 def ordered_client(bench: Workbench, condition: Condition) -> Client:
     statement = bench.table.search_statement(bench.options.k, condition.text)
     return client_for(bench, statement, condition.values, condition.plan, {})
+
+
+def forced_if_need_be(
+    client: Callable[[Mapping[str, str]], Client], settings: Mapping[str, str]
+) -> tuple[Client, str]:
+    """`client` checks its plan. The word says how the planner came to the index."""
+    try:
+        return client(settings), "chosen"
+    except UserError:
+        return client({**settings, **_FORCING}), "forced"
 
 
 def peer_settings(bench: Workbench, peer: Peer, settings: Mapping[str, str]) -> dict[str, str]:
@@ -142,6 +155,7 @@ _HEADINGS = {
     "rows_scored_per_query": ("scored", "{:,.0f}"),
     "code_bytes": ("code bytes", "{:,}"),
     "index_bytes_per_row": ("bytes a row", "{:,.1f}"),
+    "plan": ("plan", "{}"),
     "gpu_scans": ("GPU scans", "{:,}"),
     "cpu_scans": ("CPU scans", "{:,}"),
 }
@@ -177,7 +191,7 @@ def record(
         for point in scenario:
             recorded.append(point)
             bench.save()
-    except UserError as error:
+    except (UserError, psycopg.Error) as error:
         progress(f"  {error}")
         bench.faults.append(f"{name} stopped: {error}")
     if recorded:

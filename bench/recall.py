@@ -21,8 +21,6 @@ from scripts.command_line import UserError
 _TOLERANCE = 0.01
 _STANDARD_ERRORS = 3
 
-_FORCING = {"enable_seqscan": "off", "enable_sort": "off", "jit": "off"}
-
 _HEADINGS = {
     "metric": ("distance", "{}"),
     "filter": ("WHERE", "{}"),
@@ -33,8 +31,7 @@ _HEADINGS = {
     **points.headings("recall_queries", "p50_ms", "timed_queries", "rows_reranked_per_query"),
     **points.headings("rows_probed_per_query"),
     "short_answers": ("short answers", "{:,}"),
-    "plan": ("plan", "{}"),
-    **points.headings("gpu_scans", "cpu_scans"),
+    **points.headings("plan", "gpu_scans", "cpu_scans"),
     "mark": ("mark", "{}"),
 }
 
@@ -90,11 +87,7 @@ def _point(bench: Workbench, where: Filter | None, k: int, target: float) -> Fig
     def client(settings: Mapping[str, str]) -> Client:
         return _filtered_client(bench, where, settings) if where else bench.client(settings)
 
-    settings = {"gpuivfpq.target_recall": str(target)}
-    try:
-        searcher, plan = client(settings), "chosen"
-    except UserError:
-        searcher, plan = client(settings | _FORCING), "forced"
+    searcher, plan = points.forced_if_need_be(client, {"gpuivfpq.target_recall": str(target)})
     # Where few more than k rows pass, a row that the scan loses has none to take its place.
     point = points.surveyed(bench, name, searcher, bounded=bool(where), complete=passing >= 2 * k)
     if not where:

@@ -57,6 +57,10 @@ def index_statistics(cluster: Cluster) -> dict[str, Any]:
     return rows[0] if rows else {"gpu_scans": 0, "cpu_scans": 0, "rows_reranked": 0}
 
 
+def index_info(connection: Connection) -> dict[str, Any]:
+    return dict(scalar(connection, "SELECT to_json(i) FROM gpuivfpq_info(%s) i", INDEX))
+
+
 def warm_buffers(cluster: Cluster) -> None:
     """Reads the table, its TOAST data and all their indexes into shared buffers."""
     with cluster.connect() as connection:
@@ -101,6 +105,7 @@ class Index:
     options: Mapping[str, str] = field(default_factory=dict)
     memory_bytes: int | None = None
     filter_columns: Sequence[str] = ()
+    auto_train: bool = False  # Training in the background would change what is being measured.
 
 
 @dataclass(frozen=True)
@@ -138,8 +143,8 @@ class Table:
             words[:, 6::2] = vectors.view(np.uint32)
         return words.view(f"V{4 * words.shape[1]}").ravel()
 
-    def load(self, vectors: Vectors, plain_storage: bool = False) -> None:
-        """Creates the extension, and the table in place of the last. Row i gets id i."""
+    def create(self, plain_storage: bool = False) -> None:
+        """Creates the extension, and the table in place of the last."""
         with self.cluster.connect() as connection:
             extension = "gpuivfpq_vector" if self.element_type == "vector" else "gpuivfpq"
             connection.execute(f"CREATE EXTENSION IF NOT EXISTS {extension} CASCADE")
@@ -155,21 +160,30 @@ class Table:
             if plain_storage:
                 connection.execute("ALTER TABLE items ALTER embedding SET STORAGE PLAIN")
 
-            step = max(1, 2**19 // self.dimensions)
-            starts = range(0, len(vectors), step)
-            streams = min(host.cores(), 8)
-            with ThreadPoolExecutor(streams) as pool:
-                shares = [starts[stream::streams] for stream in range(streams)]
-                list(pool.map(lambda share: self._copy(vectors, share, step), shares))
-
+    def load(self, vectors: Vectors, plain_storage: bool = False) -> None:
+        """Creates the table, ready to be indexed. Row i gets id i."""
+        self.create(plain_storage)
+        self.append(vectors)
+        with self.cluster.connect() as connection:
             connection.execute("ALTER TABLE items ADD PRIMARY KEY (id)")
             warm_buffers(self.cluster)
             connection.execute("VACUUM (ANALYZE) items")
             connection.execute("CHECKPOINT")
 
-    def _copy(self, vectors: Vectors, starts: Sequence[int], step: int) -> None:
-        with self.cluster.connect() as connection:
-            copy_in(connection, (self.copy_rows(vectors[i : i + step], i) for i in starts))
+    def append(self, vectors: Vectors, first_id: int = 0) -> None:
+        """Rows with consecutive ids, by one COPY from each of several connections."""
+        step = max(1, 2**19 // self.dimensions)
+        starts = range(0, len(vectors), step)
+        streams = min(host.cores(), 8)
+
+        def copy(stream: int) -> None:
+            own = starts[stream::streams]
+            parts = (self.copy_rows(vectors[i : i + step], first_id + i) for i in own)
+            with self.cluster.connect() as connection:
+                copy_in(connection, parts)
+
+        with ThreadPoolExecutor(streams) as pool:
+            list(pool.map(copy, range(streams)))
 
     def copy_rows(self, vectors: Vectors, first_id: int) -> bytes:
         """Rows with consecutive ids, in COPY's binary format."""
@@ -207,9 +221,10 @@ class Table:
         statement = sql.SQL("CREATE INDEX {} ON items USING {} (embedding {}{})").format(
             *map(sql.Identifier, names), sql.Composed(further)
         )
-        if index.options:
+        held = index.method == "gpuivfpq" and not index.auto_train
+        if options := {**({"auto_train": "off"} if held else {}), **index.options}:
             pair = sql.SQL("{} = {}")
-            pairs = [pair.format(sql.Identifier(n), v) for n, v in index.options.items()]
+            pairs = [pair.format(sql.Identifier(n), v) for n, v in options.items()]
             statement += sql.SQL(" WITH ({})").format(sql.SQL(", ").join(pairs))
         return statement
 
@@ -253,8 +268,7 @@ class Table:
                 "huge_pages_status": scalar(connection, huge_pages),
             }
             if index.method == "gpuivfpq":
-                info = "SELECT to_json(i) FROM gpuivfpq_info(%s) i"
-                figures["info"] = scalar(connection, info, INDEX)
+                figures["info"] = index_info(connection)
         warm_buffers(self.cluster)
         return figures
 
@@ -267,8 +281,11 @@ class Table:
         values: Sequence[bytes],
         settings: Mapping[str, str],
         patterns: Sequence[str],
-    ) -> None:
-        """A prepared statement starts with custom plans and may turn generic, so checks both."""
+    ) -> list[str]:
+        """Checks the custom and the generic plan, as a prepared statement may use either.
+
+        Returns the custom plan's lines.
+        """
         with connect(self.cluster, settings) as connection:
             explain = f"EXPLAIN {statement}".encode()
             formats = [1] * len(values)
@@ -286,3 +303,4 @@ class Table:
                 if not any(re.search(pattern, line) for line in plan):
                     shown = "\n".join(line[:120] for line in plan)
                     raise UserError(f'the {kind} plan of {statement} lacks "{pattern}":\n{shown}')
+        return plans["custom"]

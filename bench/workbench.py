@@ -143,8 +143,8 @@ def _try_peer_options(options: argparse.Namespace, trial: Cluster) -> None:
             table.build_index(Index(name, index_options, memory_bytes=host.memory_bytes() // 2))
 
 
-def _cache_bytes(options: argparse.Namespace, dataset: Dataset) -> int:
-    copies = 2 * dataset.rows.nbytes
+def _cache_bytes(options: argparse.Namespace, dataset: Dataset, growing: bool) -> int:
+    copies = (4 if growing else 2) * dataset.rows.nbytes
     if options.sweep or options.peers:
         # The table and a peer's index each hold every vector, in pages that it may fill badly.
         row = 4 * dataset.dimensions + 400
@@ -153,10 +153,12 @@ def _cache_bytes(options: argparse.Namespace, dataset: Dataset) -> int:
     return min(copies + 2**28, host.memory_bytes() // 4)
 
 
-def _settings(options: argparse.Namespace, dataset: Dataset, rivals: list[Peer]) -> dict[str, str]:
+def _settings(
+    options: argparse.Namespace, dataset: Dataset, rivals: list[Peer], growing: bool
+) -> dict[str, str]:
     clients = max(*options.clients, options.crowd, options.load_clients + options.writers)
     return {
-        "shared_buffers": f"{_cache_bytes(options, dataset) >> 20}MB",
+        "shared_buffers": f"{_cache_bytes(options, dataset, growing) >> 20}MB",
         "max_connections": str(clients + 50),
         "max_wal_size": "16GB",
         "hot_standby_feedback": "on",
@@ -171,7 +173,9 @@ def workbench(
     options: argparse.Namespace,
     columns: Callable[[Dataset], Columns] = lambda _: {},
     unlogged: bool = False,
+    growing: bool = False,
 ) -> Iterator[Workbench]:
+    """A `growing` table starts empty, and has cache for two versions of every row."""
     name = f"{Path(options.dataset).stem}-{time.strftime('%Y%m%d-%H%M%S')}.json"
     output: Path = options.output or REPOSITORY / "build/results" / name
     try:
@@ -204,13 +208,16 @@ def workbench(
         rivals, skipped = _choose_peers(options, dataset, element_type)
         progress(f"finding the true neighbours of {len(dataset.queries):,} queries")
         oracle = Oracle(dataset, options.metric, _largest_k(options))
-        settings = _settings(options, dataset, rivals)
+        settings = _settings(options, dataset, rivals, growing)
         cluster = installation.cluster(settings)
         table = Table(
             cluster, element_type, dataset.dimensions, options.metric, columns(dataset), unlogged
         )
-        progress(f"loading {len(dataset.rows):,} rows of {table.column_type}")
-        table.load(dataset.rows, options.plain_storage)
+        if growing:
+            table.create(options.plain_storage)
+        else:
+            progress(f"loading {len(dataset.rows):,} rows of {table.column_type}")
+            table.load(dataset.rows, options.plain_storage)
 
         query = "SELECT max(extversion) AS version FROM pg_extension WHERE extname = 'vector'"
         results: dict[str, Any] = {

@@ -1,0 +1,44 @@
+"""Measures an index that is created empty and left to itself, on a throwaway server."""
+
+import argparse
+
+from bench import growth, options, points, untrained
+from bench.workbench import workbench
+from scripts import command_line
+from scripts.command_line import positive
+
+_SCENARIOS = {
+    "untrained": (untrained.measure, untrained.HEADINGS),
+    "hands-off": (growth.hands_off, growth.HEADINGS),
+    "bloat": (growth.bloat, growth.HEADINGS),
+}
+
+
+def _parse() -> argparse.Namespace:
+    parser, group = options.one_index_parser("python -m bench.upkeep", __doc__)
+    options.add_k(group)
+    add = group.add_argument
+    add(
+        "--scenarios",
+        type=lambda text: options.names_among(text, list(_SCENARIOS)),
+        help=f"of {','.join(_SCENARIOS)}; by default all",
+    )
+    add("--timeout", type=positive, default=900, help="seconds for a training; default %(default)s")
+    parser.set_defaults(seconds=2, warm_up=0.3)
+    chosen = options.read(parser, rows=4000, seconds=0.1, warm_up=0, timeout=120)
+    if "auto_train" in chosen.index:
+        parser.error("--index cannot set auto_train, which each scenario sets for itself")
+    return chosen
+
+
+def main() -> int:
+    chosen = _parse()
+    with workbench(chosen, unlogged=True, growing=True) as bench:
+        for name, (scenario, headings) in _SCENARIOS.items():
+            if name in (chosen.scenarios or _SCENARIOS):
+                points.record(bench, "upkeep", name, scenario(bench), headings)
+    return 0
+
+
+if __name__ == "__main__":
+    command_line.run(main)
