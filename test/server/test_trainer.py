@@ -66,7 +66,8 @@ CHANGES = {
     "it had shrunk": "DELETE FROM items WHERE id >= 1100",
     "its rows had drifted": "UPDATE items SET embedding = "
     "ARRAY(SELECT 1.5 * x FROM unnest(embedding) x) WHERE id % 2 = 0",
-    "its lists were uneven": "UPDATE items SET embedding = vector_for(1) WHERE id % 2 = 0",
+    "its lists were uneven": "UPDATE items SET embedding = "
+    "ARRAY(SELECT a + b / 20 FROM unnest(vector_for(1), embedding) u(a, b)) WHERE id % 2 = 0",
 }
 
 
