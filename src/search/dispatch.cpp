@@ -183,6 +183,18 @@ std::string search_gpu(const OpenIndex& index, std::span<const Query> queries,
   return {};
 }
 
+// An update of every row leaves half of the pages empty. Their freed slots tell a scan to widen
+// only where they far outnumber the rows.
+void read_runs(const IndexFile& file, uint32_t list, const RunVisitor& visit) {
+  const RowLayout layout = file.meta().layout(list);
+  const ListEntry entry = file.read_entry(list);
+  const bool sparse = 3 * entry.rows < uint64_t{entry.pages} * layout.capacity();
+  const PageVisitor visit_page = [&](const DataPage& data) {
+    if (data.live > 0 || sparse) visit(data.run(layout));
+  };
+  for (ListCursor cursor(list, entry); !cursor.done();) cursor.step(file, visit_page);
+}
+
 Answer search_cpu(const OpenIndex& index, Query query, uint64_t cursor_source,
                   const std::string& fallback) {
   Answer answer{{}, false, kCpuSource, fallback};
@@ -190,11 +202,10 @@ Answer search_cpu(const OpenIndex& index, Query query, uint64_t cursor_source,
   if (!answer.fallback.empty()) mark.emplace();
   if (cursor_source != kCpuSource) query.search.from = {};
   query.search.count = std::min(query.search.count, kMostCpuCandidates);
-  const RowLayout layout = index.file.meta().layout(0);
   answer.candidates =
       index.model->cpu(index.file)
           .search(query, answer.counts, [&](uint32_t list, const RunVisitor& visit) {
-            index.file.read_list(list, [&](const DataPage& data) { visit(data.run(layout)); });
+            read_runs(index.file, list, visit);
           });
   answer.exhausted = answer.candidates.size() < query.search.count;
   return answer;
