@@ -128,6 +128,9 @@ CREATE FUNCTION gpuivfpq_train(index regclass) RETURNS boolean
 
 -- Inspection.
 
+CREATE FUNCTION gpuivfpq_check(index regclass) RETURNS void
+  AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+
 CREATE FUNCTION gpuivfpq_recall(index regclass, k integer DEFAULT 10, samples integer DEFAULT 100)
   RETURNS double precision AS 'MODULE_PATHNAME', 'gpuivfpq_sampled_recall' LANGUAGE C STABLE STRICT;
 CREATE FUNCTION gpuivfpq_recall(index regclass, queries real[], k integer DEFAULT 10)

@@ -118,3 +118,28 @@ CREATE OPERATOR <=> (LEFTARG = vector, RIGHTARG = real[], FUNCTION = gpuivfpq_co
 CREATE FUNCTION gpuivfpq_cosine_distance(real[], vector) RETURNS double precision
   LANGUAGE SQL IMMUTABLE STRICT PARALLEL SAFE RETURN $1::vector <=> $2;
 CREATE OPERATOR <=> (LEFTARG = real[], RIGHTARG = vector, FUNCTION = gpuivfpq_cosine_distance);
+
+-- Whoever may create objects in these schemas could have hidden what this script took from the other
+-- extensions. The dependencies that it has made now keep any such object in place.
+DO $$
+DECLARE
+  impostor text;
+BEGIN
+  WITH RECURSIVE own (classid, objid) AS (
+    SELECT tableoid, oid FROM pg_catalog.pg_extension WHERE extname = 'gpuivfpq_vector'
+    UNION
+    SELECT part.classid, part.objid FROM pg_catalog.pg_depend part, own
+    WHERE (part.refclassid, part.refobjid) = (own.classid, own.objid))
+  SELECT pg_catalog.pg_describe_object(used.refclassid, used.refobjid, 0) INTO impostor
+  FROM own JOIN pg_catalog.pg_depend used USING (classid, objid)
+  WHERE used.refclassid = ANY ('{pg_type,pg_proc,pg_operator}'::regclass[]::oid[])
+    AND NOT EXISTS (
+      SELECT FROM pg_catalog.pg_depend member
+      WHERE (member.classid, member.objid) = (used.refclassid, used.refobjid)
+        AND (member.deptype = 'e' OR member.deptype = 'i'));
+  IF FOUND THEN
+    RAISE EXCEPTION '% hides an object of pgvector or gpuivfpq', impostor
+      USING ERRCODE = 'duplicate_object', HINT = 'Drop it, or install into another schema.';
+  END IF;
+END
+$$;

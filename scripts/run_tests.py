@@ -4,6 +4,7 @@ suites (by default the first three), each with an optional selection:
   engine[:FILTER]     GoogleTest; FILTER as for --gtest_filter
   regress[:A,B]       pg_regress on sql/A.sql and sql/B.sql
   server[:EXPR]       pytest on test/server; EXPR as for -k
+  long[:EXPR]         its tests that are marked long
   memcheck[:FILTER]   the GPU's engine tests under compute-sanitizer
   racecheck[:FILTER]  likewise
 """
@@ -14,8 +15,9 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -25,6 +27,7 @@ from scripts.command_line import UserError
 
 DEFAULT_SUITES = ("engine", "regress", "server")
 SANITIZERS = ("memcheck", "racecheck")
+SUITES = (*DEFAULT_SUITES, "long", *SANITIZERS)
 SHARED_WORKER = "gpuivfpq.shared_worker"
 
 
@@ -141,11 +144,15 @@ def run_regress(
 
 
 def run_server(
-    options: argparse.Namespace, settings: Mapping[str, str], selection: str, output: Path
+    options: argparse.Namespace,
+    settings: Mapping[str, str],
+    selection: str,
+    output: Path,
+    marks: str = "not long",
 ) -> Outcome:
     report = output / "report.xml"
     command = [
-        *(sys.executable, "-m", "pytest", "test/server", "-v", "-k", selection),
+        *(sys.executable, "-m", "pytest", "test/server", "-v", "-k", selection, "-m", marks),
         f"--junitxml={report}",
         f"--pg-config={options.pg_config}",
         f"--build-dir={options.build_dir}",
@@ -156,8 +163,8 @@ def run_server(
 
 def suite_and_selection(text: str) -> tuple[str, str]:
     suite, _, selection = text.partition(":")
-    if suite not in DEFAULT_SUITES + SANITIZERS:
-        known = ", ".join(DEFAULT_SUITES + SANITIZERS)
+    if suite not in SUITES:
+        known = ", ".join(SUITES)
         raise argparse.ArgumentTypeError(f"{suite!r} is not one of {known}")
     return suite, selection
 
@@ -207,9 +214,14 @@ def main() -> int:
         passes = {f"-worker-{value}": {**settings, SHARED_WORKER: value} for value in ("on", "off")}
 
     outputs = (options.output or options.build_dir / "test-output").resolve()
+    sql_suites: dict[str, Callable[..., Outcome]] = {
+        "regress": run_regress,
+        "server": run_server,
+        "long": partial(run_server, marks="long"),
+    }
     results = []
     for suite, selection in options.suites or [(suite, "") for suite in DEFAULT_SUITES]:
-        run_sql = {"regress": run_regress, "server": run_server}.get(suite)
+        run_sql = sql_suites.get(suite)
         for suffix in passes if run_sql else [""]:
             title = suite + suffix
             print(f"\n== {title}", flush=True)

@@ -12,6 +12,7 @@ BEGIN
   CALL make_indexes('trial');
   EXECUTE format('INSERT INTO trial SELECT id, %s FROM generate_series(2501, 2700) id',
                  replace(vector, '$1', 'id'));
+  PERFORM check_indexes('trial');
   RETURN QUERY
     SELECT name, is_exact(nearest('trial', format('v %s %s', op, replace(query, '$1', '9001')), NULL)),
            recalls_well(nearest('trial', format('v %s %s', op, query)), runs)

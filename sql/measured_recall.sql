@@ -20,7 +20,7 @@ SELECT gpuivfpq_recall('few_l2') IS NULL AS empty;
 INSERT INTO few VALUES (1, '{1,2}'), (2, NULL);
 SELECT gpuivfpq_recall('few_l2') IS NULL AS alone;
 INSERT INTO few VALUES (3, '{3,4}');
-SELECT gpuivfpq_recall('few_l2', 1000000000, 1000000000);
+SELECT gpuivfpq_recall('few_l2', 1000000, 1000000);
 
 -- Bad arguments.
 SELECT gpuivfpq_recall('few_l2', k => 0);

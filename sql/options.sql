@@ -15,6 +15,7 @@ BEGIN
       (SELECT (bool_and(is_exact(nearest('tuned', 'v ' || op || ' sample(-1)', NULL))),
                bool_and(recalls_well(nearest('tuned', 'v ' || op || ' sample($1)'))))
        FROM operators);
+    PERFORM check_indexes('tuned');
     DROP INDEX tuned_l2, tuned_ip, tuned_cosine;
   END LOOP;
   CREATE INDEX tuned_l2 ON tuned USING gpuivfpq (v) WITH (lists = 5000);

@@ -28,6 +28,8 @@ CREATE INDEX flat_refined ON flat USING gpuivfpq (v) WITH (subvectors = 8, refin
 SELECT (gpuivfpq_info('flat_refined')).rotated, count(*), max(abs(distance - (v <-> flat(9001)))) < 0.01 AS near
 FROM gpuivfpq_search('flat_refined', flat(9001), 10) JOIN flat ON flat.ctid = tid;
 
+SELECT check_indexes('flat');
+
 -- There is none for 4-bit codes, nor where the components are independent.
 CREATE INDEX flat_four ON flat USING gpuivfpq (v) WITH (subvectors = 16, bits = 4);
 CALL make_table('round', 4000, 'ARRAY(SELECT noise(id, d) FROM generate_series(1, 32) d)::real[]');

@@ -99,6 +99,11 @@ CREATE FUNCTION agrees(query text) RETURNS boolean LANGUAGE sql
 CREATE FUNCTION is_exact(query text) RETURNS boolean
   LANGUAGE sql SET gpuivfpq.target_recall = 1 RETURN agrees(query);
 
+-- Runs gpuivfpq_check on the indexes of a table, and returns how many it has.
+CREATE FUNCTION check_indexes(source regclass) RETURNS bigint LANGUAGE sql
+  RETURN (SELECT count(gpuivfpq_check(indexrelid)) FROM pg_index JOIN pg_class c ON c.oid = indexrelid
+          WHERE indrelid = source AND relam = (SELECT oid FROM pg_am WHERE amname = 'gpuivfpq'));
+
 CREATE FUNCTION row_count(query text) RETURNS integer LANGUAGE sql
   RETURN cardinality((by_index(query)).ids);
 

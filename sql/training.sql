@@ -4,7 +4,7 @@ CREATE TABLE grown (id integer, v real[], tenant integer) WITH (autovacuum_enabl
 CREATE INDEX grown_l2 ON grown USING gpuivfpq (v, tenant) WITH (auto_train = off);
 CREATE VIEW state AS SELECT trained, rows, trained_rows FROM gpuivfpq_info('grown_l2');
 CREATE FUNCTION whole() RETURNS boolean LANGUAGE sql
-  RETURN is_exact(nearest('grown', 'v <-> sample(-1)', NULL))
+  RETURN check_indexes('grown') = 1 AND is_exact(nearest('grown', 'v <-> sample(-1)', NULL))
      AND is_exact(nearest('grown WHERE tenant = 3', 'v <-> sample(-1)', 10000));
 
 -- Too few rows change nothing.

@@ -9,6 +9,7 @@
 namespace gpuivfpq {
 namespace {
 
+constexpr int kMostValues = 1'000'000;
 constexpr Word kLowestWord = kNullWord + 1;
 constexpr Word kHighestWord = UINT64_MAX;
 
@@ -80,6 +81,15 @@ std::vector<Datum> arguments_of(const ScanKeyData& key) {
   return arguments;
 }
 
+// Sorting more values would keep a cancel waiting. The executor tests them instead.
+bool is_too_long(const ScanKeyData& key) {
+  if ((key.sk_flags & (SK_SEARCHARRAY | SK_ISNULL)) != SK_SEARCHARRAY) return false;
+  return pg::call([&] {
+    ArrayType* array = DatumGetArrayTypeP(key.sk_argument);
+    return ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)) > kMostValues;
+  });
+}
+
 void require(FilterBuilder& filter, const FilterColumn& column, const ScanKeyData& key) {
   if ((key.sk_flags & (SK_SEARCHNULL | SK_SEARCHNOTNULL)) != 0) {
     return filter.require(column.first_word, {(key.sk_flags & SK_SEARCHNULL) != 0
@@ -115,7 +125,7 @@ std::optional<std::vector<Interval>> filter_for(const IndexFile& file,
   file.require_words(columns.words());
   FilterBuilder filter;
   for (const ScanKeyData& key : keys) {
-    if (key.sk_attno > 1) require(filter, columns.at(key.sk_attno), key);
+    if (key.sk_attno > 1 && !is_too_long(key)) require(filter, columns.at(key.sk_attno), key);
   }
   return filter.intervals();
 }

@@ -2,12 +2,11 @@
 
 #include "access/column.h"
 #include "postgres/guard.h"
-#include "postgres/row_id.h"
 
 namespace gpuivfpq {
 
 Reranker::Reranker(Relation table, Relation index, Snapshot snapshot, MemoryContext memory)
-    : index_(index), snapshot_(snapshot) {
+    : index_(index), snapshot_(snapshot), rows_(table, index) {
   pg::call([&] {
     MemoryContext before = MemoryContextSwitchTo(memory);
     const Oid type = index->rd_opcintype[0];
@@ -15,13 +14,12 @@ Reranker::Reranker(Relation table, Relation index, Snapshot snapshot, MemoryCont
               &operator_);
     query_memory_ = AllocSetContextCreate(memory, "gpuivfpq query", ALLOCSET_DEFAULT_SIZES);
     row_memory_ = AllocSetContextCreate(memory, "gpuivfpq row", ALLOCSET_DEFAULT_SIZES);
-    fetch_ = table_index_fetch_begin(table);
-    slot_ = table_slot_create(table, nullptr);
+    rows_.open();
     if (index->rd_index->indkey.values[0] == 0) {
       executor_ = CreateExecutorState();
       expression_ = ExecPrepareExpr(
           static_cast<Expr*>(linitial(RelationGetIndexExpressions(index))), executor_);
-      GetPerTupleExprContext(executor_)->ecxt_scantuple = slot_;
+      GetPerTupleExprContext(executor_)->ecxt_scantuple = rows_.slot();
     }
     MemoryContextSwitchTo(before);
   });
@@ -39,22 +37,16 @@ std::optional<Datum> Reranker::set_query(std::optional<Datum> query) {
   return query_;
 }
 
-// This follows a HOT chain to its visible member.
-bool Reranker::fetch(RowId id) {
-  ItemPointerData tid = to_tid(id);
-  bool again = false;
-  return table_index_fetch_tuple(fetch_, &tid, snapshot_, slot_, &again, nullptr);
-}
-
 Datum Reranker::indexed_value(bool& null) {
-  if (expression_ == nullptr) return slot_getattr(slot_, index_->rd_index->indkey.values[0], &null);
+  if (expression_ == nullptr)
+    return slot_getattr(rows_.slot(), index_->rd_index->indkey.values[0], &null);
   ResetPerTupleExprContext(executor_);
   return ExecEvalExprSwitchContext(expression_, GetPerTupleExprContext(executor_), &null);
 }
 
 std::optional<Distance> Reranker::measure(RowId id) {
   return pg::call([&]() -> std::optional<Distance> {
-    if (!fetch(id)) return std::nullopt;
+    if (!rows_.fetch(id, snapshot_)) return std::nullopt;
     if (!query_) return Distance::null();
 
     MemoryContext before = MemoryContextSwitchTo(row_memory_);
@@ -71,19 +63,20 @@ std::optional<Distance> Reranker::measure(RowId id) {
 
 std::optional<Datum> Reranker::set_query_from(RowId id) {
   bool null = true;
-  const Datum value = pg::call([&] { return fetch(id) ? indexed_value(null) : Datum{0}; });
+  const Datum value =
+      pg::call([&] { return rows_.fetch(id, snapshot_) ? indexed_value(null) : Datum{0}; });
   return set_query(null ? std::nullopt : std::optional(value));
 }
 
 std::optional<ItemPointerData> Reranker::locate(RowId id) {
-  return pg::call([&] { return fetch(id); }) ? std::optional(slot_->tts_tid) : std::nullopt;
+  return pg::call([&] { return rows_.fetch(id, snapshot_); }) ? std::optional(rows_.slot()->tts_tid)
+                                                              : std::nullopt;
 }
 
 void Reranker::close() {
   pg::call([&] {
     if (executor_ != nullptr) FreeExecutorState(executor_);
-    ExecDropSingleTupleTableSlot(slot_);
-    table_index_fetch_end(fetch_);
+    rows_.close();
     MemoryContextDelete(query_memory_);
     MemoryContextDelete(row_memory_);
   });

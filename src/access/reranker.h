@@ -5,8 +5,7 @@
 
 #include <optional>
 
-#include "engine/rows.h"
-#include "postgres/server.h"
+#include "access/row_fetcher.h"
 #include "search/distance.h"
 
 namespace gpuivfpq {
@@ -25,17 +24,15 @@ class Reranker {
   void close();
 
  private:
-  bool fetch(RowId id);
   Datum indexed_value(bool& null);
 
   Relation index_;
   Snapshot snapshot_;
+  RowFetcher rows_;
   FmgrInfo operator_{};
   MemoryContext query_memory_ = nullptr;
   MemoryContext row_memory_ = nullptr;
   std::optional<Datum> query_;
-  IndexFetchTableData* fetch_ = nullptr;
-  TupleTableSlot* slot_ = nullptr;
   // For an index on an expression.
   ExprState* expression_ = nullptr;
   EState* executor_ = nullptr;

@@ -106,6 +106,31 @@ Encoding CpuQuantizer::describe(uint32_t list, const float* residual, uint8_t* c
                       loops.dot(residual, residual, size), loops.dot(centroid, centroid, size))};
 }
 
+bool CpuQuantizer::fits(const float* row, uint32_t list, const Entry& entry, float slack) const {
+  const Shape& shape = quantizer_->shape();
+  const Rotated rotated(*quantizer_, row, 1);
+  const float* centroid = quantizer_->centroid(list);
+  std::vector<float> residual(shape.padded());
+  std::transform(rotated.data(), rotated.data() + shape.padded(), centroid, residual.begin(),
+                 std::minus<>());
+  std::vector<uint8_t> codes(shape.code_bytes());
+  for (size_t i = 0; i < shape.subvectors; ++i) codes[i] = entry.code(i);
+  const Encoding due = describe(list, residual.data(), codes.data());
+
+  // Either engine may have made the entry, and each rounds in its own way.
+  const auto norm = [&](const float* vector) {
+    return std::sqrt(simd().dot(vector, vector, shape.padded()));
+  };
+  const float size = norm(residual.data()) + norm(centroid) + due.error;
+  const float rounding = 4 * (sum_rounding(shape) + rotation_rounding(shape));
+  const float doubt = slack + rounding * size + 1e-18F;
+  const float fine_error = std::sqrt(static_cast<float>(shape.padded())) * due.error / 200;
+  return std::abs(entry.error - due.error) <= doubt &&
+         std::abs(entry.term - due.term) <= rounding * size * size + 1e-36F &&
+         (shape.refined == 0 ||
+          std::sqrt(refined_distance(rotated.data(), list, entry)) <= fine_error + 2 * doubt);
+}
+
 Encoding CpuQuantizer::encode(const float* row, uint8_t* codes) const {
   const Rotated rotated(*quantizer_, row, 1);
   const uint32_t list = probes_.nearest(rotated.data(), 1).front().list;

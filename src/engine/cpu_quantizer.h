@@ -34,6 +34,8 @@ class CpuQuantizer {
   // As Encoder::encode, for rotated rows whose lists are known.
   void encode_in(const uint32_t* lists, const float* rows, size_t count, Encoding* encodings,
                  uint8_t* codes) const;
+  // Whether an entry of this list is right for a row, or for one within `slack` of it.
+  bool fits(const float* row, uint32_t list, const Entry& entry, float slack) const;
   // In no order.
   std::vector<Candidate> search(const Query& query, RowCounts& counts,
                                 const ListReader& read_list) const;

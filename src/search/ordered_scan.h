@@ -3,23 +3,12 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 #include <optional>
-#include <queue>
-#include <vector>
 
 #include "search/candidate_stream.h"
+#include "search/row_queue.h"
 
 namespace gpuivfpq {
-
-struct RankedRow {
-  Distance distance;
-  RowId id;
-  bool unread;  // ranked by its fine code, so the caller must read it for visibility
-
-  bool operator==(const RankedRow&) const = default;
-  std::strong_ordering operator<=>(const RankedRow&) const = default;
-};
 
 class OrderedScan {
  public:
@@ -56,7 +45,7 @@ class OrderedScan {
   const Terms& terms_;
   bool cut_short_ = false;
 
-  std::priority_queue<RankedRow, std::vector<RankedRow>, std::greater<>> pending_;
+  RowQueue pending_;
   Distance last_returned_ = Distance::lowest();
   uint64_t returned_ = 0;
   uint64_t reads_ = 0;

@@ -1,6 +1,7 @@
-// A set of table rows, at little more than a bit each where they lie close together.
+// A set of table rows, at a few bits each where they lie close together.
 #pragma once
 
+#include <bitset>
 #include <unordered_map>
 
 #include "engine/rows.h"
@@ -9,16 +10,20 @@ namespace gpuivfpq {
 
 class RowSet {
  public:
-  void add(RowId id) { bits_[id / 64] |= uint64_t{1} << id % 64; }
-  void clear() { bits_ = decltype(bits_)(); }
+  void add(RowId id) { tiles_[id & ~kWithinTile].set(bit_of(id)); }
+  void clear() { tiles_ = decltype(tiles_)(); }
 
   bool contains(RowId id) const {
-    const auto found = bits_.find(id / 64);
-    return found != bits_.end() && (found->second >> id % 64 & 1) != 0;
+    const auto found = tiles_.find(id & ~kWithinTile);
+    return found != tiles_.end() && found->second[bit_of(id)];
   }
 
  private:
-  std::unordered_map<RowId, uint64_t> bits_;
+  // A tile is 16 offsets in each of 64 blocks, since a block of vectors may hold very few rows.
+  static constexpr RowId kWithinTile = 63 << 16 | 15;
+  static size_t bit_of(RowId id) { return (id >> 16 & 63) << 4 | (id & 15); }
+
+  std::unordered_map<RowId, std::bitset<1024>> tiles_;
 };
 
 }  // namespace gpuivfpq

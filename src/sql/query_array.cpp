@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "sql/limits.h"
+
 extern "C" {
 #include <parser/parse_coerce.h>
 }
@@ -32,6 +34,7 @@ QueryArray::QueryArray(ArrayType* array, Oid index_type) {
                     errmsg("the array of queries has %d dimensions", axes),
                     errhint("Give a list of vectors, or a real[][] with a query in each row.")));
   }
+  if (axes == (reals ? 2 : 1)) require_within_limit("the number of queries", ARR_DIMS(array)[0]);
   if (reals && array_contains_nulls(array)) {
     ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
                     errmsg("a vector must not contain NULL elements")));

@@ -5,6 +5,7 @@
 #include "access/reranker.h"
 #include "access/table_reader.h"
 #include "search/ordered_scan.h"
+#include "sql/limits.h"
 #include "sql/open_index.h"
 #include "sql/query_array.h"
 #include "sql/search_access.h"
@@ -87,7 +88,7 @@ uint32_t positive_argument(FunctionCallInfo fcinfo, int number, const char* name
     ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                     errmsg("%s must be positive, and is %d", name, value)));
   }
-  return value;
+  return require_within_limit(name, value);
 }
 
 // Nothing here has a destructor until guard().

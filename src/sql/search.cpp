@@ -1,6 +1,7 @@
 // gpuivfpq_search.
 #include "postgres/guard.h"
 #include "sql/batch_search.h"
+#include "sql/limits.h"
 #include "sql/open_index.h"
 #include "sql/search_access.h"
 
@@ -11,6 +12,7 @@ GPUIVFPQ_FUNCTION(gpuivfpq_search) {
     ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                     errmsg("k must not be negative, and is %d", k)));
   }
+  require_within_limit("k", k);
   const char* hint = "Use a LATERAL join with ORDER BY and LIMIT.";
   Relation index = open_index(PG_GETARG_OID(0), hint);
   Relation table = table_open(index->rd_index->indrelid, NoLock);

@@ -44,6 +44,11 @@ void check_search_access(Relation index, Relation table, const char* function,
                            RelationGetRelationName(table)),
                     errhint("%s", row_security_hint)));
   }
+  require_scannable(index, table);
+  PredicateLockRelation(index, GetActiveSnapshot());
+}
+
+void require_scannable(Relation index, Relation table) {
   if (!RelationIsScannable(table)) {
     ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                     errmsg("materialized view \"%s\" has not been populated",
@@ -59,7 +64,6 @@ void check_search_access(Relation index, Relation table, const char* function,
              errmsg("index \"%s\" %s", RelationGetRelationName(index),
                     too_new ? "is too new for this transaction's snapshot" : "is not valid")));
   }
-  PredicateLockRelation(index, GetActiveSnapshot());
 }
 
 }  // namespace gpuivfpq

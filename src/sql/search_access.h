@@ -10,4 +10,7 @@ namespace gpuivfpq {
 void check_search_access(Relation index, Relation table, const char* function,
                          const char* row_security_hint);
 
+// The part of that which does not depend on the user: that the index serves the current snapshot.
+void require_scannable(Relation index, Relation table);
+
 }  // namespace gpuivfpq

@@ -83,6 +83,7 @@ uint32_t read_occupants(const IndexFile& file, const LockedPage& page,
     const RowId id = layout.id(data.rows.data(), slot);
     if (id != kNoRow) occupants.push_back({slot, id});
   }
+  if (occupants.size() != data.live) file.corrupt(page.block(), "its count of rows is wrong");
   return data.list;
 }
 
@@ -99,6 +100,9 @@ void insert_row(const IndexFile& file, uint32_t list, const Entry& row) {
                                            file.meta().generation, list, entry)
                          : contents_of<DataPage>(change.edit(page));
   if (data.live == layout.capacity()) file.corrupt(page.block(), "a full page is listed as free");
+  if (data.live < data.used && data.count_live(layout) != data.live) {
+    file.corrupt(page.block(), "its count of rows is wrong");
+  }
   add_row(data, entry, layout, row);
   change.finish(page.block(), data);
 }

@@ -2,13 +2,16 @@
 // standard header. docs/design.md, "Pages", gives the invariants.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "cache/protocol.h"
 #include "engine/rows.h"
 #include "model/calibration.h"
+#include "postgres/crc.h"
 #include "postgres/server.h"
 
 namespace gpuivfpq {
@@ -51,7 +54,8 @@ struct Meta {
   float trained_imbalance;
   uint32_t unfinished;  // 1 from the start of a training to its end, which a crash may prevent
   // Zero. For the widths of further arrays in data pages.
-  std::array<uint32_t, 10> reserved;
+  std::array<uint32_t, 9> reserved;
+  uint32_t checksum;  // of all of the above, and of the directory's block numbers
 
   bool trained() const { return shape.lists > 0; }
   // The coded lists are followed by one for each other RowKind.
@@ -70,6 +74,13 @@ static_assert(sizeof(Meta) == 128);
 struct MetaPage {
   Meta meta;
   std::array<BlockNumber, kMaxStripes> directory;  // of each stripe
+
+  uint32_t checksum() const {
+    const auto bytes = std::as_bytes(std::span(this, 1));
+    const size_t stripes = std::min(meta.stripes, kMaxStripes);
+    return pg::crc(bytes.first(offsetof(Meta, checksum))) ^
+           pg::crc(bytes.subspan(sizeof meta, stripes * sizeof(BlockNumber)));
+  }
 };
 
 struct ListEntry {
@@ -113,6 +124,11 @@ struct DataPage {
   uint32_t live;                       // slots that hold a row now
   std::array<std::byte, kBytes> rows;  // a RowLayout
 
+  uint32_t count_live(const RowLayout& layout) const {
+    uint32_t count = 0;
+    for (uint32_t slot = 0; slot < used; ++slot) count += layout.id(rows.data(), slot) != kNoRow;
+    return count;
+  }
   RowRun run(const RowLayout& layout) const {
     return {layout, rows.data(), ordinal * layout.capacity(), used};
   }
@@ -122,12 +138,18 @@ static_assert(offsetof(DataPage, rows) % sizeof(Word) == 0);
 
 struct BlobPage {
   static constexpr PageKind kKind = PageKind::kBlob;
-  static constexpr size_t kBytes = kPageBytes - 16;
+  static constexpr size_t kBytes = kPageBytes - 20;
 
   PageTag tag;
   BlockNumber next;
   uint32_t size;
+  uint32_t checksum;
   std::array<std::byte, kBytes> bytes;
+
+  // For a page that has so many bytes of its blob before it.
+  uint32_t checksum_at(size_t offset) const {
+    return pg::crc(std::span(bytes).first(size)) ^ static_cast<uint32_t>(offset);
+  }
 };
 static_assert(sizeof(BlobPage) == kPageBytes);
 
@@ -147,12 +169,16 @@ Contents& contents_of(Page page) {
   return *reinterpret_cast<Contents*>(PageGetContents(page));
 }
 
-// Zeroes the page. Its contents end at pd_lower, as generic WAL requires.
+// A page's pd_lower. Generic WAL keeps nothing beyond it.
+template <class Contents>
+inline constexpr size_t kEndOf = BLCKSZ - kPageBytes + sizeof(Contents);
+
+// Zeroes the page.
 template <class Contents>
 Contents& initialize(Page page) {
   static_assert(sizeof(Contents) <= kPageBytes);
   PageInit(page, BLCKSZ, 0);
-  reinterpret_cast<PageHeader>(page)->pd_lower = BLCKSZ - kPageBytes + sizeof(Contents);
+  reinterpret_cast<PageHeader>(page)->pd_lower = kEndOf<Contents>;
   return contents_of<Contents>(page);
 }
 

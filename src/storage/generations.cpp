@@ -24,7 +24,9 @@ Meta read_meta(Relation index) {
 void change_meta(Relation index, const std::function<void(MetaPage&)>& change) {
   const LockedPage page(index, kMetaBlock, BUFFER_LOCK_EXCLUSIVE);
   Record record(index);
-  change(contents_of<MetaPage>(record.edit(page)));
+  auto& contents = contents_of<MetaPage>(record.edit(page));
+  change(contents);
+  contents.meta.checksum = contents.checksum();
   record.finish();
 }
 

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -9,8 +10,6 @@
 
 namespace gpuivfpq {
 namespace {
-
-constexpr const char* kReindexHint = "Rebuild it with REINDEX.";
 
 // Identifies the file that CREATE DATABASE writes first and nothing writes again.
 uint64_t database_birth() {
@@ -28,11 +27,21 @@ uint64_t database_birth() {
 
 }  // namespace
 
-IndexFile::IndexFile(Relation index)
-    : IndexFile(index,
-                contents_of<MetaPage>(LockedPage(index, kMetaBlock, BUFFER_LOCK_SHARE).page())) {}
+IndexFile::IndexFile(Relation index) : index_(index), blocks_(index) {
+  if (!pg::call([&] { return blocks_.has(kMetaBlock); })) corrupt(kMetaBlock, "the file is empty");
+  const LockedPage page(index, kMetaBlock, BUFFER_LOCK_SHARE);
+  const auto& contents = contents_of<MetaPage>(page.page());
+  adopt(contents);
+  if (meta_.checksum != contents.checksum()) corrupt(kMetaBlock, "its checksum is wrong");
+  check_header(page, kEndOf<MetaPage>);
+}
 
-IndexFile::IndexFile(Relation index, const MetaPage& page) : index_(index), meta_(page.meta) {
+IndexFile::IndexFile(Relation index, const MetaPage& page) : index_(index), blocks_(index) {
+  adopt(page);
+}
+
+void IndexFile::adopt(const MetaPage& page) {
+  meta_ = page.meta;
   check_meta();
   directory_.assign(page.directory.begin(), page.directory.begin() + meta_.stripes);
 }
@@ -82,10 +91,19 @@ IndexKey IndexFile::key() const {
 }
 
 LockedPage IndexFile::lock(BlockNumber block, int mode) const {
-  // Reading this block number would extend the file.
   if (block == InvalidBlockNumber) corrupt(block, "a link is missing");
+  if (!blocks_.surely_has(block) && !pg::call([&] { return blocks_.has(block); })) {
+    corrupt(block, "a link leads beyond the end of the file");
+  }
   if (block == kMetaBlock) corrupt(block, "a link leads to the metapage");
   return {index_, block, mode};
+}
+
+void IndexFile::check_header(const LockedPage& page, size_t end) const {
+  const auto* header = reinterpret_cast<const PageHeaderData*>(page.page());
+  if (header->pd_lower != end || header->pd_upper != BLCKSZ) {
+    corrupt(page.block(), "its header is wrong");
+  }
 }
 
 template <class Contents>
@@ -95,6 +113,7 @@ const Contents& IndexFile::check_tag(const LockedPage& page) const {
     require_current();
     corrupt(page.block(), "the page is not of the expected kind and generation");
   }
+  check_header(page, kEndOf<Contents>);
   return contents;
 }
 
@@ -109,7 +128,7 @@ LockedPage IndexFile::lock_stripe(uint32_t stripe, int mode) const {
 
 const DataPage& IndexFile::check_data(const LockedPage& page) const {
   const auto& data = check_tag<DataPage>(page);
-  if (data.list >= meta_.all_lists() || data.live > data.used ||
+  if (data.list >= meta_.all_lists() || data.version < kBuildClock || data.live > data.used ||
       data.used > meta_.layout(data.list).capacity()) {
     corrupt(page.block(), "its counts are out of range");
   }
@@ -117,7 +136,10 @@ const DataPage& IndexFile::check_data(const LockedPage& page) const {
 }
 
 LockedPage IndexFile::lock_data(uint32_t list, BlockNumber block, int mode) const {
-  if (block == directory_[list % meta_.stripes]) corrupt(block, "a list links to its directory");
+  // A writer holds a directory page, and would never get it, or another writer's, again.
+  if (mode == BUFFER_LOCK_EXCLUSIVE && std::ranges::find(directory_, block) != directory_.end()) {
+    corrupt(block, "a list links to the directory");
+  }
   LockedPage page = lock(block, mode);
   if (check_data(page).list != list) corrupt(block, "the page belongs to another list");
   return page;
@@ -161,12 +183,14 @@ void IndexFile::read_list(uint32_t list, const PageVisitor& visit) const {
 
 void IndexFile::read_blob(BlockNumber block, size_t size,
                           const std::function<bool(std::span<const std::byte>)>& visit) const {
-  while (size > 0) {
+  for (size_t offset = 0; offset < size; offset += BlobPage::kBytes) {
     pg::poll();
     const BlobPage blob = check_tag<BlobPage>(lock(block, BUFFER_LOCK_SHARE));
-    if (blob.size != std::min(size, BlobPage::kBytes)) corrupt(block, "its size is wrong");
+    if (blob.size != std::min(size - offset, BlobPage::kBytes) ||
+        blob.checksum != blob.checksum_at(offset)) {
+      corrupt(block, "its checksum is wrong");
+    }
     if (!visit(std::span(blob.bytes).first(blob.size))) return;
-    size -= blob.size;
     block = blob.next;
   }
 }

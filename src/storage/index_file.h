@@ -9,6 +9,7 @@
 
 #include "model/calibration.h"
 #include "storage/format.h"
+#include "storage/known_blocks.h"
 #include "storage/locked_page.h"
 
 namespace gpuivfpq {
@@ -60,6 +61,7 @@ class IndexFile {
   void require_words(uint32_t words) const;
 
   Summary summarize() const;
+  BlockNumber stripe_block(uint32_t stripe) const { return directory_[stripe]; }
   DirectoryPage read_stripe(uint32_t stripe) const;
   ListEntry read_entry(uint32_t list) const;
   // The visitor runs under the page's lock.
@@ -78,7 +80,9 @@ class IndexFile {
   [[noreturn]] void corrupt(BlockNumber block, const char* problem) const;
 
  private:
+  void adopt(const MetaPage& page);
   void check_meta() const;
+  void check_header(const LockedPage& page, size_t end) const;
   template <class Contents>
   const Contents& check_tag(const LockedPage& page) const;
   LockedPage lock(BlockNumber block, int mode) const;
@@ -86,7 +90,8 @@ class IndexFile {
                  const std::function<bool(std::span<const std::byte>)>& visit) const;
 
   Relation index_;
-  Meta meta_;
+  mutable KnownBlocks blocks_;
+  Meta meta_{};
   std::vector<BlockNumber> directory_;
 };
 
@@ -97,6 +102,8 @@ class ListCursor {
       : list_(list), block_(entry.last), remaining_(entry.pages) {}
 
   bool done() const { return remaining_ == 0; }
+  // Of the next page.
+  BlockNumber block() const { return block_; }
   void step(const IndexFile& file, const PageVisitor& visit);
 
  private:

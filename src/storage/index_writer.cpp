@@ -137,6 +137,7 @@ BlockNumber IndexWriter::write_blob(std::span<const std::byte> bytes) {
       blob.size = std::min(BlobPage::kBytes, bytes.size() - at);
       blob.next = next;
       std::memcpy(blob.bytes.data(), &bytes[at], blob.size);
+      blob.checksum = blob.checksum_at(at);
     });
   }
   return next;

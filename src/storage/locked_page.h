@@ -7,13 +7,18 @@
 
 namespace gpuivfpq {
 
+inline constexpr const char* kReindexHint = "Rebuild it with REINDEX.";
+
 class LockedPage {
  public:
   // `mode` is BUFFER_LOCK_SHARE or BUFFER_LOCK_EXCLUSIVE.
   LockedPage(Relation index, BlockNumber block, int mode, ForkNumber fork = MAIN_FORKNUM,
              BufferAccessStrategy strategy = nullptr)
       : buffer_(pg::call([&] {
+          ErrorContextCallback context{error_context_stack, explain_damage, index};
+          error_context_stack = &context;
           const Buffer buffer = ReadBufferExtended(index, fork, block, RBM_NORMAL, strategy);
+          error_context_stack = context.previous;
           LockBuffer(buffer, mode);
           return buffer;
         })) {}
@@ -55,6 +60,13 @@ class LockedPage {
 
  private:
   explicit LockedPage(Buffer buffer) : buffer_(buffer) {}
+
+  // PostgreSQL's own error for an invalid or missing page names only the file.
+  static void explain_damage(void* index) {
+    if (geterrcode() != ERRCODE_DATA_CORRUPTED) return;
+    errhint("Index \"%s\" is damaged. %s", RelationGetRelationName(static_cast<Relation>(index)),
+            kReindexHint);
+  }
 
   Buffer buffer_;
 };

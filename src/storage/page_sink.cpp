@@ -46,7 +46,9 @@ void NewFile::change(BlockNumber block, const Edit& edit) {
 }
 
 void NewFile::finish(const MetaPage& meta) {
-  change(kMetaBlock, [&](Page page, BlockNumber /*block*/) { contents_of<MetaPage>(page) = meta; });
+  change(kMetaBlock, [&](Page page, BlockNumber /*block*/) {
+    (contents_of<MetaPage>(page) = meta).meta.checksum = meta.checksum();
+  });
   if (!RelationNeedsWAL(index()) && fork_ != INIT_FORKNUM) return;
   pg::call([&] { log_newpage_range(index(), fork_, 0, used_, true); });
 }

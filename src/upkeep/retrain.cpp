@@ -4,6 +4,7 @@
 #include "access/loader.h"
 #include "storage/generations.h"
 #include "upkeep/carrier.h"
+#include "upkeep/owner.h"
 
 extern "C" {
 #include <access/xlog.h>
@@ -85,24 +86,11 @@ void start_progress(Relation table, Relation index) {
 
 }  // namespace
 
-// The index's expressions run as the table's owner. After an error, the abort restores the user.
 bool retrain(Relation table, Relation index) {
-  Oid user = InvalidOid;
-  int context = 0;
-  const int level = pg::call([&] {
-    GetUserIdAndSecContext(&user, &context);
-    SetUserIdAndSecContext(table->rd_rel->relowner, context | SECURITY_RESTRICTED_OPERATION);
-    const int nested = NewGUCNestLevel();
-    pg::restrict_search_path();
-    start_progress(table, index);
-    return nested;
-  });
-  const bool trained = write_generation(table, index);
-  pg::call([&] {
-    pgstat_progress_end_command();
-    AtEOXact_GUC(false, level);
-    SetUserIdAndSecContext(user, context);
-  });
+  bool trained = false;
+  pg::call([&] { start_progress(table, index); });
+  run_as_owner(table, [&] { trained = write_generation(table, index); });
+  pg::call([] { pgstat_progress_end_command(); });
   return trained;
 }
 

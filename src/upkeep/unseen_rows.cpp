@@ -1,7 +1,6 @@
 #include "upkeep/unseen_rows.h"
 
 #include "postgres/guard.h"
-#include "postgres/row_id.h"
 
 extern "C" {
 #include <nodes/makefuncs.h>
@@ -30,14 +29,13 @@ bool ends_training(int sqlstate) {
 }  // namespace
 
 UnseenRows::UnseenRows(const TableReader& table)
-    : snapshot_(table.snapshot()), column_(table.index()) {
+    : snapshot_(table.snapshot()), column_(table.index()), rows_(table.table(), table.index()) {
   pg::call([&] {
     InitNonVacuumableSnapshot(undead_, GlobalVisTestFor(table.table()));
-    fetch_ = table_index_fetch_begin(table.table());
-    slot_ = table_slot_create(table.table(), nullptr);
+    rows_.open();
     executor_ = CreateExecutorState();
     expression_ = ExecPrepareExpr(vector_expression(table.table(), table.index()), executor_);
-    GetPerTupleExprContext(executor_)->ecxt_scantuple = slot_;
+    GetPerTupleExprContext(executor_)->ecxt_scantuple = rows_.slot();
   });
 }
 
@@ -77,28 +75,19 @@ bool UnseenRows::try_evaluate(Datum& value, bool& null) {
 
 // The last version counts. Earlier ones differ only in a chain that is older than the index.
 UnseenRows::State UnseenRows::read_versions(RowId id, Snapshot snapshot) {
-  ItemPointerData tid = to_tid(id);
   State state = State::kGone;
-  bool more = false;
-  while (pg::call(
-      [&] { return table_index_fetch_tuple(fetch_, &tid, snapshot, slot_, &more, nullptr); })) {
+  for (bool found = pg::call([&] { return rows_.fetch(id, snapshot); }); found;
+       found = pg::call([&] { return rows_.fetch_another(snapshot); })) {
     Datum value = 0;
     bool null = true;
     state = pg::call([&] { return try_evaluate(value, null); }) ? State::kRead : State::kUnreadable;
     vector_ = state == State::kRead && !null ? column_.read(value) : std::span<const float>();
-    if (!more) break;
   }
   return state;
 }
 
 UnseenRows::State UnseenRows::look_up(RowId id) {
-  ItemPointerData tid = to_tid(id);
-  bool more = false;
-  if (pg::call([&] {
-        return table_index_fetch_tuple(fetch_, &tid, snapshot_, slot_, &more, nullptr);
-      })) {
-    return State::kSeen;
-  }
+  if (pg::call([&] { return rows_.fetch(id, snapshot_); })) return State::kSeen;
   const State state = read_versions(id, &undead_);
   // A standby may still see a row that is dead to everyone here.
   return state != State::kGone ? state : read_versions(id, SnapshotAny);
@@ -107,8 +96,7 @@ UnseenRows::State UnseenRows::look_up(RowId id) {
 void UnseenRows::close() {
   pg::call([&] {
     FreeExecutorState(executor_);
-    ExecDropSingleTupleTableSlot(slot_);
-    table_index_fetch_end(fetch_);
+    rows_.close();
   });
 }
 

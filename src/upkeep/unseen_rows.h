@@ -5,6 +5,7 @@
 
 #include <span>
 
+#include "access/row_fetcher.h"
 #include "access/table_reader.h"
 
 namespace gpuivfpq {
@@ -32,8 +33,7 @@ class UnseenRows {
   Snapshot snapshot_;
   SnapshotData undead_{};
   Column column_;
-  IndexFetchTableData* fetch_ = nullptr;
-  TupleTableSlot* slot_ = nullptr;
+  RowFetcher rows_;
   EState* executor_ = nullptr;
   ExprState* expression_ = nullptr;
   std::span<const float> vector_;

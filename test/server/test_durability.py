@@ -23,7 +23,7 @@ from scripts.cluster import scalar
 pytestmark = pytest.mark.usefixtures("worker_pass")
 
 # Offsets in the first page: the page header is followed by the fields of Meta, in format.h.
-KIND, FORMAT_VERSION, LISTS, STRIPES, FIRST_DIRECTORY = 24, 28, 52, 64, 152
+KIND, FORMAT_VERSION, LISTS, STRIPES, FIRST_DIRECTORY = 24, 28, 52, 76, 152
 
 
 def test_standby_agrees_with_its_primary_and_takes_over(make_cluster, make_standby, cleanup):
@@ -152,7 +152,7 @@ def test_damaged_metapage_is_an_error_that_names_the_index(make_cluster):
         "version": (FORMAT_VERSION, 99, "format version 99"),
         "lists": (LISTS, 2**31, "out of range"),
         "stripes": (STRIPES, 0, "out of range"),
-        "link": (FIRST_DIRECTORY, 0, "damaged at block 0"),
+        "link": (FIRST_DIRECTORY, 0, "checksum is wrong"),
     }
     cluster = make_cluster({"gpuivfpq.device": "cpu", "ignore_checksum_failure": "on"})
     paths = {}

@@ -1,29 +1,54 @@
-// gpuivfpq_train.
+// gpuivfpq_train and gpuivfpq_check.
 #include "model/sizing.h"
 #include "postgres/guard.h"
 #include "sql/open_index.h"
+#include "sql/search_access.h"
+#include "storage/locked_page.h"
+#include "upkeep/check.h"
 #include "upkeep/retrain.h"
 
 extern "C" {
 #include <commands/tablecmds.h>
 #include <tcop/utility.h>
+#include <utils/snapmgr.h>
+}
+
+namespace gpuivfpq {
+namespace {
+
+// The right is checked before any lock is waited for.
+Relation open_to_maintain(Oid index, LOCKMODE mode) {
+  if (const Oid table = IndexGetRelation(index, true); OidIsValid(table)) {
+    if (!pg::may_maintain(table))
+      aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX, get_rel_name(index));
+    LockRelationOid(table, mode);
+    LockRelationOid(index, mode);
+  }
+  return open_index(index);
+}
+
+}  // namespace
+}  // namespace gpuivfpq
+
+GPUIVFPQ_FUNCTION(gpuivfpq_check) {
+  using namespace gpuivfpq;
+  Relation index = open_to_maintain(PG_GETARG_OID(0), AccessShareLock);
+  Relation table = table_open(index->rd_index->indrelid, NoLock);
+  require_scannable(index, table);
+  pg::guard([&] { check_index(table, index, GetActiveSnapshot()); });
+  table_close(table, NoLock);
+  index_close(index, NoLock);
+  PG_RETURN_VOID();
 }
 
 GPUIVFPQ_FUNCTION(gpuivfpq_train) {
   using namespace gpuivfpq;
   PreventCommandDuringRecovery("gpuivfpq_train");
-  const Oid oid = PG_GETARG_OID(0);
-  if (const Oid table = IndexGetRelation(oid, true); OidIsValid(table)) {
-    if (!pg::may_maintain(table))
-      aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX, get_rel_name(oid));
-    LockRelationOid(table, ShareUpdateExclusiveLock);
-    LockRelationOid(oid, ShareUpdateExclusiveLock);
-  }
-  Relation index = open_index(oid);
+  Relation index = open_to_maintain(PG_GETARG_OID(0), ShareUpdateExclusiveLock);
   if (!index->rd_index->indisvalid) {
     ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                     errmsg("index \"%s\" is not valid", RelationGetRelationName(index)),
-                    errhint("Rebuild it with REINDEX.")));
+                    errhint("%s", kReindexHint)));
   }
   Relation table = table_open(index->rd_index->indrelid, NoLock);
   // A statement in progress may have a row in the table that it has yet to add to the index.

@@ -1,0 +1,46 @@
+-- Sizes past their limits are refused, and memory stays bounded below them.
+
+\set VERBOSITY terse
+SELECT count(*) FROM gpuivfpq_search('items_l2', sample(1), 1000000);
+SELECT count(*) FROM gpuivfpq_search('items_l2', sample(1), 1000001);
+\echo :SQLSTATE
+SELECT count(*) FROM gpuivfpq_search('items_l2', array_fill(0::real, '{1000001,1}'), 1);
+SELECT gpuivfpq_recall('items_l2', array_fill(0::real, '{1000001,1}'));
+SELECT gpuivfpq_recall('items_l2', samples => 1000001);
+
+-- A longer list of values is left to the executor.
+BEGIN;
+CREATE TABLE listed AS SELECT * FROM items WHERE id <= 20;
+CREATE INDEX ON listed USING gpuivfpq (v, id);
+SET LOCAL enable_seqscan = off;
+SELECT count(*) FROM listed WHERE v <-> sample(1) < 100 AND id = ANY (ARRAY(SELECT generate_series(18, 1000018)));
+ROLLBACK;
+
+-- Rows that wait for their turn go to a temporary file. An untrained index has them all wait.
+CREATE TABLE waiting (id integer, v real[]);
+CREATE INDEX ON waiting USING gpuivfpq (v) WITH (auto_train = off);
+INSERT INTO waiting SELECT id, ARRAY[1 + abs(round(300 * noise(id, 0))), id % 3] FROM generate_series(1, 30000) id;
+CREATE VIEW files AS SELECT count(*) FROM pg_ls_tmpdir() WHERE name LIKE 'pgsql_tmp' || pg_backend_pid() || '.%';
+SET work_mem = '64kB';
+SELECT agrees(nearest('waiting', 'v <-> filled(0, 2)', NULL)) AS untrained,
+       is_exact(nearest('items', 'v <-> filled(0)', NULL)) AS trained;
+
+-- The file goes with the scan, however that ends.
+SET enable_seqscan = off;
+BEGIN;
+SAVEPOINT opened;
+DECLARE walk CURSOR FOR SELECT v FROM waiting ORDER BY v <-> '{0,0}';
+FETCH walk;
+TABLE files;
+ROLLBACK TO opened;
+TABLE files;
+COMMIT;
+SET temp_file_limit = '64kB';
+\set VERBOSITY sqlstate
+SELECT v FROM waiting ORDER BY v <-> '{0,0}' LIMIT 1;
+RESET temp_file_limit;
+SELECT v FROM waiting ORDER BY v <-> '{0,0}' LIMIT 1;
+TABLE files;
+
+DROP VIEW files;
+DROP TABLE waiting;

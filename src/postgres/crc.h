@@ -1,0 +1,12 @@
+// CRC-32C, by the server's own routine.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace gpuivfpq::pg {
+
+uint32_t crc(std::span<const std::byte> bytes);
+
+}  // namespace gpuivfpq::pg

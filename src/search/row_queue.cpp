@@ -1,0 +1,57 @@
+#include "search/row_queue.h"
+
+#include <algorithm>
+
+#include "postgres/guard.h"
+
+namespace gpuivfpq {
+namespace {
+
+constexpr size_t kReloadedRows = 64;
+// A sort of more would keep a cancel waiting.
+constexpr size_t kMostBytes = size_t{64} << 20;
+
+}  // namespace
+
+void RowQueue::hold(const RankedRow& row) {
+  heap_.push_back(row);
+  std::ranges::push_heap(heap_, std::greater<>());
+}
+
+void RowQueue::push(const RankedRow& row) {
+  const size_t bytes = std::min(static_cast<size_t>(work_mem) << 10, kMostBytes);
+  // There is always room for what the runs bring back, or the same rows would go to and fro.
+  if (heap_.size() >= std::max(bytes / sizeof row, 4 * kReloadedRows * runs_.size())) spill();
+  hold(row);
+  ++size_;
+}
+
+void RowQueue::pop() {
+  std::ranges::pop_heap(heap_, std::greater<>());
+  heap_.pop_back();
+  --size_;
+  if (!runs_.empty() && (heap_.empty() || runs_.top().head < top())) reload();
+}
+
+// A sorted array is a heap.
+void RowQueue::spill() {
+  std::ranges::sort(heap_);
+  const auto far = std::span(heap_).subspan(heap_.size() / 2);
+  const uint64_t first = file_.append(std::as_bytes(far)) / sizeof(RankedRow);
+  runs_.push({far.front(), first, first + far.size()});
+  heap_.resize(heap_.size() - far.size());
+}
+
+void RowQueue::reload() {
+  const Run run = runs_.top();
+  std::vector<RankedRow> rows(std::min<uint64_t>(kReloadedRows + 1, run.end - run.first));
+  file_.read(run.first * sizeof(RankedRow), std::as_writable_bytes(std::span(rows)));
+  runs_.pop();
+  if (rows.size() > kReloadedRows) {
+    runs_.push({rows.back(), run.first + kReloadedRows, run.end});
+    rows.pop_back();
+  }
+  for (const RankedRow& row : rows) hold(row);
+}
+
+}  // namespace gpuivfpq

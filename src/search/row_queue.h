@@ -1,0 +1,52 @@
+// Rows that wait to be returned, nearest first. Past work_mem, the farther ones go to a temporary
+// file, in sorted runs, and come back a few at a time.
+#pragma once
+
+#include <functional>
+#include <queue>
+#include <vector>
+
+#include "postgres/temporary_file.h"
+#include "search/distance.h"
+
+namespace gpuivfpq {
+
+struct RankedRow {
+  Distance distance = Distance::null();
+  RowId id = kNoRow;
+  bool unread = false;  // ranked by its fine code, so the caller must read it for visibility
+
+  bool operator==(const RankedRow&) const = default;
+  std::strong_ordering operator<=>(const RankedRow&) const = default;
+};
+
+class RowQueue {
+ public:
+  bool empty() const { return size_ == 0; }
+  uint64_t size() const { return size_; }
+  const RankedRow& top() const { return heap_.front(); }
+
+  void push(const RankedRow& row);
+  void pop();
+
+ private:
+  // Rows `first` to `end` of the file, which start with `head`.
+  struct Run {
+    RankedRow head;
+    uint64_t first;
+    uint64_t end;
+
+    bool operator>(const Run& other) const { return head > other.head; }
+  };
+
+  void hold(const RankedRow& row);
+  void spill();
+  void reload();
+
+  std::vector<RankedRow> heap_;  // its top comes before the head of every run
+  std::priority_queue<Run, std::vector<Run>, std::greater<>> runs_;
+  pg::TemporaryFile file_;
+  uint64_t size_ = 0;
+};
+
+}  // namespace gpuivfpq

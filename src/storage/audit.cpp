@@ -1,0 +1,130 @@
+#include "storage/audit.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace gpuivfpq {
+namespace {
+
+class Auditor {
+ public:
+  Auditor(const IndexFile& file, const std::function<void(BlockNumber, const DataPage&)>& visit)
+      : file_(file),
+        meta_(file.meta()),
+        visit_(visit),
+        linked_(pg::call([&] { return RelationGetNumberOfBlocks(file.relation()); })),
+        pages_(meta_.all_lists()) {}
+
+  void run() {
+    if (meta_.trained()) {
+      file_.read_profile();
+      file_.read_quantizer([](std::span<const std::byte> /*piece*/) { return true; });
+    }
+    for (uint32_t stripe = 0; stripe < meta_.stripes; ++stripe) check_stripe(stripe);
+    for (BlockNumber block = kMetaBlock + 1; block < linked_.size(); ++block) {
+      if (!linked_[block]) check_unlinked(block);
+    }
+  }
+
+ private:
+  // What a list's pages say of it.
+  struct Tally {
+    uint64_t rows = 0;
+    Clock version = kBuildClock;
+    Clock other_version = kBuildClock;
+    std::unordered_map<BlockNumber, BlockNumber> next_free;  // of those that have room
+  };
+
+  void require(bool condition, BlockNumber block, const char* problem) const {
+    if (!condition) file_.corrupt(block, problem);
+  }
+
+  void check_stripe(uint32_t stripe) {
+    const DirectoryPage directory = file_.read_stripe(stripe);
+    const BlockNumber block = file_.stripe_block(stripe);
+    uint64_t rows = 0;
+    uint64_t pages = 0;
+    for (uint32_t list = stripe; list < meta_.all_lists(); list += meta_.stripes) {
+      const ListEntry& entry = directory.entries[list / meta_.stripes];
+      require(entry.version <= directory.clock, block, "a list is newer than the clock");
+      check_list(list, entry, block);
+      if (list >= meta_.shape.lists) continue;
+      rows += entry.rows;
+      pages += entry.pages;
+    }
+    require(rows == directory.coded_rows && pages == directory.coded_pages, block,
+            "its totals are not those of its lists");
+  }
+
+  Tally walk(uint32_t list, const ListEntry& entry, BlockNumber directory) {
+    const RowLayout layout = meta_.layout(list);
+    Tally tally;
+    DataPage data{};
+    BlockNumber block = directory;
+    ListCursor cursor(list, entry);
+    while (!cursor.done()) {
+      block = cursor.block();
+      cursor.step(file_, [&](const DataPage& read) { data = read; });
+      require(data.live == data.count_live(layout), block, "its count of rows is wrong");
+      require(block == entry.last || data.used == layout.capacity(), block,
+              "a page before the last of its list was never filled");
+      if (block < linked_.size()) linked_[block] = true;
+      if (data.live < layout.capacity()) tally.next_free[block] = data.next_free;
+      tally.rows += data.live;
+      tally.version = std::max(tally.version, data.version);
+      if (block != entry.changed) tally.other_version = std::max(tally.other_version, data.version);
+      // Otherwise no resident copy would be sent the page's next change.
+      require(data.version <= entry.version || data.version <= file_.read_entry(list).version,
+              block, "the page is newer than its list");
+      visit_(block, data);
+    }
+    require(cursor.block() == InvalidBlockNumber, block, "a list goes on before its first page");
+    return tally;
+  }
+
+  void check_list(uint32_t list, const ListEntry& entry, BlockNumber directory) {
+    pages_[list] = entry.pages;
+    Tally tally = walk(list, entry, directory);
+    // The counters are those of an earlier moment.
+    if (tally.version > entry.version) return;
+    require(tally.rows == entry.rows, directory, "a list's count of rows is wrong");
+    require(tally.version == entry.version && tally.other_version <= entry.other_version &&
+                entry.other_version <= entry.version,
+            directory, "a list's versions are not those of its pages");
+    BlockNumber from = directory;
+    for (BlockNumber block = entry.free; block != InvalidBlockNumber;) {
+      const auto link = tally.next_free.extract(block);
+      require(!link.empty(), from, "a free chain leads to no page with room");
+      from = std::exchange(block, link.mapped());
+    }
+    require(tally.next_free.empty(), from, "a free chain leaves out a page with room");
+  }
+
+  void check_unlinked(BlockNumber block) {
+    pg::poll();
+    const LockedPage page(file_.relation(), block, BUFFER_LOCK_SHARE);
+    const auto [kind, generation] = contents_of<PageTag>(page.page());
+    if (PageIsNew(page.page()) || kind == PageKind::kDirectory || kind == PageKind::kBlob) return;
+    require(kind == PageKind::kData, block, "the page is of no known kind");
+    if (generation != meta_.generation) return;
+    const DataPage& data = file_.check_data(page);
+    require(data.ordinal >= pages_[data.list], block, "no list leads to the page");
+  }
+
+  const IndexFile& file_;
+  const Meta& meta_;
+  const std::function<void(BlockNumber, const DataPage&)>& visit_;
+  std::vector<bool> linked_;
+  std::vector<uint32_t> pages_;  // of each list when it was walked; later ones are new
+};
+
+}  // namespace
+
+void audit_pages(const IndexFile& file,
+                 const std::function<void(BlockNumber, const DataPage&)>& visit) {
+  Auditor(file, visit).run();
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,147 @@
+#include "upkeep/check.h"
+
+#include <array>
+#include <cmath>
+
+#include "access/row_fetcher.h"
+#include "access/table_reader.h"
+#include "postgres/row_id.h"
+#include "search/dispatch.h"
+#include "search/row_set.h"
+#include "storage/audit.h"
+#include "upkeep/owner.h"
+
+namespace gpuivfpq {
+namespace {
+
+std::string name_of(RowId id) {
+  const ItemPointerData tid = to_tid(id);
+  return format("row (%u,%u)", ItemPointerGetBlockNumberNoCheck(&tid), tid.ip_posid);
+}
+
+// Entries of rows that the snapshot does not see say nothing: VACUUM may be removing them.
+class RowChecker {
+ public:
+  RowChecker(Relation table, Relation index, Snapshot snapshot)
+      : table_(table),
+        index_(index),
+        snapshot_(snapshot),
+        column_(index),
+        filters_(index),
+        rows_(table, index) {
+    pg::call([&] {
+      rows_.open();
+      info_ = BuildIndexInfo(index);
+      info_->ii_Concurrent = true;
+      executor_ = CreateExecutorState();
+      predicate_ = ExecPrepareQual(info_->ii_Predicate, executor_);
+      GetPerTupleExprContext(executor_)->ecxt_scantuple = rows_.slot();
+    });
+  }
+
+  void check_entries() {
+    indexed_.clear();
+    const OpenIndex index(index_);
+    index.file.require_words(filters_.words());
+    audit_pages(index.file, [&](BlockNumber block, const DataPage& data) {
+      const RowRun run = data.run(index.file.meta().layout(data.list));
+      for (uint32_t slot = 0; slot < run.count; ++slot) {
+        if (run[slot].id == kNoRow) continue;
+        if (const char* problem = check_entry(index, data.list, run[slot])) {
+          index.file.corrupt(block, (name_of(run[slot].id) + " " + problem).c_str());
+        }
+      }
+    });
+  }
+
+  void check_table() {
+    TableReader reader(table_, index_, info_);
+    reader.set_snapshot(snapshot_);
+    reader.read_all(nullptr, [&](const TableRow& row) {
+      if (indexed_.contains(row.id)) return;
+      pg::fail(ERRCODE_INDEX_CORRUPTED,
+               format("index \"%s\" is damaged: %s is not in it", RelationGetRelationName(index_),
+                      name_of(row.id).c_str()),
+               kReindexHint);
+    });
+  }
+
+  void close() {
+    pg::call([&] {
+      FreeExecutorState(executor_);
+      rows_.close();
+    });
+  }
+
+ private:
+  // Returns what is wrong, or null.
+  const char* check_entry(const OpenIndex& index, uint32_t list, const Entry& entry) {
+    pg::poll();
+    if (!pg::call([&] { return rows_.fetch(entry.id, snapshot_); })) return nullptr;
+    if (indexed_.contains(entry.id)) return "is indexed twice";
+    indexed_.add(entry.id);
+
+    std::array<Datum, INDEX_MAX_KEYS> values{};
+    std::array<bool, INDEX_MAX_KEYS> nulls{};
+    const bool belongs = pg::call([&] {
+      ResetPerTupleExprContext(executor_);
+      if (!ExecQual(predicate_, GetPerTupleExprContext(executor_))) return false;
+      FormIndexDatum(info_, rows_.slot(), executor_, values.data(), nulls.data());
+      return true;
+    });
+    if (!belongs) return "does not meet the predicate";
+
+    MemoryContext before = MemoryContextSwitchTo(GetPerTupleMemoryContext(executor_));
+    const std::span<const Word> words = filters_.read(values.data(), nulls.data());
+    MemoryContextSwitchTo(before);
+    for (size_t i = 0; i < words.size(); ++i) {
+      if (words[i] != entry.word(i)) return "has other filter values";
+    }
+    const auto vector = nulls[0] ? std::span<const float>() : column_.read(values[0]);
+    return describes(index, list, entry, vector) ? nullptr : "has another vector";
+  }
+
+  // Any row may be uncoded.
+  static bool describes(const OpenIndex& index, uint32_t list, const Entry& entry,
+                        std::span<const float> vector) {
+    const Meta& meta = index.file.meta();
+    if (list == meta.plain_list(RowKind::kUncoded)) return true;
+    if (vector.empty()) return list == meta.plain_list(RowKind::kNull);
+    if (!meta.trained() || vector.size() != meta.dimensions) return false;
+
+    const Space& space = index.model->profile().space;
+    std::vector<float> row(meta.shape.padded());
+    const Prepared prepared = space.prepare(vector, row.data());
+    if (prepared.kind != RowKind::kCoded) return list == meta.plain_list(prepared.kind);
+    // Another processor may round a row's length differently, and so its direction.
+    const float rounding = meta.metric == Metric::kEuclidean ? 0 : sum_rounding(meta.shape);
+    return list < meta.shape.lists &&
+           (meta.metric != Metric::kInnerProduct ||
+            std::abs(entry.length - prepared.length) <= rounding * prepared.length) &&
+           index.model->cpu(index.file).fits(row.data(), list, entry, rounding * space.scale());
+  }
+
+  Relation table_;
+  Relation index_;
+  Snapshot snapshot_;
+  Column column_;
+  FilterColumns filters_;
+  RowFetcher rows_;
+  IndexInfo* info_ = nullptr;
+  EState* executor_ = nullptr;
+  ExprState* predicate_ = nullptr;
+  RowSet indexed_;
+};
+
+}  // namespace
+
+void check_index(Relation table, Relation index, Snapshot snapshot) {
+  run_as_owner(table, [&] {
+    RowChecker checker(table, index, snapshot);
+    on_one_generation([&] { checker.check_entries(); });
+    checker.check_table();
+    checker.close();
+  });
+}
+
+}  // namespace gpuivfpq
