@@ -36,12 +36,18 @@ _SETTING_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)?", re.ASCII)
 _PROGRAMS = (
     "initdb",
     "pg_basebackup",
+    "pg_checksums",
     "pg_config",
+    "pg_controldata",
     "pg_ctl",
     "pg_dump",
+    "pg_dumpall",
+    "pg_resetwal",
     "pg_restore",
+    "pg_upgrade",
     "postgres",
     "psql",
+    "vacuumdb",
 )
 
 
@@ -238,7 +244,7 @@ class Installation:
 
 
 class Cluster:
-    """One server. Get it from `Installation.cluster` or `Cluster.standby`."""
+    """One server. Get it from `Installation.cluster`, `Cluster.standby` or `Cluster.copy`."""
 
     def __init__(self, installation: Installation, directory: Path) -> None:
         self.installation = installation
@@ -316,6 +322,23 @@ class Cluster:
     def restart(self) -> None:
         self.stop()
         self.start()
+
+    def run(self, program: str, *arguments: object) -> str:
+        """Runs a program, PostgreSQL's or the system's, as the server's account in `directory`."""
+        path = self.installation.program(program) if program in _PROGRAMS else program
+        return _run(path, *arguments, server_home=self.directory).stdout
+
+    def run_script(self, script: Path) -> None:
+        """Runs a file of SQL, up to its first error."""
+        options = ["--no-psqlrc", "--set=ON_ERROR_STOP=1", f"--file={script}"]
+        _run(self.installation.program("psql"), *options, self.conninfo())
+
+    def copy(self) -> Cluster:
+        """A copy of this stopped cluster, with its settings, that has yet to be started."""
+        copy = self.installation._new_cluster()
+        copy.run("cp", "-a", self.data_directory, copy.data_directory)
+        copy.configure(self._settings)
+        return copy
 
     def standby(self, settings: Settings | None = None) -> Cluster:
         """Starts a streaming hot standby, which has this cluster's settings and `settings`."""

@@ -1,27 +1,39 @@
 #!/usr/bin/env bash
 # Runs sql/NAME.sql against the server that the PG* variables name, and compares with expected/.
+# With --isolation, runs test/isolation/specs/NAME.spec instead.
 #
-# usage: regress.sh PG_CONFIG OUTPUT_DIRECTORY [NAME...]
+# usage: regress.sh [--isolation] PG_CONFIG OUTPUT_DIRECTORY [NAME...]
 set -euo pipefail
 shopt -s nullglob
 
-pg_config=${1:?usage: regress.sh PG_CONFIG OUTPUT_DIRECTORY [NAME...]}
+repository=$(cd "$(dirname "$0")/.." && pwd)
+if [[ ${1:-} == --isolation ]]; then
+  shift
+  driver=isolation/pg_isolation_regress database=isolation_regression
+  input=$repository/test/isolation sources=test/isolation/specs extension=spec
+else
+  driver=regress/pg_regress database=contrib_regression
+  input=$repository sources=sql extension=sql
+fi
+
+pg_config=${1:?usage: regress.sh [--isolation] PG_CONFIG OUTPUT_DIRECTORY [NAME...]}
 output=${2:?no output directory given}
 shift 2
-repository=$(cd "$(dirname "$0")/.." && pwd)
 bindir=$("$pg_config" --bindir)
-pg_regress=$(dirname "$("$pg_config" --pgxs)")/../test/regress/pg_regress
+driver=$(dirname "$("$pg_config" --pgxs)")/../test/$driver
 
 names=("$@")
 if ((${#names[@]} == 0)); then
-  for file in "$repository"/sql/*.sql; do names+=("$(basename "$file" .sql)"); done
+  for file in "$repository/$sources"/*."$extension"; do
+    names+=("$(basename "$file" ".$extension")")
+  done
 fi
 
 tests=()
 vector_tests=()
 for name in "${names[@]}"; do
-  if [[ ! -f $repository/sql/$name.sql ]]; then
-    echo "error: there is no sql/$name.sql" >&2
+  if [[ ! -f $repository/$sources/$name.$extension ]]; then
+    echo "error: there is no $sources/$name.$extension" >&2
     exit 2
   fi
   case $name in
@@ -30,7 +42,7 @@ for name in "${names[@]}"; do
     *) tests+=("$name") ;;
   esac
 done
-if [[ -f $repository/sql/setup.sql ]]; then tests=(setup "${tests[@]}"); fi
+if [[ -f $repository/$sources/setup.$extension ]]; then tests=(setup "${tests[@]}"); fi
 
 # pgvector's tests go last, so that the others see the same database with and without it.
 if ((${#vector_tests[@]} > 0)); then
@@ -49,8 +61,8 @@ fi
 
 mkdir -p "$output"
 rm -f "$output/regression.diffs"
-if ! "$pg_regress" --bindir="$bindir" --inputdir="$repository" --outputdir="$output" \
-  --dbname=contrib_regression --load-extension=gpuivfpq "${tests[@]}"; then
+if ! "$driver" --bindir="$bindir" --inputdir="$input" --outputdir="$output" \
+  --dbname="$database" --load-extension=gpuivfpq "${tests[@]}"; then
   if [[ -f $output/regression.diffs ]]; then cat "$output/regression.diffs"; fi
   exit 1
 fi

@@ -1,8 +1,9 @@
 """Runs the test suites on binaries that are already built. Needs no compiler and no network.
 
-suites (by default the first three), each with an optional selection:
+suites (by default the first four), each with an optional selection:
   engine[:FILTER]     GoogleTest; FILTER as for --gtest_filter
   regress[:A,B]       pg_regress on sql/A.sql and sql/B.sql
+  isolation[:A,B]     pg_isolation_regress on A.spec and B.spec in test/isolation/specs
   server[:EXPR]       pytest on test/server; EXPR as for -k
   long[:EXPR]         its tests that are marked long
   memcheck[:FILTER]   the GPU's engine tests under compute-sanitizer
@@ -25,7 +26,7 @@ from scripts import command_line
 from scripts.cluster import REPOSITORY, Installation, check_extension_settings
 from scripts.command_line import UserError
 
-DEFAULT_SUITES = ("engine", "regress", "server")
+DEFAULT_SUITES = ("engine", "regress", "isolation", "server")
 SANITIZERS = ("memcheck", "racecheck")
 SUITES = (*DEFAULT_SUITES, "long", *SANITIZERS)
 SHARED_WORKER = "gpuivfpq.shared_worker"
@@ -109,14 +110,21 @@ def run_engine(options: argparse.Namespace, suite: str, selection: str, output: 
 
 
 def run_regress(
-    options: argparse.Namespace, settings: Mapping[str, str], selection: str, output: Path
+    options: argparse.Namespace,
+    settings: Mapping[str, str],
+    selection: str,
+    output: Path,
+    suite: str = "regress",
 ) -> Outcome:
+    if suite == "isolation" and settings["gpuivfpq.device"] == "auto":
+        settings = {**settings, "gpuivfpq.device": "gpu", "gpuivfpq.debug_simulate_gpu": "on"}
     with Installation(options.pg_config, options.build_dir) as installation:
         cluster = installation.cluster({"fsync": "off", **settings})
         check_extension_settings(cluster, settings)
         status, text = execute(
             [
                 REPOSITORY / "scripts/regress.sh",
+                *(["--isolation"] if suite == "isolation" else []),
                 installation.program("pg_config"),
                 output,
                 *filter(None, selection.split(",")),
@@ -158,6 +166,9 @@ def run_server(
         f"--build-dir={options.build_dir}",
         *(f"--set={name}={value}" for name, value in settings.items()),
     ]
+    if options.old_pg_config:
+        command += [f"--old-pg-config={options.old_pg_config}"]
+        command += [f"--old-build-dir={options.old_build_dir.resolve()}"]
     return execute_with_report(command, os.environ, report)
 
 
@@ -183,7 +194,13 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--output", type=Path, help="for logs and results (BUILD_DIR/test-output)")
     command_line.add_server_options(parser)
-    return parser.parse_intermixed_args()
+    upgrade = parser.add_argument_group("the server suite's test of pg_upgrade")
+    upgrade.add_argument("--old-pg-config", help="the installation to upgrade from")
+    upgrade.add_argument("--old-build-dir", type=Path, help="where the binaries for that one are")
+    options = parser.parse_intermixed_args()
+    if (options.old_pg_config is None) != (options.old_build_dir is None):
+        parser.error("--old-pg-config and --old-build-dir go together")
+    return options
 
 
 def print_summary(results: Sequence[tuple[str, Outcome, float]]) -> None:
@@ -216,6 +233,7 @@ def main() -> int:
     outputs = (options.output or options.build_dir / "test-output").resolve()
     sql_suites: dict[str, Callable[..., Outcome]] = {
         "regress": run_regress,
+        "isolation": partial(run_regress, suite="isolation"),
         "server": run_server,
         "long": partial(run_server, marks="long"),
     }
