@@ -5,14 +5,16 @@ the run is on a real GPU, the CPU engine stands in for one behind the real worke
 """
 
 import signal
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from scripts.cluster import Installation, check_extension_settings, scalar
+from scripts.cluster import REPOSITORY, Installation, check_extension_settings, scalar
 from scripts.command_line import assignment
 
+sys.path.append(str(REPOSITORY / "test/formats"))
 pytest.register_assert_rewrite("support")
 
 from support import DEADLINE, prepare_database, reconfigure  # noqa: E402
@@ -23,6 +25,8 @@ SHARED_WORKER = "gpuivfpq.shared_worker"
 def pytest_addoption(parser):
     parser.addoption("--pg-config", default="pg_config", help="the installation to copy")
     parser.addoption("--build-dir", type=Path, help="where gpuivfpq.so is")
+    parser.addoption("--old-pg-config", help="the installation that pg_upgrade starts from")
+    parser.addoption("--old-build-dir", type=Path, help="where gpuivfpq.so is for that one")
     parser.addoption(
         "--set", type=assignment, action="append", default=[], help="NAME=VALUE for every cluster"
     )
@@ -83,6 +87,16 @@ def installation(pytestconfig, settings):
 
 
 @pytest.fixture
+def old_installation(pytestconfig):
+    """A private copy of an earlier PostgreSQL. Skips the test unless the run names one."""
+    pg_config, build_directory = map(pytestconfig.getoption, ("--old-pg-config", "--old-build-dir"))
+    if pg_config is None or build_directory is None:
+        pytest.skip("needs --old-pg-config and --old-build-dir")
+    with Installation(pg_config, build_directory) as installation:
+        yield installation
+
+
+@pytest.fixture
 def pgvector(installation):
     """Skips the test where pgvector is missing."""
     if not installation.has_pgvector:
@@ -100,7 +114,7 @@ def worker_pass(pytestconfig):
 def start_cluster(installation, settings, device):
     """Starts a cluster that the caller removes. Its scans insist on the GPU."""
 
-    def start(overrides=None):
+    def start(overrides=None, installation=installation):
         cluster = installation.cluster(
             {
                 "fsync": "off",
