@@ -101,8 +101,10 @@ setup {
   DECLARE
     search record;
     truth hit[];
-    device text := current_setting('gpuivfpq.device');
+    device text;
   BEGIN
+    LOAD 'gpuivfpq';
+    device := current_setting('gpuivfpq.device');
     FOR search IN SELECT * FROM searches LOOP
       kind := search.kind;
       indexed := uses_index(search.query);
