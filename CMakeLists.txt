@@ -4,6 +4,7 @@ project(gpuivfpq VERSION 0.1.0 LANGUAGES CXX)
 set(GPUIVFPQ_CUDA AUTO CACHE STRING "Build the CUDA module: AUTO, ON or OFF")
 option(GPUIVFPQ_TESTS "Build the unit tests" OFF)
 option(GPUIVFPQ_BENCH "Build the benchmark client" OFF)
+option(GPUIVFPQ_FUZZ "Build the page fuzzer, with clang and its sanitizers" OFF)
 option(GPUIVFPQ_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -24,6 +25,12 @@ find_package(PostgresServer)
 find_package(Threads REQUIRED)
 find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED DOC "Highway's headers (libhwy-dev)")
 
+if(GPUIVFPQ_FUZZ)
+  set(sanitizers -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS)
+  add_link_options(${sanitizers})
+endif()
+
 add_library(gpuivfpq_warnings INTERFACE)
 target_compile_options(gpuivfpq_warnings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;$<$<BOOL:${GPUIVFPQ_WERROR}>:-Werror>>"
@@ -37,14 +44,16 @@ target_include_directories(gpuivfpq_core SYSTEM PRIVATE "${HIGHWAY_INCLUDE_DIR}"
 target_compile_options(gpuivfpq_core PUBLIC -fno-math-errno -fno-strict-aliasing)
 target_link_libraries(gpuivfpq_core PUBLIC gpuivfpq_warnings Threads::Threads ${CMAKE_DL_LIBS})
 
-file(GLOB extension_sources CONFIGURE_DEPENDS src/postgres/*.cpp src/storage/*.cpp src/worker/*.cpp
-     src/search/*.cpp src/access/*.cpp src/planner/*.cpp
-     src/upkeep/*.cpp src/sql/*.cpp)
-add_library(gpuivfpq MODULE ${extension_sources})
-target_include_directories(gpuivfpq SYSTEM PRIVATE
+add_library(gpuivfpq_server INTERFACE)
+target_include_directories(gpuivfpq_server SYSTEM INTERFACE
   "${PG_SERVER_INCLUDEDIR}" "${PG_INCLUDEDIR}" "${PG_SHIM_INCLUDEDIR}")
-target_compile_options(gpuivfpq PRIVATE -fwrapv)
-target_link_libraries(gpuivfpq PRIVATE gpuivfpq_core)
+target_compile_options(gpuivfpq_server INTERFACE -fwrapv)
+target_link_libraries(gpuivfpq_server INTERFACE gpuivfpq_core)
+
+file(GLOB extension_sources CONFIGURE_DEPENDS src/postgres/*.cpp src/storage/*.cpp src/worker/*.cpp
+     src/search/*.cpp src/access/*.cpp src/planner/*.cpp src/upkeep/*.cpp src/sql/*.cpp)
+add_library(gpuivfpq MODULE ${extension_sources})
+target_link_libraries(gpuivfpq PRIVATE gpuivfpq_server)
 install(TARGETS gpuivfpq DESTINATION "${PG_PKGLIBDIR}")
 install(DIRECTORY control/ DESTINATION "${PG_SHAREDIR}/extension")
 
@@ -53,6 +62,9 @@ if(NOT GPUIVFPQ_CUDA STREQUAL "OFF")
 endif()
 if(GPUIVFPQ_TESTS)
   add_subdirectory(test/unit)
+endif()
+if(GPUIVFPQ_TESTS OR GPUIVFPQ_FUZZ)
+  add_subdirectory(test/fuzz)
 endif()
 if(GPUIVFPQ_BENCH)
   add_subdirectory(bench)

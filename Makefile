@@ -3,6 +3,7 @@
 PG_CONFIG ?= pg_config
 DEVICE ?= auto
 CMAKE_ARGS ?=
+FUZZ_ARGS ?= -seed=1 -runs=10000
 JOBS ?= $(shell nproc)
 
 # Each PostgreSQL installation has its own build directory. These are expanded only inside recipes,
@@ -44,9 +45,9 @@ bench_data = $(if $(filter --dataset --tiny,$(bench_words)),\
   $(if $(filter sift,$(bench_words)),opencv $(if $(filter --photographs,$(bench_words)),,photographs)) \
   $(if $(findstring .h5,$(BENCH_ARGS))$(findstring .hdf5,$(BENCH_ARGS)),hdf5)
 
-.PHONY: all install uninstall installcheck clean setup demo demo-stop test lint bench \
+.PHONY: all install uninstall installcheck clean setup demo demo-stop test lint fuzz bench \
   bench-concurrency bench-conditions bench-recall bench-upkeep bench-engine setup-demo \
-  setup-test setup-lint setup-bench print-build-dir
+  setup-test setup-lint setup-fuzz setup-bench print-build-dir
 .NOTPARALLEL:
 
 all:
@@ -62,8 +63,15 @@ uninstall:
 	rm -f $(foreach name,$(notdir $(wildcard control/*)),\
 	  '$(DESTDIR)$(shell '$(pg_config)' --sharedir)/extension/$(name)')
 
+# REGRESS and ISOLATION name tests. With only one of them, the other suite is left out.
 installcheck:
+ifneq ($(if $(ISOLATION),$(REGRESS),all),)
 	$(device_option) scripts/regress.sh '$(pg_config)' '$(BUILD_DIR)/installcheck' $(REGRESS)
+endif
+ifneq ($(if $(REGRESS),$(ISOLATION),all),)
+	$(device_option) scripts/regress.sh --isolation '$(pg_config)' \
+	  '$(BUILD_DIR)/installcheck-isolation' $(ISOLATION)
+endif
 
 clean:
 	rm -rf build/pg[0-9]* build/cache
@@ -97,6 +105,17 @@ test: setup-test
 lint: setup-lint
 	$(call build,-DGPUIVFPQ_TESTS=ON -DGPUIVFPQ_BENCH=ON -DGPUIVFPQ_WERROR=ON)
 	scripts/lint.sh '$(BUILD_DIR)'
+
+setup-fuzz:
+	$(call setup,fuzz)
+
+fuzz: fuzz_dir = $(BUILD_DIR)/fuzz
+fuzz: setup-fuzz
+	cmake -S . -B '$(fuzz_dir)' -DPG_CONFIG='$(abspath $(pg_config))' -DCMAKE_CXX_COMPILER=clang++ \
+	  -DGPUIVFPQ_FUZZ=ON -DGPUIVFPQ_CUDA=OFF
+	MAKEFLAGS=--no-print-directory cmake --build '$(fuzz_dir)' -j $(JOBS) --target page_fuzzer
+	cd '$(fuzz_dir)' && ./page_fuzzer -max_len=65 -len_control=0 -timeout=60 -verbosity=0 -print_final_stats=1 \
+	  $(FUZZ_ARGS)
 
 bench: setup-bench
 	$(call build,-DGPUIVFPQ_BENCH=ON)

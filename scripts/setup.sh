@@ -4,7 +4,7 @@
 # stopped. PG_CONFIG names the PostgreSQL to use; without one, the distribution's is installed.
 # It refuses to upgrade an installed server, unless UPGRADE_SERVER=yes.
 #
-# usage: setup.sh [build] [test] [lint] [ccache]
+# usage: setup.sh [build] [test] [lint] [fuzz] [ccache]
 #                 [plot] [fashion-mnist] [text] [photographs] [opencv] [hdf5]
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -128,6 +128,11 @@ for purpose in "$@"; do
         need_program "$program" "$program"
       done
       need_python scripts/requirements-lint.txt
+      ;;
+    fuzz)
+      need_program clang++ clang
+      compgen -G '/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*' >/dev/null ||
+        packages+=(libclang-rt-dev)
       ;;
     ccache) need_program ccache ccache ;;
     fashion-mnist) need_file /usr/share/datasets/fashion-mnist dataset-fashion-mnist ;;

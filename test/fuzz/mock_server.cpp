@@ -1,0 +1,107 @@
+// Errors, settings, and a host that holds its copies with the CPU engine.
+#include "mock_server.h"
+
+#include <cstdlib>
+#include <iostream>
+
+#include "cache/service.h"
+#include "engine/cpu_engine.h"
+#include "postgres/crc.h"
+#include "postgres/guard.h"
+#include "postgres/temporary_file.h"
+#include "worker/host.h"
+#include "worker/statistics.h"
+
+namespace gpuivfpq {
+namespace {
+
+class MockHost final : public Host {
+ public:
+  void reset() {
+    service_ = std::make_unique<Service>(
+        make_cpu_engine([] {}), [](Message&) {}, [](const std::string&) {});
+  }
+
+  Readiness start() override { return {Readiness::State::kReady, {}}; }
+  bool running() override { return true; }
+  bool exchange(Message& message, const Chore&) override {
+    pg::poll();
+    service_->accept(message);
+    while (service_->busy()) service_->advance();
+    return true;
+  }
+
+ private:
+  std::unique_ptr<Service> service_;
+} host;
+
+}  // namespace
+
+void fuzz::crash(const std::string& reason) {
+  std::cerr << reason << '\n';
+  std::abort();
+}
+
+Relation fuzz::mount(const FileImage& file) {
+  host.reset();
+  return mount_pages(file);
+}
+
+Settings& fuzz::mutable_settings() {
+  static Settings current{};
+  return current;
+}
+
+const Settings& settings() { return fuzz::mutable_settings(); }
+Host& shared_host() { return host; }
+Host& local_host() { return host; }
+
+FallbackSearch::FallbackSearch() = default;
+FallbackSearch::~FallbackSearch() = default;
+uint32_t FallbackSearch::running() { return 0; }
+
+void pg::detail::call(void (*function)(void*) noexcept, void* argument) { function(argument); }
+bool pg::aborting() { return false; }
+void pg::fail(int sqlstate, const std::string& message, const std::string&) {
+  throw fuzz::Failure(sqlstate, message);
+}
+void pg::report(int, const std::string&, const std::string&) {}
+void pg::sleep(long) { poll(); }
+
+uint32_t pg::crc(std::span<const std::byte> bytes) {
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+}
+
+// No scan here needs one.
+pg::TemporaryFile::~TemporaryFile() {
+  if (file_ >= 0 || size_ > 0) fuzz::crash("a temporary file was written");
+}
+
+}  // namespace gpuivfpq
+
+extern "C" {
+
+int work_mem = 4096;
+int MyProcPid = 1;
+Oid MyDatabaseId = 1;
+char* DatabasePath = const_cast<char*>(".");
+volatile sig_atomic_t InterruptPending = 0;
+ErrorContextCallback* error_context_stack = nullptr;
+
+void ProcessInterrupts() {}
+int geterrcode() { return 0; }
+int errhint(const char*, ...) { return 0; }
+void pfree(void*) {}
+bool pg_strong_random(void* bytes, size_t size) { return memset(bytes, 7, size) != nullptr; }
+#if !HAVE_DECL_STRLCPY
+size_t strlcpy(char* target, const char*, size_t) { return *target = 0; }
+#endif
+
+#if PG_VERSION_NUM >= 180000
+void vacuum_delay_point(bool) {}
+RelPathStr GetRelationPath(Oid, Oid, Oid, int, ForkNumber) { return {}; }
+#else
+void vacuum_delay_point() {}
+char* GetRelationPath(Oid, Oid, Oid, int, ForkNumber) { return DatabasePath; }
+#endif
+}

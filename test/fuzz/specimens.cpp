@@ -1,0 +1,89 @@
+#include "specimens.h"
+
+#include <random>
+
+#include "engine/cpu_quantizer.h"
+#include "storage/changes.h"
+#include "storage/generations.h"
+#include "storage/index_writer.h"
+
+namespace gpuivfpq::fuzz {
+namespace {
+
+std::shared_ptr<Quantizer> make_quantizer(const Shape& shape) {
+  auto quantizer = std::make_shared<Quantizer>(shape);
+  for (uint32_t list = 0; list < shape.lists; ++list)
+    quantizer->centroids()[list * (shape.padded() + 1)] = 0.5;
+  // Each half of a codeword goes by four bits of its code, which suits either size of code.
+  for (size_t at = 0; at < shape.codebook_floats(); ++at) {
+    const size_t code =
+        at / shape.width % kCodewords >> (at % shape.width < shape.width / 2 ? 0 : 4);
+    quantizer->codebooks()[at] = static_cast<float>(code % 16) / 8 - 1;
+  }
+  for (size_t at = 0; at < shape.rotation_floats(); at += shape.padded() + 1)
+    quantizer->rotation()[at] = 1;
+  return quantizer;
+}
+
+Calibration make_calibration() {
+  Calibration::Curve curve{{}, {}, 1, 9};
+  curve.probes.fill(1);
+  curve.margins.fill(0.3F);
+  return {{curve, curve}, 1, 1, 1, 2, 3, 2, 1};
+}
+
+void write_generation(Relation index, const Meta& base, const Shape& shape) {
+  LiveFile pages(index);
+  IndexWriter writer(pages, base, shape, 1 << 20);
+  const Space space(base.metric, kDimensions, shape);
+  const auto quantizer = make_quantizer(shape);
+  std::vector<Word> words(kWords);
+  std::vector<float> row(shape.padded());
+  std::vector<uint8_t> codes(shape.code_bytes());
+  for (RowId id = 1; id <= kRows; ++id) {
+    words[0] = id % 3;
+    if (shape.lists == 0 || id % 20 == 0) {
+      writer.add(shape.lists + id % kPlainLists, {.id = id, .words = words.data()});
+      continue;
+    }
+    const float length = space.prepare(vector_of(id), row.data()).length;
+    const Encoding encoding = CpuQuantizer(quantizer).encode(row.data(), codes.data());
+    writer.add(encoding.list,
+               {id, encoding.term, encoding.error, length, codes.data(), 1, words.data()});
+  }
+  writer.finish_lists(kDimensions);
+  if (shape.lists > 0) writer.add_model({space, make_calibration()}, *quantizer);
+  change_meta(index, [&](MetaPage& page) { page = writer.page(); });
+}
+
+// It has freed slots, and the retired pages of an untrained generation.
+FileImage make_specimen(uint64_t nonce, Metric metric, const Shape& shape) {
+  FileImage file(1);
+  initialize<MetaPage>(file[0].data());
+  Relation index = mount(file);
+  Meta base = first_generation(metric, kWords);
+  base.nonce = nonce;
+  write_generation(index, base, {});
+  base.generation = base.newest = 2;
+  write_generation(index, base, shape);
+  remove_rows(IndexFile(index), nullptr, [](RowId id) { return id % 7 == 0 && id < kRows / 2; });
+  return mounted_file();
+}
+
+}  // namespace
+
+std::vector<float> vector_of(RowId id) {
+  std::mt19937 random(id);
+  std::vector<float> vector(kDimensions);
+  for (float& component : vector) component = static_cast<float>(random() % 2001) / 1000 - 1;
+  return vector;
+}
+
+std::vector<FileImage> make_specimens() {
+  return {make_specimen(1, Metric::kEuclidean, {}),
+          make_specimen(2, Metric::kEuclidean, {3, 2, 4, 8, 0, 1}),
+          make_specimen(3, Metric::kInnerProduct, {2, 4, 2}),
+          make_specimen(4, Metric::kCosine, {2, 2, 4, 4, 1})};
+}
+
+}  // namespace gpuivfpq::fuzz
