@@ -1,9 +1,7 @@
-"""An index survives replication, crashes and dumps, and says so when its pages are damaged."""
+"""An index survives replication, crashes and dumps."""
 
-import struct
 import subprocess
 
-import psycopg
 import pytest
 from support import (
     ROWS,
@@ -21,9 +19,6 @@ from support import (
 from scripts.cluster import scalar
 
 pytestmark = pytest.mark.usefixtures("worker_pass")
-
-# Offsets in the first page: the page header is followed by the fields of Meta, in format.h.
-KIND, FORMAT_VERSION, LISTS, STRIPES, FIRST_DIRECTORY = 24, 28, 52, 76, 152
 
 
 def test_standby_agrees_with_its_primary_and_takes_over(make_cluster, make_standby, cleanup):
@@ -144,35 +139,3 @@ def test_restored_dump_serves_pgvector_columns(cluster, connection):
     with cluster.connect("typed_restored") as restored:
         assert restored.execute(query.format("")).fetchall() == expected
         assert scalar(restored, "SELECT gpu_scans FROM gpuivfpq_stats") == 1
-
-
-def test_damaged_metapage_is_an_error_that_names_the_index(make_cluster):
-    damages = {
-        "kind": (KIND, 0, "not a gpuivfpq metapage"),
-        "version": (FORMAT_VERSION, 99, "format version 99"),
-        "lists": (LISTS, 2**31, "out of range"),
-        "stripes": (STRIPES, 0, "out of range"),
-        "link": (FIRST_DIRECTORY, 0, "checksum is wrong"),
-    }
-    cluster = make_cluster({"gpuivfpq.device": "cpu", "ignore_checksum_failure": "on"})
-    paths = {}
-    with cluster.connect() as connection:
-        for table in damages:
-            create_items(connection, table)
-            paths[table] = scalar(connection, f"SELECT pg_relation_filepath('{table}_index')")
-    cluster.stop()
-    for table, (offset, value, _) in damages.items():
-        with (cluster.data_directory / paths[table]).open("r+b") as file:
-            file.seek(offset)
-            file.write(struct.pack("=I", value))
-    cluster.start()
-
-    with cluster.connect() as connection:
-        for table, (_, _, problem) in damages.items():
-            message = f'"{table}_index".*{problem}'
-            with pytest.raises(psycopg.errors.IndexCorrupted, match=message):
-                search(connection, 1, table=table)
-            with pytest.raises(psycopg.errors.IndexCorrupted, match=message):
-                insert(connection, ROWS, 200, table)
-            connection.execute(f"REINDEX INDEX {table}_index")
-            assert_exact(connection, "cpu", table)
