@@ -46,6 +46,7 @@ extern "C" {
 #include <utils/array.h>
 #include <utils/builtins.h>
 #include <utils/guc.h>
+#include <utils/guc_tables.h>
 #include <utils/lsyscache.h>
 #include <utils/memutils.h>
 #include <utils/regproc.h>
@@ -173,6 +174,19 @@ inline void read_cost_settings(int* limit, double* delay) {
   *limit = VacuumCostLimit;
   *delay = VacuumCostDelay;
 #endif
+}
+
+// Whether a setting's first value came with the connection request.
+inline bool was_set_by_client(const char* name) {
+#if PG_VERSION_NUM >= 160000
+  const config_generic* setting = find_option(name, false, true, ERROR);
+#else
+  const config_generic* setting = nullptr;
+  for (int i = 0; i < GetNumConfigOptions(); ++i) {
+    if (pg_strcasecmp(get_guc_variables()[i]->name, name) == 0) setting = get_guc_variables()[i];
+  }
+#endif
+  return setting != nullptr && setting->reset_source == PGC_S_CLIENT;
 }
 
 inline void pause_vacuum() {

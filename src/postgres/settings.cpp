@@ -46,11 +46,24 @@ void define_choice(const char* name, const char* text, int* value, const config_
                            nullptr, nullptr, nullptr);
 }
 
+// Until they are defined, a client can give these any value. That is dropped then, but has already
+// displaced the configuration file's.
+void refuse_displaced_settings() {
+  for (const char* name : {"gpuivfpq.gpu", "gpuivfpq.gpu_memory", "gpuivfpq.debug_simulate_gpu",
+                           "gpuivfpq.debug_fault"}) {
+    if (!pg::was_set_by_client(name)) continue;
+    ereport(ERROR, (errcode(ERRCODE_CANT_CHANGE_RUNTIME_PARAM),
+                    errmsg("parameter \"%s\" cannot be set by a connection's options", name),
+                    errhint("Set it in the configuration file, and connect without it.")));
+  }
+}
+
 }  // namespace
 
 const Settings& settings() { return current; }
 
 void define_settings() {
+  refuse_displaced_settings();
   DefineCustomRealVariable("gpuivfpq.target_recall",
                            "Share of the true neighbours that a scan aims for; 1 is exact.",
                            nullptr, &current.target_recall, 0.95, 0, 1, PGC_USERSET, GUC_EXPLAIN,

@@ -30,8 +30,9 @@ class LocalHost final : public Host {
     return service_ != nullptr;
   }
 
-  // Batches are short, so interrupts wait for the answer.
+  // Batches are short, so interrupts wait for the next.
   bool exchange(Message& message, const Chore& /*chore*/) override {
+    pg::poll();
     return survive([&] {
       service_->configure(settings().gpu_memory_bytes(), settings().fault());
       if (now() > next_sweep_) {
