@@ -23,9 +23,9 @@ pytestmark = pytest.mark.usefixtures("worker_pass")
 
 
 @pytest.fixture
-def primary(make_cluster, pytestconfig):
+def primary(make_cluster):
     cluster = make_cluster(SETTINGS)
-    enable_checksums(cluster, pytestconfig.getoption("--pg-config"))
+    enable_checksums(cluster)
     return cluster
 
 

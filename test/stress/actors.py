@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import time
 import traceback
 
@@ -10,7 +11,7 @@ import psycopg
 from scripts.cluster import scalar
 
 from . import oracle, schema
-from .report import ERRORS, ROWS_LOST, WRONG_ANSWERS, FaultError
+from .report import ERRORS, ROWS_LOST, FaultError
 
 SHARE = 500  # Rows of each writer. Together they are enough to train.
 
@@ -209,15 +210,16 @@ class Reader(Actor):
         time.sleep(self.random.uniform(0, 0.1))
 
     def _is_due_to_reindex(self, error, indexes):
-        """Whether PostgreSQL's REINDEX CONCURRENTLY explains an error, as it would for a B-tree.
+        """Whether a REINDEX CONCURRENTLY that ended during the read explains its error.
 
-        It may retire an index that a function is about to open. And it does not wait for a
-        standby's snapshots, which may see rows that the new index need not have.
+        A function is given its index by a name that may be changing hands. On a standby nothing
+        waits for readers, as for a B-tree: the old index can vanish under them, and the new one
+        need not have the rows that only their snapshots see.
         """
-        retired = isinstance(error, psycopg.errors.ObjectNotInPrerequisiteState)
-        lacks_rows = as_fault(error).kind in (ROWS_LOST, WRONG_ANSWERS)
+        if re.search(r'_cc(new|old)" is not valid', str(error)):
+            return True
         return (
-            (retired or (lacks_rows and self.server.is_standby))
+            self.server.is_standby
             and not self.connection.closed
             and indexes != schema.index_oids(self.connection)
         )

@@ -159,5 +159,5 @@ class Run:
             server.stop_immediately()
             return
         self._keeper.wants_trainer = victim == "trainer"
-        server.kill(victim, random.Random(self._random.random()), lambda: bool(self.report.faults))
+        server.kill(victim, random.Random(self._random.random()))
         self._keeper.wants_trainer = False

@@ -3,9 +3,7 @@
 import os
 import re
 import signal
-import subprocess
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import psycopg
 from support import process_status, wait_until
@@ -44,17 +42,12 @@ VICTIMS = {
 }
 
 
-def enable_checksums(cluster, pg_config):
+def enable_checksums(cluster):
     with cluster.connect() as connection:
         if scalar(connection, "SHOW data_checksums") == "on":
             return
-    programs = Path(subprocess.check_output([pg_config, "--bindir"], text=True).strip())
     cluster.stop()
-    subprocess.run(
-        [programs / "pg_checksums", "--enable", "--no-sync", cluster.data_directory],
-        check=True,
-        stdout=subprocess.DEVNULL,
-    )
+    cluster.run("pg_checksums", "--enable", "--no-sync", cluster.data_directory)
     cluster.start()
 
 
@@ -71,7 +64,7 @@ class Server:
             self.cluster.crash()
             self.cluster.start()
 
-    def kill(self, victim, random, is_hopeless):
+    def kill(self, victim, random):
         """Sends SIGKILL to one of the `VICTIMS`, once there is one. The postmaster recovers."""
         query = f"SELECT pid FROM pg_stat_activity WHERE {VICTIMS[victim]}"
         with self.cluster.connect() as witness:
@@ -80,11 +73,10 @@ class Server:
                 pids = [pid for (pid,) in witness.execute(query)]
                 return self._freeze(random.choice(pids)) if pids else None
 
-            pid = wait_until(lambda: is_hopeless() or freeze_one(), f"there is a {victim} to kill")
-            if pid is not True:
-                with self._outage():
-                    os.kill(pid, signal.SIGKILL)
-                    wait_until(lambda: not self._answers(witness), "the server has crashed")
+            pid = wait_until(freeze_one, f"there is a {victim} to kill")
+            with self._outage():
+                os.kill(pid, signal.SIGKILL)
+                wait_until(lambda: not self._answers(witness), "the server has crashed")
 
     def alarming_lines(self):
         lines = self.cluster.log().splitlines()
