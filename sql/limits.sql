@@ -42,5 +42,13 @@ RESET temp_file_limit;
 SELECT v FROM waiting ORDER BY v <-> '{0,0}' LIMIT 1;
 TABLE files;
 
+-- When VACUUM has left a large index nearly empty, its few rows are read outright.
+SELECT gpuivfpq_train('waiting_v_idx');
+INSERT INTO waiting SELECT -id, v FROM waiting, generate_series(1, 2);
+DELETE FROM waiting WHERE id NOT BETWEEN 1 AND 50;
+CALL wait_for_snapshots();
+VACUUM waiting;
+SELECT rows_read(q), agrees(q) FROM nearest('waiting', 'v <-> filled(0, 2)', 1) q;
+
 DROP VIEW files;
 DROP TABLE waiting;

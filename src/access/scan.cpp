@@ -13,6 +13,10 @@
 #include "search/ordered_scan.h"
 #include "search/range_scan.h"
 
+extern "C" {
+#include <utils/snapmgr.h>
+}
+
 namespace gpuivfpq {
 namespace {
 
@@ -57,6 +61,10 @@ class Scan {
  private:
   // By the first fetch the scan knows its table, and holds the snapshot that the cache depends on.
   void start() {
+    // It keeps no pin that would hold back VACUUM.
+    if (!IsMVCCSnapshot(scan_->xs_snapshot)) {
+      pg::fail(ERRCODE_FEATURE_NOT_SUPPORTED, "a gpuivfpq scan needs an MVCC snapshot");
+    }
     pg::call([&] { pg::count_search(scan_); });
     Reranker& reranker = reranker_ ? *reranker_
                                    : reranker_.emplace(scan_->heapRelation, scan_->indexRelation,

@@ -2,12 +2,23 @@
 
 #include <algorithm>
 
+#include "model/sizing.h"
+
 namespace gpuivfpq {
 namespace {
 
 // A scan looks at several candidates for each row that it returns, so this many that are gone
 // stand for one rank.
 constexpr uint64_t kGonePerRank = 4;
+// Freed slots come back as candidates, so many to a round.
+constexpr uint64_t kManySlots = 1 << 16;
+
+// Too few rows are left to train on, and they are sooner read than searched for.
+bool is_hollow(const OpenIndex& index) {
+  return index.summary.coded_rows < kMinTrainingRows &&
+         index.summary.coded_pages * index.file.meta().layout(0).capacity() > kManySlots &&
+         index.summary.coded_pages > index.file.meta().shape.lists;
+}
 
 }  // namespace
 
@@ -16,7 +27,8 @@ CandidateStream::CandidateStream(const OpenIndex& index, std::span<const float> 
     : file_(index.file), summary_(index.summary), scope_(scope), null_query_(query.empty()) {
   if (!null_query_ && index.model) {
     query_.emplace(index.model->profile(), query);
-    if (!query_->constant_bound()) coded_.emplace(index, *query_, scope, goal, effort_);
+    if (!query_->constant_bound() && !is_hollow(index))
+      coded_.emplace(index, *query_, scope, goal, effort_);
   }
   enter(Part::kUncoded);
 }
@@ -39,7 +51,7 @@ void CandidateStream::enter(Part part) {
   } else if (part == Part::kCoded && file_.meta().trained() && !coded_) {
     end_list_ = file_.meta().shape.lists;
     cursor_ = {0, file_.read_entry(0)};
-    if (query_) walk_bound_ = Distance(query_->constant_bound().value_or(NAN));
+    if (query_) walk_bound_ = Distance(query_->constant_bound().value_or(-INFINITY));
   }
 }
 

@@ -35,6 +35,13 @@ GPUIVFPQ_FUNCTION(gpuivfpq_check) {
   Relation index = open_to_maintain(PG_GETARG_OID(0), AccessShareLock);
   Relation table = table_open(index->rd_index->indrelid, NoLock);
   require_scannable(index, table);
+  // A concurrent build leaves out rows that only a standby's snapshot still sees.
+  const TransactionId built = HeapTupleHeaderGetXmin(index->rd_indextuple->t_data);
+  if (RecoveryInProgress() && XidInMVCCSnapshot(built, GetActiveSnapshot())) {
+    ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                    errmsg("index \"%s\" is too new for this transaction's snapshot",
+                           RelationGetRelationName(index))));
+  }
   pg::guard([&] { check_index(table, index, GetActiveSnapshot()); });
   table_close(table, NoLock);
   index_close(index, NoLock);

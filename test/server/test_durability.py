@@ -2,6 +2,7 @@
 
 import subprocess
 
+import psycopg
 import pytest
 from support import (
     ROWS,
@@ -13,6 +14,7 @@ from support import (
     insert,
     search,
     using,
+    wait_until,
     worker_pids,
 )
 
@@ -139,3 +141,24 @@ def test_restored_dump_serves_pgvector_columns(cluster, connection):
     with cluster.connect("typed_restored") as restored:
         assert restored.execute(query.format("")).fetchall() == expected
         assert scalar(restored, "SELECT gpu_scans FROM gpuivfpq_stats") == 1
+
+
+def test_check_on_a_standby_does_not_blame_an_index_newer_than_its_snapshot(
+    make_cluster, make_standby
+):
+    primary = make_cluster()
+    standby = make_standby(primary, {"hot_standby_feedback": "on"})
+    check = "SELECT gpuivfpq_check('items_index')"
+    with primary.connect() as writer, standby.connect() as reader:
+        create_items(writer)
+        standby.catch_up(primary)
+        feedback = "SELECT backend_xmin FROM pg_stat_replication"
+        wait_until(lambda: scalar(writer, feedback), "the primary keeps rows for the standby")
+        reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        writer.execute("DELETE FROM items WHERE id < 5")
+        build(writer, "REINDEX INDEX CONCURRENTLY items_index")
+        standby.catch_up(primary)
+        with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="too new"):
+            reader.execute(check)
+        reader.execute("ROLLBACK")
+        reader.execute(check)
