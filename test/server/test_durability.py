@@ -152,7 +152,7 @@ def test_check_on_a_standby_does_not_blame_an_index_newer_than_its_snapshot(
     with primary.connect() as writer, standby.connect() as reader:
         create_items(writer)
         standby.catch_up(primary)
-        feedback = "SELECT backend_xmin FROM pg_stat_replication"
+        feedback = "SELECT xmin FROM pg_replication_slots"
         wait_until(lambda: scalar(writer, feedback), "the primary keeps rows for the standby")
         reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         writer.execute("DELETE FROM items WHERE id < 5")
