@@ -33,6 +33,7 @@ RESERVED = {
     "gpuivfpq.debug_fault": "poison",
 }
 SLOTS = 64
+LOAD_LIBRARY = "SELECT '{0}'::real[] <-> '{0}'::real[]"
 ROW_FUNCTIONS = (
     "gpuivfpq_search('items_index', vector_for(1), 10)",
     "gpuivfpq_recall('items_index')",
@@ -93,7 +94,7 @@ def test_statistics_show_nothing_of_another_database_or_a_template_copy(cluster,
 
 
 def reserved_settings(connection):
-    connection.execute("SELECT '{0}'::real[] <-> '{0}'::real[]")  # Loads the library.
+    connection.execute(LOAD_LIBRARY)
     return {name: scalar(connection, "SELECT current_setting(%s)", name) for name in RESERVED}
 
 
@@ -128,10 +129,12 @@ def test_set_is_undone_when_the_library_loads_and_refused_after(connection, ordi
         assert_refused(ordinary, f"SET {name} = {value}", "cannot be changed now")
 
 
-def test_connection_options_change_no_reserved_setting(cluster, connection, wishes):
-    options = " ".join(f"-c {name}={value}" for name, value in wishes.items())
-    with psycopg.connect(cluster.conninfo(user="ordinary"), options=options) as ordinary:
-        assert reserved_settings(ordinary) == reserved_settings(connection)
+def test_library_is_refused_to_a_connection_whose_options_hide_a_reserved_setting(cluster, wishes):
+    conninfo = cluster.conninfo(user="ordinary")
+    for name, value in wishes.items():
+        with psycopg.connect(conninfo, options=f"-c {name}={value}", autocommit=True) as ordinary:
+            for attempt in ("", "", f"RESET {name}; ", f"SET {name} = {value}; "):
+                assert_refused(ordinary, attempt + LOAD_LIBRARY, "a connection's options")
 
 
 # The shared worker.
