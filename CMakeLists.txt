@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(gpuivfpq VERSION 0.1.0 LANGUAGES CXX)
+include(cmake/Version.cmake)
+project(gpuivfpq VERSION ${GPUIVFPQ_VERSION} LANGUAGES CXX)
 
 set(GPUIVFPQ_CUDA AUTO CACHE STRING "Build the CUDA module: AUTO, ON or OFF")
 option(GPUIVFPQ_TESTS "Build the unit tests" OFF)
@@ -54,8 +55,8 @@ file(GLOB extension_sources CONFIGURE_DEPENDS src/postgres/*.cpp src/storage/*.c
      src/search/*.cpp src/access/*.cpp src/planner/*.cpp src/upkeep/*.cpp src/sql/*.cpp)
 add_library(gpuivfpq MODULE ${extension_sources})
 target_link_libraries(gpuivfpq PRIVATE gpuivfpq_server)
-install(TARGETS gpuivfpq DESTINATION "${PG_PKGLIBDIR}")
-install(DIRECTORY control/ DESTINATION "${PG_SHAREDIR}/extension")
+install(TARGETS gpuivfpq DESTINATION "${PG_PKGLIBDIR}" COMPONENT extension)
+install(DIRECTORY control/ DESTINATION "${PG_SHAREDIR}/extension" COMPONENT extension)
 
 if(NOT GPUIVFPQ_CUDA STREQUAL "OFF")
   add_subdirectory(gpu)
@@ -69,3 +70,5 @@ endif()
 if(GPUIVFPQ_BENCH)
   add_subdirectory(bench)
 endif()
+
+include(DebianPackages)

@@ -4,6 +4,7 @@ PG_CONFIG ?= pg_config
 DEVICE ?= auto
 CMAKE_ARGS ?=
 FUZZ_ARGS ?= -seed=1 -runs=10000
+DIST_DIR ?= build
 JOBS ?= $(shell nproc)
 
 # Each PostgreSQL installation has its own build directory. These are expanded only inside recipes,
@@ -47,7 +48,7 @@ bench_data = $(if $(filter --dataset --tiny,$(bench_words)),\
 
 .PHONY: all install uninstall installcheck clean setup demo demo-stop test lint fuzz bench \
   bench-concurrency bench-conditions bench-recall bench-upkeep bench-engine setup-demo \
-  setup-test setup-lint setup-fuzz setup-bench print-build-dir
+  setup-test setup-lint setup-fuzz setup-bench print-build-dir dist deb setup-deb
 .NOTPARALLEL:
 
 all:
@@ -73,6 +74,19 @@ ifneq ($(if $(REGRESS),$(ISOLATION),all),)
 	  '$(BUILD_DIR)/installcheck-isolation' $(ISOLATION)
 endif
 
+dist:
+	@scripts/dist.sh '$(DIST_DIR)'
+
+setup-deb:
+	$(call setup,deb)
+
+deb: setup-deb
+	@test "$$('$(pg_config)' --bindir)" = /usr/lib/postgresql/$(pg_major)/bin || \
+	  { echo 'error: $(pg_config) is not of a PostgreSQL that Debian packages' >&2; exit 1; }
+	$(call build)
+	cpack --config '$(BUILD_DIR)/CPackConfig.cmake' -B '$(abspath $(DIST_DIR))'
+	@rm -rf '$(DIST_DIR)/_CPack_Packages'
+
 clean:
 	rm -rf build/pg[0-9]* build/cache
 
@@ -80,16 +94,16 @@ setup:
 	$(call setup)
 
 setup-demo:
-	$(call setup,fashion-mnist)
+	$(call setup,python fashion-mnist)
 
 setup-test:
-	$(call setup,test)
+	$(call setup,python test)
 
 setup-lint:
-	$(call setup,test lint)
+	$(call setup,python test lint)
 
 setup-bench:
-	$(call setup,plot $(bench_data))
+	$(call setup,python plot $(bench_data))
 
 demo: setup-demo
 	$(call build,-DGPUIVFPQ_BENCH=ON)

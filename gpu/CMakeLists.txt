@@ -32,4 +32,4 @@ target_link_libraries(gpuivfpq_cuda PRIVATE gpuivfpq_warnings CUDA::cublas)
 set_target_properties(gpuivfpq_cuda PROPERTIES
   CUDA_VISIBILITY_PRESET hidden
   INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS gpuivfpq_cuda DESTINATION "${PG_PKGLIBDIR}")
+install(TARGETS gpuivfpq_cuda DESTINATION "${PG_PKGLIBDIR}" COMPONENT cuda)

@@ -4,7 +4,7 @@
 # stopped. PG_CONFIG names the PostgreSQL to use; without one, the distribution's is installed.
 # It refuses to upgrade an installed server, unless UPGRADE_SERVER=yes.
 #
-# usage: setup.sh [build] [test] [lint] [fuzz] [ccache]
+# usage: setup.sh [build] [python] [test] [lint] [fuzz] [deb] [ccache] [clients]
 #                 [plot] [fashion-mnist] [text] [photographs] [opencv] [hdf5]
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -120,8 +120,8 @@ for purpose in "$@"; do
       need_program cmake cmake
       need_header hwy/base.h libhwy-dev
       need_postgresql
-      need_python scripts/requirements.txt
       ;;
+    python) need_python scripts/requirements.txt ;;
     test) need_header gtest/gtest.h libgtest-dev ;;
     lint)
       for program in clang-format clang-tidy git shellcheck; do
@@ -134,7 +134,16 @@ for purpose in "$@"; do
       compgen -G '/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*' >/dev/null ||
         packages+=(libclang-rt-dev)
       ;;
+    deb)
+      need_program dpkg-shlibdeps dpkg-dev
+      need_program file file
+      ;;
     ccache) need_program ccache ccache ;;
+    clients)
+      need_file /usr/sbin/pgbouncer pgbouncer
+      need_file /usr/share/wordnet/data.noun wordnet-base
+      need_python scripts/requirements-clients.txt
+      ;;
     fashion-mnist) need_file /usr/share/datasets/fashion-mnist dataset-fashion-mnist ;;
     text)
       need_file /usr/share/dictd/gcide.dict.dz dict-gcide
