@@ -88,7 +88,7 @@ std::optional<Training> train(Relation index, TableReader& table) {
   };
   std::vector<uint32_t> lists;
   run([&](Engine& chosen) { lists = train_lists(chosen, points, *quantizer, pg::poll); });
-  subtract_centroids(*quantizer, lists, points);
+  subtract_centroids(*quantizer, lists, points, pg::poll);
   report_phase(Phase::kTrainingCodebooks);
   run([&](Engine& chosen) { train_codebooks(chosen, points, *quantizer, pg::poll); });
   if (plan.may_rotate) {

@@ -33,6 +33,7 @@ class CpuClustering final : public Clustering {
     std::fill_n(sums, points_.groups * clusters_ * width, 0.0F);
     std::fill_n(sizes, points_.groups * clusters_, 0);
     for (size_t row = 0; row < points_.rows; ++row) {
+      if (row % 1024 == 0) threads_.poll();
       for (uint32_t group = 0; group < points_.groups; ++group) {
         const size_t cluster = group * clusters_ + labels_[row * points_.groups + group];
         float* sum = sums + cluster * width;

@@ -19,6 +19,7 @@ class Threads {
   // Calls `work` with the start and size of each block of `items`, in any order and at once.
   void for_blocks(size_t items, size_t block,
                   const std::function<void(size_t, size_t)>& work) const;
+  void poll() const { poll_(); }
 
  private:
   unsigned count_;

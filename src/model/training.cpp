@@ -125,9 +125,10 @@ std::vector<uint32_t> train_lists(Engine& engine, std::span<const float> sample,
 }
 
 void subtract_centroids(const Quantizer& quantizer, std::span<const uint32_t> lists,
-                        std::span<float> sample) {
+                        std::span<float> sample, const std::function<void()>& poll) {
   const size_t size = quantizer.shape().padded();
   for (size_t r = 0; r < lists.size(); ++r) {
+    if (r % 1024 == 0) poll();
     float* row = &sample[r * size];
     std::transform(row, row + size, quantizer.centroid(lists[r]), row, std::minus<>());
   }

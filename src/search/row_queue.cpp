@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kReloadedRows = 64;
 // A sort of more would keep a cancel waiting.
-constexpr size_t kMostBytes = size_t{64} << 20;
+constexpr size_t kMostBytes = size_t{32} << 20;
 
 }  // namespace
 
