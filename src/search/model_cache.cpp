@@ -3,28 +3,44 @@
 #include <algorithm>
 #include <map>
 
+extern "C" {
+#include <utils/inval.h>
+}
+
 namespace gpuivfpq {
 namespace {
 
 // The latest model stays, whatever its size.
 constexpr size_t kCacheBytes = size_t{32} << 20;
 
-std::map<IndexKey, std::shared_ptr<Model>>& models() {
-  static std::map<IndexKey, std::shared_ptr<Model>> cache;
+// By index.
+std::map<Oid, std::shared_ptr<Model>>& models() {
+  static std::map<Oid, std::shared_ptr<Model>> cache;
   return cache;
+}
+
+// The index may have been dropped.
+void forget(Datum /*argument*/, Oid index) {
+  if (OidIsValid(index)) {
+    models().erase(index);
+  } else {
+    models().clear();
+  }
 }
 
 }  // namespace
 
 std::shared_ptr<Model> Model::of(const IndexFile& file) {
   static uint64_t uses = 0;
+  if (uses++ == 0) pg::call([] { CacheRegisterRelcacheCallback(forget, 0); });
+  const Oid index = RelationGetRelid(file.relation());
   const IndexKey key = file.key();
-  const auto found = models().find(key);
-  const bool known = found != models().end();
+  const auto found = models().find(index);
+  const bool known = found != models().end() && found->second->key() == key;
   auto model = known ? found->second : std::make_shared<Model>(key, file.read_profile());
-  model->last_use_ = ++uses;
+  model->last_use_ = uses;
   if (!known) {
-    models().emplace(key, model);
+    models()[index] = model;
     trim_cache();
   }
   return model;
@@ -37,7 +53,7 @@ size_t Model::bytes() const {
 
 void Model::trim_cache() {
   size_t total = 0;
-  for (const auto& [key, model] : models()) total += model->bytes();
+  for (const auto& [index, model] : models()) total += model->bytes();
   while (total > kCacheBytes && models().size() > 1) {
     const auto oldest = std::min_element(models().begin(), models().end(), [](auto& a, auto& b) {
       return a.second->last_use_ < b.second->last_use_;

@@ -1,5 +1,5 @@
 // What a backend keeps of the trained indexes that it has used lately. It never changes within a
-// generation, and the key names the generation, so nothing here needs invalidating.
+// generation, and the key names the generation, so no stale one can be used.
 #pragma once
 
 #include <memory>

@@ -89,6 +89,7 @@ volatile sig_atomic_t InterruptPending = 0;
 ErrorContextCallback* error_context_stack = nullptr;
 
 void ProcessInterrupts() {}
+void CacheRegisterRelcacheCallback(void (*)(Datum, Oid), Datum) {}
 int geterrcode() { return 0; }
 int errhint(const char*, ...) { return 0; }
 void pfree(void*) {}
