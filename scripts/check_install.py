@@ -1,27 +1,180 @@
-"""Tries make install, installcheck and uninstall, with a private copy of PostgreSQL as DESTDIR."""
+"""Installs the last commit in each way that a user can, and searches with what was installed.
+
+Everything is built outside the checkout, and goes into a private copy of PostgreSQL.
+"""
 
 import argparse
+import os
+import re
+import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 from scripts import command_line
-from scripts.cluster import REPOSITORY, Installation
+from scripts.cluster import REPOSITORY, Cluster, Installation, scalar
 from scripts.command_line import UserError
+
+NO_MODULE = "the CUDA module is not installed"
+NO_DRIVER = "no NVIDIA driver was found"
+
+
+def expect(holds: object, complaint: str) -> None:
+    if not holds:
+        raise UserError(complaint)
+
+
+def output(*command: str | Path) -> str:
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    expect(result.returncode == 0, f"{' '.join(map(str, command))} failed")
+    return result.stdout
+
+
+def make(source: Path, *arguments: str, cluster: Cluster | None = None) -> None:
+    environment = {
+        **(cluster.environment() if cluster else os.environ),
+        # These let ccache, where it is the compilers' launcher, share objects between the copies.
+        "CCACHE_BASEDIR": str(source),
+        "CCACHE_NOHASHDIR": "1",
+    }
+    status = subprocess.call(["make", *arguments], cwd=source, env=environment)
+    expect(status == 0, f"make {arguments[0]} failed")
+
+
+def build_variables(options: argparse.Namespace, cuda: bool) -> list[str]:
+    choice = f"-DGPUIVFPQ_CUDA={'ON' if cuda else 'OFF'}"
+    return [
+        f"PG_CONFIG={options.pg_config}",
+        f"CMAKE_ARGS={os.environ.get('CMAKE_ARGS', '')} {choice}",
+    ]
+
+
+def search(cluster: Cluster, has_module: bool) -> None:
+    """Compares a scan of a trained index with a table scan."""
+    nearest = "SELECT id FROM items ORDER BY embedding <-> array_fill(0.5::real, '{16}') LIMIT 10"
+    with cluster.connect() as connection:
+        connection.execute("""
+            CREATE EXTENSION gpuivfpq;
+            SELECT setseed(0);
+            CREATE TABLE items AS
+              SELECT id, ARRAY(SELECT random()::real FROM generate_series(id, id + 15)) AS embedding
+              FROM generate_series(1, 20000) id;
+            ANALYZE items""")
+        truth = connection.execute(nearest).fetchall()
+        connection.execute("CREATE INDEX items_index ON items USING gpuivfpq (embedding)")
+        trained = scalar(connection, "SELECT trained FROM gpuivfpq_info('items_index')")
+        expect(trained, "the index is not trained")
+
+        connection.execute("SET gpuivfpq.target_recall = 1")
+        found = connection.execute(nearest).fetchall()
+        scans = scalar(connection, "SELECT gpu_scans + cpu_scans FROM gpuivfpq_stats")
+        expect(scans > 0, "the query did not use the index")
+        expect(found == truth, f"the index gave {found}, and a table scan {truth}")
+
+        reason = scalar(connection, "SELECT reason FROM gpuivfpq_devices")
+        print(f"The index agrees with a table scan. GPU: {reason or 'usable'}", flush=True)
+        if has_module:
+            expect(not reason or NO_DRIVER in reason, "the CUDA module is not in use")
+        else:
+            expect(reason and NO_MODULE in reason, "the CUDA module is not reported missing")
+
+
+def check_source(options: argparse.Namespace, source: Path, installcheck: bool) -> None:
+    with Installation(options.pg_config) as installation:
+        cluster = installation.cluster({"fsync": "off"})
+        variables = [*build_variables(options, cuda=False), f"DESTDIR={installation.root}"]
+
+        def files() -> set[Path]:
+            paths = installation.root.rglob("*")
+            return {path for path in paths if not path.is_relative_to(cluster.directory)}
+
+        before = files()
+        make(source, "install", *variables)
+        search(cluster, has_module=False)
+        if installcheck:
+            make(source, "installcheck", *variables, cluster=cluster)
+        cluster.stop()
+        make(source, "uninstall", *variables)
+        changed = sorted(map(str, before ^ files()))
+        expect(not changed, f"make uninstall left or took {', '.join(changed)}")
+
+
+def check_package(package: Path, dependency: str, source: Path) -> None:
+    """Checks what only dpkg would act on, and that no library looks into the build tree."""
+    depends = output("dpkg-deb", "--field", package, "Depends").strip().split(", ")
+    expect(dependency in depends, f"{package.name} does not depend on {dependency}")
+    expect(any(name.startswith("libc6 ") for name in depends), f"{package.name} needs no libc6")
+
+    listing = output("dpkg-deb", "--contents", package)
+    for line in listing.splitlines():
+        expect(re.match(r"(drwxr-xr-x|-rw-r--r--) root/root ", line), f"{package.name}: {line}")
+    name = package.name.partition("_")[0]
+    expect(f"/usr/share/doc/{name}/copyright" in listing, f"{package.name} has no copyright file")
+
+    unpacked = package.with_suffix("")
+    output("dpkg-deb", "--extract", package, unpacked)
+    (library,) = unpacked.rglob("*.so")
+    for path in re.findall(r"Library r(?:un)?path: \[(.*)\]", output("readelf", "-d", library)):
+        for directory in map(Path, path.split(":")):
+            outside = directory.is_absolute() and not directory.is_relative_to(source)
+            expect(outside, f"{library.name} looks for libraries in {directory}")
+
+
+def clone(directory: Path) -> Path:
+    output("git", "clone", "--quiet", REPOSITORY.as_uri(), directory / "clone")
+    return directory / "clone"
+
+
+def unpack_release(directory: Path) -> Path:
+    make(REPOSITORY, "dist", f"DIST_DIR={directory}")
+    (tarball,) = directory.glob("*.tar.gz")
+    output("tar", "--extract", "--file", tarball, "--directory", directory)
+    return directory / tarball.name.removesuffix(".tar.gz")
+
+
+def from_git(options: argparse.Namespace, directory: Path) -> None:
+    check_source(options, clone(directory), installcheck=True)
+
+
+def from_tarball(options: argparse.Namespace, directory: Path) -> None:
+    check_source(options, unpack_release(directory), installcheck=False)
+
+
+def from_deb(options: argparse.Namespace, directory: Path) -> None:
+    source = unpack_release(directory)
+    make(source, "deb", *build_variables(options, options.cuda), f"DIST_DIR={directory}")
+    shutil.rmtree(source)
+
+    (extension,) = directory.glob("*-gpuivfpq_*.deb")
+    modules = list(directory.glob("*-gpuivfpq-cuda_*.deb"))
+    expect(len(modules) == options.cuda, f"make deb gave {len(modules)} CUDA packages")
+    name, version, _ = extension.name.split("_")
+    check_package(extension, name.removesuffix("-gpuivfpq"), source)
+    for module in modules:
+        check_package(module, f"{name} (= {version})", source)
+
+    with Installation(options.pg_config) as installation:
+        for package in (extension, *modules):
+            output("dpkg-deb", "--extract", package, installation.root)
+            search(installation.cluster({"fsync": "off"}), has_module=package in modules)
+            installation.remove_clusters()
+
+
+WAYS = {"git": from_git, "tarball": from_tarball, "deb": from_deb}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m scripts.check_install", description=__doc__)
     parser.add_argument("--pg-config", default="pg_config", help="the installation to copy")
+    parser.add_argument("--way", choices=WAYS, action="append", help="only this; may be repeated")
+    parser.add_argument("--cuda", action="store_true", help="also try the CUDA module's package")
     options = parser.parse_args()
+    options.pg_config = str(Path(shutil.which(options.pg_config) or options.pg_config).absolute())
 
-    with Installation(options.pg_config) as installation:
-        cluster = installation.cluster({"fsync": "off"})
-        for target in ("install", "installcheck", "uninstall"):
-            variables = [f"PG_CONFIG={options.pg_config}", f"DESTDIR={installation.root}"]
-            command = ["make", target, *variables]
-            if subprocess.call(command, cwd=REPOSITORY, env=cluster.environment()) != 0:
-                raise UserError(f"make {target} failed")
-        if left := sorted(installation.root.rglob("gpuivfpq*")):
-            raise UserError(f"make uninstall left {', '.join(map(str, left))}")
+    for way in options.way or WAYS:
+        print(f"== {way}", flush=True)
+        with tempfile.TemporaryDirectory(prefix="gpuivfpq-") as directory:
+            WAYS[way](options, Path(directory).resolve())
     return 0
 
 
