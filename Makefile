@@ -84,7 +84,7 @@ deb: setup-deb
 	@test "$$('$(pg_config)' --bindir)" = /usr/lib/postgresql/$(pg_major)/bin || \
 	  { echo 'error: $(pg_config) is not of a PostgreSQL that Debian packages' >&2; exit 1; }
 	$(call build)
-	cpack --config '$(BUILD_DIR)/CPackConfig.cmake' -B '$(abspath $(DIST_DIR))'
+	umask 022 && cpack --config '$(BUILD_DIR)/CPackConfig.cmake' -B '$(abspath $(DIST_DIR))'
 	@rm -rf '$(DIST_DIR)/_CPack_Packages'
 
 clean:

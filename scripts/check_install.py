@@ -37,7 +37,8 @@ def make(source: Path, *arguments: str, cluster: Cluster | None = None) -> None:
         "CCACHE_BASEDIR": str(source),
         "CCACHE_NOHASHDIR": "1",
     }
-    status = subprocess.call(["make", *arguments], cwd=source, env=environment)
+    # What is installed must be readable whatever the umask.
+    status = subprocess.call(["make", *arguments], cwd=source, env=environment, umask=0o077)
     expect(status == 0, f"make {arguments[0]} failed")
 
 
