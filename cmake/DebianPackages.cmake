@@ -5,6 +5,8 @@ set(CPACK_GENERATOR DEB)
 set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEB_COMPONENT_INSTALL ON)
+# Left to find a lone component, CPack would make one package of another name.
+set(CPACK_COMPONENTS_ALL extension)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_COMPRESSION_TYPE xz)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
@@ -34,6 +36,7 @@ License 2.0: see /usr/share/common-licenses/Apache-2.0.
 ")
 
 if(TARGET gpuivfpq_cuda)
+  list(APPEND CPACK_COMPONENTS_ALL cuda)
   get_directory_property(major DIRECTORY gpu DEFINITION CUDAToolkit_VERSION_MAJOR)
   get_directory_property(minor DIRECTORY gpu DEFINITION CUDAToolkit_VERSION_MINOR)
   set(CPACK_DEBIAN_CUDA_PACKAGE_NAME "${package}-cuda")

@@ -29,7 +29,9 @@ target_compile_options(gpuivfpq_cuda PRIVATE -lineinfo)
 # Keys allow for far more rounding than this adds.
 set_source_files_properties(scan.cu PROPERTIES COMPILE_OPTIONS "--prec-div=false;--prec-sqrt=false")
 target_link_libraries(gpuivfpq_cuda PRIVATE gpuivfpq_warnings CUDA::cublas)
+# A server does not have the LD_LIBRARY_PATH by which its builder may find the toolkit.
 set_target_properties(gpuivfpq_cuda PROPERTIES
   CUDA_VISIBILITY_PRESET hidden
-  INSTALL_RPATH_USE_LINK_PATH ON)
+  INSTALL_RPATH "${CUDAToolkit_LIBRARY_DIR}"
+  BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS gpuivfpq_cuda DESTINATION "${PG_PKGLIBDIR}" COMPONENT cuda)
