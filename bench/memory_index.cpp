@@ -15,6 +15,7 @@ namespace gpuivfpq {
 namespace {
 
 constexpr size_t kRunBytes = 8128;  // as in a page
+constexpr Word kNoWords = 0;
 constexpr size_t kBuildBytes = size_t{16} << 30;
 
 BuildPlan plan_for(const IndexOptions& options, size_t rows) {
@@ -92,7 +93,7 @@ void MemoryIndex::add(Encoder& encoder, const Batch& batch) {
     if (slot == 0) list.runs.emplace_back(layout_.bytes());
     layout_.write(list.runs.back().data(), slot,
                   {batch.ids[r], encodings[r].term, encodings[r].error, batch.lengths[r],
-                   &codes[r * code_bytes]});
+                   &codes[r * code_bytes], 1, &kNoWords});
   }
 }
 

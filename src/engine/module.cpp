@@ -27,7 +27,7 @@ std::string module_path() {
 const Module* load() {
   const std::string path = module_path();
   if (access(path.c_str(), F_OK) != 0) {
-    unavailable("the CUDA module is not installed: gpuivfpq was built without nvcc");
+    unavailable("the CUDA module is not installed: build with nvcc, or install the -cuda package");
   }
   const BlockedSignals blocked;
   // Asking for the driver first spares a host without one the loading of cuBLAS.

@@ -35,6 +35,8 @@ class MockHost final : public Host {
   std::unique_ptr<Service> service_;
 } host;
 
+uint32_t fallbacks = 0;
+
 }  // namespace
 
 void fuzz::crash(const std::string& reason) {
@@ -56,9 +58,9 @@ const Settings& settings() { return fuzz::mutable_settings(); }
 Host& shared_host() { return host; }
 Host& local_host() { return host; }
 
-FallbackSearch::FallbackSearch() = default;
-FallbackSearch::~FallbackSearch() = default;
-uint32_t FallbackSearch::running() { return 0; }
+FallbackSearch::FallbackSearch() { ++fallbacks; }
+FallbackSearch::~FallbackSearch() { --fallbacks; }
+uint32_t FallbackSearch::running() { return fallbacks; }
 
 void pg::detail::call(void (*function)(void*) noexcept, void* argument) { function(argument); }
 bool pg::aborting() { return false; }
