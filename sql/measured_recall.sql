@@ -35,10 +35,17 @@ SET ROLE regress_gpuivfpq_meter;
 SELECT gpuivfpq_recall('few_l2');
 RESET ROLE;
 GRANT SELECT ON few TO regress_gpuivfpq_meter;
+CREATE FUNCTION private(id integer) RETURNS integer IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN id; END';
+REVOKE ALL ON FUNCTION private FROM PUBLIC;
+CREATE INDEX few_private ON few USING gpuivfpq (v, private(id));
+SET ROLE regress_gpuivfpq_meter;
+SELECT gpuivfpq_recall('few_private');
+RESET ROLE;
 ALTER TABLE few ENABLE ROW LEVEL SECURITY;
 SET ROLE regress_gpuivfpq_meter;
 SELECT gpuivfpq_recall('few_l2');
 RESET ROLE;
 
 DROP TABLE few;
+DROP FUNCTION private;
 DROP ROLE regress_gpuivfpq_meter;

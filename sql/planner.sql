@@ -54,6 +54,8 @@ FROM unnest(ARRAY[
   'SELECT id, ntile(4) OVER (ORDER BY v <-> sample(-1)) FROM items ORDER BY v <-> sample(-1) LIMIT 10',
   'SELECT rank() OVER (ORDER BY v <-> sample(-1)), rank() OVER (ORDER BY id) FROM items LIMIT 10',
   'SELECT 5 IN (SELECT id FROM items ORDER BY v <-> sample(-1))',
+  'SELECT count(*) OVER () FROM (SELECT id FROM items ORDER BY v <-> sample(-1)) sorted LIMIT 1',
+  'SELECT v <-> sample(-1), id FROM items UNION SELECT 0, -1 ORDER BY 2 LIMIT 10',
   'SELECT id FROM items JOIN (VALUES (1), (2)) t (n) ON id % 2 = n ORDER BY v <-> sample(-1)']) q;
 
 -- These stop early.

@@ -90,7 +90,8 @@ SELECT has_node(prefix || nearest('items WHERE v <-> (SELECT sample(1)) < 3', 'v
 FROM unnest(ARRAY['', 'DECLARE c CURSOR FOR ']) prefix, unnest(ARRAY['(SELECT sample(1))', 'sample(2)']) centre;
 COMMIT;
 
--- A threshold on another distance than the order's.
+-- A threshold on another distance than the order's is a range search.
+SELECT rows_read(nearest('items WHERE v <-> sample(-1) < 0.3', 'v <-> sample(2)')) < 5 AS stops;
 SELECT is_exact(nearest('items WHERE v <-> sample(1) < 2.5', 'v <-> sample(2)')),
        is_exact(nearest('items WHERE v <=> sample(1) < 0.3', 'v <-> sample(1)'));
 

@@ -10,6 +10,7 @@
 
 extern "C" {
 #include <optimizer/paths.h>
+#include <utils/datum.h>
 }
 
 namespace gpuivfpq {
@@ -27,12 +28,26 @@ bool is_ball(const IndexClause* clause) {
   return clause->indexcol == 0 && IsA(clause->rinfo->clause, OpExpr);
 }
 
+// Of anything but constants, only the scan can tell.
+bool may_share_center(const IndexPath* path, List* centers) {
+  const auto* query =
+      static_cast<const Const*>(lsecond(linitial_node(OpExpr, path->indexorderbys)->args));
+  for (int i = 0; i < list_length(centers); ++i) {
+    const auto* center = static_cast<const Const*>(list_nth(centers, i));
+    if (!IsA(query, Const) || !IsA(center, Const) || query->constisnull || center->constisnull ||
+        datum_image_eq(query->constvalue, center->constvalue, false, -1)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // An ordered scan may miss rows. So it is not for the inner side of a join, nor for a range search,
 // nor for a query that wants every row, unless the user has turned table scans off.
 bool may_order(PlannerInfo* root, const IndexPath* path) {
   if (!bms_equal(PATH_REQ_OUTER(&path->path), path->path.parent->lateral_relids)) return false;
-  if (is_limited(root)) return true;
   const Balls balls = derive_balls(root, path->indexinfo);
+  if (is_limited(root)) return balls.own == NIL || may_share_center(path, balls.centers);
   return balls.own == NIL && balls.joined == NIL && (may_stop_early(root) || !enable_seqscan);
 }
 

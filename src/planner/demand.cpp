@@ -61,21 +61,36 @@ bool windows_read_all(PlannerInfo* root) {
   return false;
 }
 
+bool has_limit(const PlannerInfo* root) {
+  const Node* count = root->parse->limitCount;
+  return count != nullptr &&
+         !(IsA(count, Const) && reinterpret_cast<const Const*>(count)->constisnull);
+}
+
+// The planner hands a LIMIT down to a subquery even past these steps, which may read it whole.
+bool is_read_whole(const PlannerInfo* root) {
+  for (; !has_limit(root) && root->parent_root != nullptr; root = root->parent_root) {
+    const Query* outer = root->parent_root->parse;
+    const auto* set = reinterpret_cast<const SetOperationStmt*>(outer->setOperations);
+    if (root->tuple_fraction == kSublinkFraction || outer->hasWindowFuncs ||
+        (set != nullptr && (outer->sortClause != NIL || set->op != SETOP_UNION || !set->all))) {
+      return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 bool may_stop_early(PlannerInfo* root) {
-  const bool in_sublink = root->parent_root != nullptr && root->tuple_fraction == kSublinkFraction;
-  return root->tuple_fraction > 0 && !in_sublink && !root->parse->hasAggs &&
+  return root->tuple_fraction > 0 && !is_read_whole(root) && !root->parse->hasAggs &&
          !stands_for_aggregate(root) &&
          pathkeys_contained_in(root->sort_pathkeys, root->query_pathkeys) &&
          !windows_read_all(root);
 }
 
 bool is_limited(PlannerInfo* root) {
-  const Node* count = root->parse->limitCount;
-  const bool all =
-      count == nullptr || (IsA(count, Const) && reinterpret_cast<const Const*>(count)->constisnull);
-  return may_stop_early(root) && (!all || root->tuple_fraction >= 1);
+  return may_stop_early(root) && (has_limit(root) || root->tuple_fraction >= 1);
 }
 
 }  // namespace gpuivfpq

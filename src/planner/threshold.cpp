@@ -196,7 +196,7 @@ std::optional<FormData_pg_amop> ball_operator(const IndexOptInfo* index) {
   return found;
 }
 
-Expr* ball_for(PlannerInfo* root, IndexOptInfo* index, Expr* condition) {
+Expr* ball_for(PlannerInfo* root, IndexOptInfo* index, Expr* condition, Expr** center) {
   const OpExpr* comparison = as_operation(condition);
   const int direction = comparison != nullptr ? direction_of(comparison->opfuncid) : 0;
   if (direction == 0) return nullptr;
@@ -209,6 +209,7 @@ Expr* ball_for(PlannerInfo* root, IndexOptInfo* index, Expr* condition) {
     const std::optional<FormData_pg_amop> within = ball_operator(index);
     Expr* radius = make_radius(root, index, *line, limit);
     if (radius == nullptr || !within || !may_call(root, get_opcode(within->amopopr))) break;
+    *center = line->center;
     RowExpr* ball = makeNode(RowExpr);
     ball->args =
         lappend(lappend(lappend(NIL, line->center), radius), makeBoolConst(line->slope < 0, false));
@@ -233,7 +234,8 @@ Balls derive_balls(PlannerInfo* root, IndexOptInfo* index) {
     auto* condition = list_nth_node(RestrictInfo, conditions, i);
     const bool joins = i >= list_length(table->baserestrictinfo);
     if (joins && !join_clause_is_movable_to(condition, table)) continue;
-    Expr* clause = ball_for(root, index, condition->clause);
+    Expr* center = nullptr;
+    Expr* clause = ball_for(root, index, condition->clause, &center);
     if (clause == nullptr) continue;
     RestrictInfo* ball = make_simple_restrictinfo(root, clause);
     // The distance fails on no vector that the index holds unless it fails on all. What else it
@@ -242,6 +244,7 @@ Balls derive_balls(PlannerInfo* root, IndexOptInfo* index) {
     ball->security_level = condition->security_level;
     List*& list = joins ? balls.joined : balls.own;
     list = lappend(list, ball);
+    if (!joins) balls.centers = lappend(balls.centers, center);
   }
   return balls;
 }

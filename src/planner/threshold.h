@@ -10,7 +10,8 @@ namespace gpuivfpq {
 // Lists of RestrictInfo. Each is an index condition that holds wherever its original does.
 struct Balls {
   List* own = NIL;
-  List* joined = NIL;  // from join conditions
+  List* joined = NIL;   // from join conditions
+  List* centers = NIL;  // of its own, as expressions
 };
 
 // Raises PostgreSQL errors directly.

@@ -13,26 +13,9 @@ extern "C" {
 #include <utils/snapmgr.h>
 }
 
-namespace gpuivfpq {
-namespace {
-
-// The right is checked before any lock is waited for.
-Relation open_to_maintain(Oid index, LOCKMODE mode) {
-  if (const Oid table = IndexGetRelation(index, true); OidIsValid(table)) {
-    if (!pg::may_maintain(table))
-      aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX, get_rel_name(index));
-    LockRelationOid(table, mode);
-    LockRelationOid(index, mode);
-  }
-  return open_index(index);
-}
-
-}  // namespace
-}  // namespace gpuivfpq
-
 GPUIVFPQ_FUNCTION(gpuivfpq_check) {
   using namespace gpuivfpq;
-  Relation index = open_to_maintain(PG_GETARG_OID(0), AccessShareLock);
+  Relation index = open_index(PG_GETARG_OID(0), Use::kCheck);
   Relation table = table_open(index->rd_index->indrelid, NoLock);
   require_scannable(index, table);
   // A concurrent build leaves out rows that only a standby's snapshot still sees.
@@ -51,7 +34,7 @@ GPUIVFPQ_FUNCTION(gpuivfpq_check) {
 GPUIVFPQ_FUNCTION(gpuivfpq_train) {
   using namespace gpuivfpq;
   PreventCommandDuringRecovery("gpuivfpq_train");
-  Relation index = open_to_maintain(PG_GETARG_OID(0), ShareUpdateExclusiveLock);
+  Relation index = open_index(PG_GETARG_OID(0), Use::kTrain);
   if (!index->rd_index->indisvalid) {
     ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                     errmsg("index \"%s\" is not valid", RelationGetRelationName(index)),

@@ -4,7 +4,7 @@
 
 namespace gpuivfpq {
 
-Relation open_index(Oid oid, const char* partition_hint) {
+Relation open_index(Oid oid, Use use, const char* partition_hint) {
   const char* name = get_rel_name(oid);
   if (name == nullptr) {
     ereport(ERROR,
@@ -16,12 +16,15 @@ Relation open_index(Oid oid, const char* partition_hint) {
   }
   Relation index = nullptr;
   if (const Oid table = IndexGetRelation(oid, true); OidIsValid(table)) {
-    if (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK &&
+    if (use != Use::kRead && !pg::may_maintain(table))
+      aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX, name);
+    if (use == Use::kRead && pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK &&
         pg_attribute_aclcheck_all(table, GetUserId(), ACL_SELECT, ACLMASK_ANY) != ACLCHECK_OK) {
       aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(table));
     }
-    LockRelationOid(table, AccessShareLock);
-    index = index_open(oid, AccessShareLock);
+    const LOCKMODE mode = use == Use::kTrain ? ShareUpdateExclusiveLock : AccessShareLock;
+    LockRelationOid(table, mode);
+    index = index_open(oid, mode);
   }
   if (index == nullptr || index->rd_indam->ambuild != build_index) {
     ereport(ERROR,

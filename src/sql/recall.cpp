@@ -9,6 +9,7 @@
 #include "sql/open_index.h"
 #include "sql/query_array.h"
 #include "sql/search_access.h"
+#include "upkeep/owner.h"
 
 extern "C" {
 #include <utils/snapmgr.h>
@@ -75,10 +76,12 @@ class RecallMeter {
 std::vector<RowId> sample_rows(Relation table, Relation index, size_t count) {
   IndexInfo* info = pg::call([&] { return BuildIndexInfo(index); });
   info->ii_Concurrent = true;
-  TableReader reader(table, index, info);
-  reader.survey(count);
   std::vector<RowId> ids;
-  reader.sample(count, [&](const TableRow& row) { ids.push_back(row.id); });
+  run_as_owner(table, [&] {
+    TableReader reader(table, index, info);
+    reader.survey(count);
+    reader.sample(count, [&](const TableRow& row) { ids.push_back(row.id); });
+  });
   return ids;
 }
 

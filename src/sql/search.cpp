@@ -14,7 +14,7 @@ GPUIVFPQ_FUNCTION(gpuivfpq_search) {
   }
   require_within_limit("k", k);
   const char* hint = "Use a LATERAL join with ORDER BY and LIMIT.";
-  Relation index = open_index(PG_GETARG_OID(0), hint);
+  Relation index = open_index(PG_GETARG_OID(0), Use::kRead, hint);
   Relation table = table_open(index->rd_index->indrelid, NoLock);
   check_search_access(index, table, "gpuivfpq_search", hint);
   QueryArray queries(PG_GETARG_ARRAYTYPE_P(1), index->rd_opcintype[0]);

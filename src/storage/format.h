@@ -52,9 +52,10 @@ struct Meta {
   uint32_t newest;        // the last generation that was begun, which may have been given up
   uint64_t trained_rows;  // that were coded and calibrated
   float trained_imbalance;
-  uint32_t unfinished;  // 1 from the start of a training to its end, which a crash may prevent
+  uint32_t unfinished;    // 1 from the start of a training to its end, which a crash may prevent
+  uint64_t carried_rows;  // that were added before the generation took effect
   // Zero. For the widths of further arrays in data pages.
-  std::array<uint32_t, 9> reserved;
+  std::array<uint32_t, 7> reserved;
   uint32_t checksum;  // of all of the above, and of the directory's block numbers
 
   bool trained() const { return shape.lists > 0; }

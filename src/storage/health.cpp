@@ -74,8 +74,8 @@ const char* reason_to_train(const IndexFile& file, double table_rows) {
   if (!meta.trained()) return "it was untrained";
 
   const auto trained = static_cast<double>(meta.trained_rows);
-  double changes = 0;
-  for (const Clock clock : summary.clocks) changes += static_cast<double>(clock - kBuildClock);
+  // Dead rows that an old snapshot keeps would be carried over again.
+  const auto changes = static_cast<double>(summary.changes() - meta.carried_rows);
   if (rows >= kGrowth * trained) return "it had grown";
   if (stored * kShrinkage <= trained) return "it had shrunk";
   if (changes < kLeastChanges * trained) return nullptr;

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <functional>
+#include <numeric>
 #include <span>
 #include <stdexcept>
 #include <vector>
@@ -21,6 +22,10 @@ struct Summary {
   uint64_t coded_pages = 0;
   std::array<ListEntry, kPlainLists> plain;
 
+  // Since the generation's lists were written.
+  uint64_t changes() const {
+    return std::accumulate(clocks.begin(), clocks.end(), Clock{0}) - clocks.size() * kBuildClock;
+  }
   uint64_t rows() const { return coded_rows + plain[0].rows + plain[1].rows + plain[2].rows; }
 };
 

@@ -8,6 +8,8 @@
 extern "C" {
 #include <catalog/pg_database.h>
 #include <postmaster/autovacuum.h>
+#include <storage/pmsignal.h>
+#include <storage/proc.h>
 }
 
 namespace gpuivfpq {
@@ -38,11 +40,13 @@ void pause_if_due() {
   pgstat_report_wait_end();
 }
 
+// Whoever waits for a transaction, as a concurrent build of any index does for its snapshot, first
+// takes that transaction's lock off the fast path.
 bool someone_waits() {
-  return database_is_wanted() || pg::call([] {
-           return LockHasWaitersRelation(held_table, ShareUpdateExclusiveLock) ||
-                  LockHasWaitersRelation(held_index, ShareUpdateExclusiveLock);
-         });
+  return !MyProc->fpVXIDLock || database_is_wanted() || pg::call([] {
+    return LockHasWaitersRelation(held_table, ShareUpdateExclusiveLock) ||
+           LockHasWaitersRelation(held_index, ShareUpdateExclusiveLock);
+  });
 }
 
 void behave() {
@@ -50,6 +54,8 @@ void behave() {
   const auto time = std::chrono::steady_clock::now();
   if (time < next_look) return;
   next_look = time + kLookInterval;
+  // It would keep a new server from starting.
+  if (!PostmasterIsAlive()) proc_exit(1);
   if (!someone_waits()) return;
   pg::fail(ERRCODE_LOCK_NOT_AVAILABLE,
            format("canceling the training of index \"%s\", since another process waits for it",

@@ -9,7 +9,7 @@ namespace gpuivfpq {
 bool database_is_wanted();
 
 // While it lives, long work pauses as autovacuum's does, and fails when another process waits for
-// the table, the index or the database.
+// the table, the index, the database or the transaction.
 class Manners {
  public:
   Manners(Relation table, Relation index);

@@ -35,8 +35,10 @@ void carry_and_publish(const TableReader& table, Training& training, const MetaP
   {
     const GenerationLock lock(index, ExclusiveLock);
     carrier.pass(false);
+    const uint64_t carried = to.summarize().changes();
     change_meta(index, [&](MetaPage& page) {
       page = next;
+      page.meta.carried_rows = carried;
       page.meta.unfinished = 0;
     });
   }

@@ -1,5 +1,7 @@
 // The background trainer. It works through the jobs of one database, and then leaves: with status 0
 // if none is left, and otherwise with 1, as after an error, so that the postmaster starts it again.
+#include <algorithm>
+
 #include "access/callbacks.h"
 #include "access/self_training.h"
 #include "storage/generations.h"
@@ -19,8 +21,9 @@ namespace {
 // The pause after a failure doubles from two seconds, so these span half an hour.
 constexpr int kMostAttempts = 10;
 // VACUUM or ANALYZE still has the table when it asks. Waiting for the lock would cancel an
-// autovacuum.
+// autovacuum, so it looks again after a pause that doubles up to a minute.
 constexpr TimestampTz kLockInterval = USECS_PER_SEC / 4;
+constexpr int kMostDoublings = 8;
 constexpr long kNapMilliseconds = 50;
 
 void reload_if_asked() {
@@ -88,7 +91,8 @@ void run_job(TrainingJob job) {
     // While the table is still locked, so that no new request is taken for this one.
     remove_job(job);
   } else {
-    job.due = GetCurrentTimestamp() + kLockInterval;
+    job.due = GetCurrentTimestamp() + (kLockInterval << job.waits);
+    job.waits = std::min(job.waits + 1, kMostDoublings);
     update_job(job);
   }
   pg::call([] {
@@ -100,7 +104,8 @@ void run_job(TrainingJob job) {
 
 // It overrides what autovacuum does, and uses one core.
 void connect(const TrainingJob& job) {
-  expect_failure(job);
+  // The job goes if its database has gone.
+  remove_job(job);
   pg::call([&] {
     BackgroundWorkerInitializeConnectionByOid(job.database, InvalidOid, 0);
     SetConfigOption("max_parallel_maintenance_workers", "0", PGC_SUSET, PGC_S_OVERRIDE);
@@ -112,6 +117,7 @@ void connect(const TrainingJob& job) {
       SetConfigOption("transaction_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
     }
   });
+  add_job(job);
 }
 
 // Returns the exit status.
@@ -119,11 +125,8 @@ int run() {
   while (const std::optional<TrainingJob> job = first_job()) {
     reload_if_asked();
     const bool connected = OidIsValid(MyDatabaseId);
-    const TimestampTz wait = job->due - GetCurrentTimestamp();
-    if (connected &&
-        (job->database != MyDatabaseId || wait > kLockInterval || database_is_wanted()))
-      return 1;
-    if (wait > 0) {
+    if (connected && (job->database != MyDatabaseId || database_is_wanted())) return 1;
+    if (job->due > GetCurrentTimestamp()) {
       pg::sleep(kNapMilliseconds);
       continue;
     }

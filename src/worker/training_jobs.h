@@ -12,6 +12,7 @@ struct TrainingJob {
   Oid table;
   Oid index;
   int attempts = 0;
+  int waits = 0;  // for the table
   TimestampTz due = 0;
 };
 

@@ -1,5 +1,8 @@
 """The background trainer: when it starts, how it keeps out of the way, and that it tries again."""
 
+import os
+import signal
+
 import pytest
 from gate import closed_gate, create_gated_items
 from support import (
@@ -7,6 +10,7 @@ from support import (
     assert_exact,
     insert,
     prepare_database,
+    process_status,
     reconfigure,
     search,
     terminate,
@@ -32,6 +36,13 @@ def await_training(connection, rows, table="items"):
 
 def await_log(cluster, start, text):
     wait_until(lambda: text in cluster.log()[start:], f"the log says {text}")
+
+
+def has_left(pid):
+    try:
+        return process_status(pid, "State") == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
 
 
 def create_trained(connection, rows=ROWS):
@@ -105,6 +116,53 @@ def test_trainer_gives_way_to_ddl_and_comes_back(cluster, connection):
     connection.execute("ALTER TABLE items SET (autovacuum_vacuum_cost_delay = 0), ADD note text")
     assert "another process waits for it" in cluster.log()[logged:]
     await_training(connection, ROWS)
+
+
+def test_trainer_gives_way_to_a_concurrent_build_on_another_table(cluster, connection):
+    logged = len(cluster.log())
+    connection.execute("CREATE TABLE other (id integer)")
+    start_crawling(connection)
+    connection.execute("CREATE INDEX CONCURRENTLY ON other (id)")
+    assert "another process waits for it" in cluster.log()[logged:]
+    connection.execute("ALTER TABLE items SET (autovacuum_vacuum_cost_delay = 0)")
+    await_training(connection, ROWS)
+
+
+def test_trainer_leaves_when_the_postmaster_dies(make_cluster):
+    cluster = make_cluster(SETTINGS)
+    with cluster.connect() as connection:
+        start_crawling(connection)
+        connection.execute("CHECKPOINT")
+        processes = [pid for (pid,) in connection.execute("SELECT pid FROM pg_stat_activity")]
+    lock = cluster.data_directory / "postmaster.pid"
+    os.kill(int(lock.read_text().split()[0]), signal.SIGKILL)
+    wait_until(lambda: all(map(has_left, processes)), "every process has left")
+    # They name the postmaster, which stays a zombie where nothing reaps orphans.
+    for file in (lock, *cluster.directory.glob(".s.PGSQL.*.lock")):
+        file.unlink()
+    cluster.start()
+    with cluster.connect() as connection:
+        assert trained_rows(connection) == 0
+
+
+def test_rows_that_an_old_snapshot_keeps_cause_no_second_training(cluster, connection):
+    create_trained(connection)
+    logged = len(cluster.log())
+    with cluster.connect() as old:
+        old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        connection.execute(
+            "UPDATE items SET embedding = ARRAY(SELECT 5 + x FROM unnest(embedding) x)"
+        )
+        connection.execute("VACUUM items")
+        await_log(cluster, logged, "trained index")
+        connection.execute("VACUUM items")
+        # The trainer takes its jobs in order.
+        connection.execute("CREATE TABLE last (LIKE items)")
+        connection.execute("CREATE INDEX last_index ON last USING gpuivfpq (embedding)")
+        insert(connection, 0, ROWS, "last")
+        connection.execute("ANALYZE last")
+        await_training(connection, ROWS, "last")
+    assert cluster.log()[logged:].count("public.items_index") == 1
 
 
 def test_trainer_gives_way_to_drop_database(cluster, connection):

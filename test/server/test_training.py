@@ -179,3 +179,14 @@ def test_standby_refuses_to_train(worker_pass, make_cluster, make_standby):
         with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
             reader.execute(TRAIN)
         assert scalar(reader, "SELECT gpuivfpq_recall('items_index', samples => 5)") == 1
+
+
+def test_maintain_is_enough_to_train_and_check(worker_pass, connection):
+    if connection.info.server_version < 170000:
+        pytest.skip("before PostgreSQL 17, there is no MAINTAIN privilege")
+    create_items(connection)
+    insert(connection, ROWS, 5)
+    with connection.transaction(force_rollback=True):
+        connection.execute("CREATE ROLE keeper; GRANT MAINTAIN ON items TO keeper; SET ROLE keeper")
+        build(connection, f"{TRAIN}, gpuivfpq_check('items_index')")
+    assert trained_rows(connection) == ROWS + 5
