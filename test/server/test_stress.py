@@ -4,13 +4,8 @@ GPUIVFPQ_STRESS_SEED picks the seed.
 """
 
 import os
-import sys
-from pathlib import Path
 
 import pytest
-
-sys.path.append(str(Path(__file__).parent.parent))
-
 from stress import oracle
 from stress.memory import ALLOWANCE, FEWEST_SAMPLES, Memory
 from stress.report import ROWS_LOST, WRONG_ANSWERS, FaultError
