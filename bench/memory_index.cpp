@@ -7,9 +7,8 @@
 
 #include "engine/probes.h"
 #include "engine/rotation.h"
+#include "model/learning.h"
 #include "model/prepared_query.h"
-#include "model/rotation_trial.h"
-#include "model/training.h"
 
 namespace gpuivfpq {
 namespace {
@@ -25,15 +24,12 @@ BuildPlan plan_for(const IndexOptions& options, size_t rows) {
   return plan;
 }
 
-void no_poll() {}
-
 }  // namespace
 
 MemoryIndex::MemoryIndex(Engine& engine, const IndexOptions& options, std::span<const float> rows)
     : dimensions_(options.dimensions),
       plan_(plan_for(options, rows.size() / dimensions_)),
       profile_{Space(options.metric, options.dimensions, plan_.shape), {}},
-      quantizer_(std::make_shared<Quantizer>(plan_.shape)),
       layout_(kRunBytes, plan_.shape, options.metric == Metric::kInnerProduct, 0),
       lists_(plan_.shape.lists) {
   std::vector<RowId> ids(rows.size() / dimensions_);
@@ -72,12 +68,9 @@ Calibrator MemoryIndex::train(Engine& engine, Batch sample) {
   const auto split =
       sample.rows.begin() + static_cast<ptrdiff_t>(held_out.size() * plan_.shape.padded());
   const std::span<float> points(split, sample.rows.end());
-  subtract_centroids(*quantizer_, train_lists(engine, points, *quantizer_, no_poll), points);
-  train_codebooks(engine, points, *quantizer_, no_poll);
-  if (plan_.may_rotate) {
-    quantizer_ = try_rotation([&](const auto& step) { step(engine); }, quantizer_, points,
-                              {sample.rows.begin(), split}, no_poll);
-  }
+  const std::span<float> judges(sample.rows.begin(),
+                                plan_.may_rotate ? split : sample.rows.begin());
+  quantizer_ = learn_quantizer(engine, plan_.shape, points, judges);
   return {
       profile_.space, quantizer_, {sample.rows.begin(), split}, {held_out.begin(), held_out.end()}};
 }
@@ -108,7 +101,7 @@ void MemoryIndex::load(Engine& engine, Calibrator& calibrator) {
       resident_->put(number, run);
     }
   }
-  profile_.calibration = calibrator.finish(no_poll);
+  profile_.calibration = calibrator.finish([] {});
 }
 
 double MemoryIndex::rows_scanned(std::span<const float> queries, uint32_t probes) const {

@@ -7,8 +7,7 @@
 
 #include "access/build_phase.h"
 #include "access/options.h"
-#include "model/rotation_trial.h"
-#include "model/training.h"
+#include "model/learning.h"
 #include "postgres/guard.h"
 
 namespace gpuivfpq {
@@ -58,6 +57,17 @@ Sample draw_sample(TableReader& table, const Space& space, size_t count) {
   return sample;
 }
 
+void report_lesson(Lesson lesson) {
+  switch (lesson) {
+    case Lesson::kLists:
+      return report_phase(Phase::kTrainingLists);
+    case Lesson::kCodebooks:
+      return report_phase(Phase::kTrainingCodebooks);
+    case Lesson::kRotation:
+      return report_phase(Phase::kTryingRotation);
+  }
+}
+
 }  // namespace
 
 std::optional<Training> train(Relation index, TableReader& table) {
@@ -81,22 +91,12 @@ std::optional<Training> train(Relation index, TableReader& table) {
   const std::span<float> points(sample.rows.begin(), split);
 
   BuildEngine engine(estimate * table.dimensions(), plan.threads);
-  auto quantizer = std::make_shared<Quantizer>(plan.shape);
-  report_phase(Phase::kTrainingLists);
   const StepRunner run = [&](const auto& step) {
     engine.run([&](Engine& chosen, bool) { step(chosen); });
   };
-  std::vector<uint32_t> lists;
-  run([&](Engine& chosen) { lists = train_lists(chosen, points, *quantizer, pg::poll); });
-  subtract_centroids(*quantizer, lists, points, pg::poll);
-  report_phase(Phase::kTrainingCodebooks);
-  run([&](Engine& chosen) { train_codebooks(chosen, points, *quantizer, pg::poll); });
-  if (plan.may_rotate) {
-    report_phase(Phase::kTryingRotation);
-    quantizer =
-        try_rotation(run, quantizer, points, std::span(sample.rows).subspan(split), pg::poll);
-    plan.shape = quantizer->shape();
-  }
+  const auto judges = plan.may_rotate ? std::span(sample.rows).subspan(split) : std::span<float>();
+  const auto quantizer = learn_quantizer(run, plan.shape, points, judges, report_lesson, pg::poll);
+  plan.shape = quantizer->shape();
 
   Calibrator calibrator(space, quantizer, {sample.rows.begin() + split, sample.rows.end()},
                         {sample.ids.end() - static_cast<ptrdiff_t>(queries), sample.ids.end()});

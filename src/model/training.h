@@ -1,4 +1,4 @@
-// Learns a quantizer from a sample of prepared rows in random order: sample is [rows][padded].
+// K-means for centroids and codebooks, on prepared rows[count][padded] in random order.
 #pragma once
 
 #include <cstdint>
@@ -15,9 +15,8 @@ std::vector<uint32_t> train_lists(Engine& engine, std::span<const float> sample,
                                   Quantizer& quantizer, const std::function<void()>& poll);
 
 // Turns the sample into residuals.
-void subtract_centroids(
-    const Quantizer& quantizer, std::span<const uint32_t> lists, std::span<float> sample,
-    const std::function<void()>& poll = [] {});
+void subtract_centroids(const Quantizer& quantizer, std::span<const uint32_t> lists,
+                        std::span<float> sample, const std::function<void()>& poll);
 
 void train_codebooks(Engine& engine, std::span<const float> residuals, Quantizer& quantizer,
                      const std::function<void()>& poll);

@@ -10,7 +10,7 @@
 #include "engine/cpu_quantizer.h"
 #include "engine/cutoff.h"
 #include "engine/threads.h"
-#include "model/training.h"
+#include "model/learning.h"
 #include "support.h"
 
 namespace gpuivfpq::test {
@@ -53,11 +53,8 @@ TEST(Threads, TheirNumberChangesNeitherTrainingNorCodes) {
   const auto vectors = normal(3000 * shape.padded(), 60);
   const auto build = [&](unsigned threads) {
     const auto engine = make_cpu_engine([] {}, threads);
-    auto quantizer = std::make_shared<Quantizer>(shape);
     std::vector<float> sample = vectors;
-    subtract_centroids(*quantizer, train_lists(*engine, sample, *quantizer, [] {}), sample);
-    train_codebooks(*engine, sample, *quantizer, [] {});
-    return Rows(*engine, quantizer, vectors);
+    return Rows(*engine, learn_quantizer(*engine, shape, sample), vectors);
   };
   const Rows alone = build(1);
   const Rows shared = build(5);

@@ -2,10 +2,10 @@
 #include <numeric>
 
 #include "model/calibrator.h"
+#include "model/learning.h"
 #include "model/prepared_query.h"
 #include "model/schedule.h"
 #include "model/sizing.h"
-#include "model/training.h"
 #include "support.h"
 
 namespace gpuivfpq::test {
@@ -39,8 +39,7 @@ struct Built {
     const auto prepared = prepare_all(profile.space, raw, lengths);
     const auto split = prepared.begin() + static_cast<ptrdiff_t>(kQueries * kShape.padded());
     std::vector<float> sample(split, prepared.end());
-    subtract_centroids(*quantizer, train_lists(engine, sample, *quantizer, no_poll), sample);
-    train_codebooks(engine, sample, *quantizer, no_poll);
+    quantizer = learn_quantizer(engine, kShape, sample);
     Rows rows(engine, quantizer, prepared);
     rows.lengths = lengths;
     index = rows.load(engine);
@@ -56,7 +55,7 @@ struct Built {
   }
 
   Profile profile;
-  std::shared_ptr<Quantizer> quantizer = std::make_shared<Quantizer>(kShape);
+  std::shared_ptr<Quantizer> quantizer;
   std::unique_ptr<Resident> index;
 };
 

@@ -1,6 +1,5 @@
 // The learned rotation: when it is kept, and what it does to the rows' errors.
-#include "model/rotation_trial.h"
-#include "model/training.h"
+#include "model/learning.h"
 #include "support.h"
 
 namespace gpuivfpq::test {
@@ -10,8 +9,6 @@ constexpr Shape kShape{4, 10, 4};
 constexpr size_t kSize = 40;
 constexpr size_t kRows = 2000;
 constexpr size_t kHeldOut = 200;
-
-void no_poll() {}
 
 // Rows that span so many dimensions.
 std::vector<float> rows_of_rank(size_t rank) {
@@ -27,13 +24,9 @@ std::vector<float> rows_of_rank(size_t rank) {
 class Rotations : public EngineTest {
  protected:
   std::shared_ptr<Quantizer> train(const std::vector<float>& rows, bool may_rotate) {
-    auto plain = std::make_shared<Quantizer>(kShape);
     std::vector<float> sample(rows.begin() + kHeldOut * kSize, rows.end());
-    subtract_centroids(*plain, train_lists(engine(), sample, *plain, no_poll), sample);
-    train_codebooks(engine(), sample, *plain, no_poll);
-    if (!may_rotate) return plain;
-    return try_rotation([this](const auto& step) { step(engine()); }, plain, sample,
-                        std::span(rows).first(kHeldOut * kSize), no_poll);
+    return learn_quantizer(engine(), kShape, sample,
+                           std::span(rows).first(may_rotate ? kHeldOut * kSize : 0));
   }
 
   double squared_error(const std::shared_ptr<Quantizer>& quantizer,
