@@ -1,6 +1,7 @@
 """An index survives a restore to any point, a failover, minimal WAL, a full disk and pg_upgrade."""
 
 import os
+import re
 import subprocess
 from collections import namedtuple
 from contextlib import contextmanager
@@ -233,7 +234,7 @@ def test_work_that_skips_wal_survives_a_crash(make_cluster, threshold):
             assert_sound(connection, table)
 
 
-# A full disk. Both kinds hold the index alone: a full WAL disk stops the server, as a crash does.
+# A full disk under the index.
 
 LISTS = 200  # A page each, which makes the index larger than its table and than a WAL segment.
 INDEX_BYTES = "SELECT coalesce(pg_relation_size(to_regclass('items_index')), 0)"
@@ -329,6 +330,46 @@ def test_full_disk_fails_a_statement_and_loses_nothing(make_cluster, cleanup, ki
     cluster.start()
     with cluster.connect() as connection:
         assert search(connection, -1, "ALL") == expected
+        write_vacuum_and_train(connection)
+        assert_sound(connection)
+
+
+# WAL that cannot be written stops the server, as a crash does, but in the middle of a record.
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        f"INSERT INTO items SELECT id, vector_for(id) FROM generate_series({ROWS}, {2 * ROWS}) id",
+        "DELETE FROM items WHERE id % 2 = 0; VACUUM items",
+        "SELECT gpuivfpq_train('items_index')",
+        "REINDEX INDEX items_index",
+    ],
+    ids=["insert", "vacuum", "train", "reindex"],
+)
+def test_failing_wal_write_loses_nothing(make_cluster, statement):
+    limit = 8 << 20  # Half a segment, and more than any other file.
+    cluster = make_cluster({"wal_buffers": "64kB", "wal_writer_delay": "10s"})
+    *preparation, statement = statement.split("; ")
+    with cluster.connect() as connection:
+        create_table(connection)
+        insert(connection, 0, ROWS)
+        create_index(connection, lists=LISTS)
+        for step in preparation:
+            connection.execute(step)
+        expected = table_scan(connection, -1, "ALL")
+        connection.execute("SELECT pg_switch_wal(); CHECKPOINT")
+        filler = "SELECT pg_logical_emit_message(true, '', repeat('x', %s))"
+        connection.execute(filler, [limit - (200 << 10)])
+        cluster.run("prlimit", f"--pid={connection.info.backend_pid}", f"--fsize={limit}:")
+        with pytest.raises(psycopg.Error):
+            build(connection, statement)
+    wait_until(lambda: cluster.log().count("ready to accept connections") == 2, "it has recovered")
+    assert re.search("PANIC:  could not write to log file .*: File too large", cluster.log())
+
+    with cluster.connect() as connection:
+        assert search(connection, -1, "ALL") == expected
+        assert_sound(connection)
         write_vacuum_and_train(connection)
         assert_sound(connection)
 
