@@ -11,8 +11,9 @@ from bench.oracle import Oracle
 from bench.report import megabytes, progress
 from bench.table import Index, Table, index_statistics, select_dictionaries
 from scripts import command_line
-from scripts.cluster import Cluster, Installation, check_extension_settings
+from scripts.cluster import Cluster, check_extension_settings
 from scripts.command_line import UserError
+from scripts.installation import Installation
 
 K = 10
 QUERIES = 1000

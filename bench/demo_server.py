@@ -9,9 +9,10 @@ from pathlib import Path
 
 import psycopg
 
-from scripts import command_line
-from scripts.cluster import REPOSITORY, Cluster, forget_libpq_environment
+from scripts import REPOSITORY, command_line
+from scripts.cluster import Cluster
 from scripts.command_line import UserError
+from scripts.programs import forget_libpq_environment
 
 _RECORD = REPOSITORY / "build/demo.json"
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from bench import host, peers
 from bench.table import OPERATORS
 from bench.vector_files import READERS
-from scripts import command_line
-from scripts.cluster import REPOSITORY
+from scripts import REPOSITORY, command_line
 from scripts.command_line import UserError, positive
 
 DATASETS = ("fashion-mnist", "text", "sift", "synthetic")

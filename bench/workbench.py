@@ -20,9 +20,10 @@ from bench.oracle import Oracle
 from bench.peers import Peer
 from bench.report import label, megabytes, progress
 from bench.table import PAGE_BYTES, Columns, Index, Table, connect, select_dictionaries
-from scripts import command_line
-from scripts.cluster import REPOSITORY, Cluster, Installation, check_extension_settings
+from scripts import REPOSITORY, command_line
+from scripts.cluster import Cluster, check_extension_settings
 from scripts.command_line import UserError
+from scripts.installation import Installation
 
 
 @dataclass

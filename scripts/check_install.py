@@ -11,9 +11,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from scripts import command_line
-from scripts.cluster import REPOSITORY, Cluster, Installation, scalar
+from scripts import REPOSITORY, command_line
+from scripts.cluster import Cluster, scalar
 from scripts.command_line import UserError
+from scripts.installation import Installation
 
 NO_MODULE = "the CUDA module is not installed"
 NO_DRIVER = "no NVIDIA driver was found"

@@ -1,246 +1,30 @@
-"""Throwaway PostgreSQL clusters, run from a private copy of an installation.
-
-Nothing here writes to the real installation or can reach another cluster: the extension goes into
-the copy, and each server listens only on a Unix socket in a directory of its own. PostgreSQL
-refuses to run as root, so root's servers run as `nobody`, who need not be able to read the
-checkout.
-"""
+"""A throwaway PostgreSQL cluster, which listens only on a Unix socket in its own directory."""
 
 from __future__ import annotations
 
 import os
-import pwd
 import re
 import shutil
-import stat
 import subprocess
-import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-REPOSITORY = Path(__file__).resolve().parent.parent
+from scripts.programs import PROGRAMS, ClusterError, run_program
+
+if TYPE_CHECKING:
+    from scripts.installation import Installation
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 Settings = Mapping[str, object]
 
-_SUPERUSER = "postgres"
+SUPERUSER = "postgres"
 _PORT = 5432  # Only names the socket file.
 _SETTING_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)?", re.ASCII)
-
-# These find the rest of the installation from their own real path, so a link will not do.
-_PROGRAMS = (
-    "initdb",
-    "pg_basebackup",
-    "pg_checksums",
-    "pg_config",
-    "pg_controldata",
-    "pg_ctl",
-    "pg_dump",
-    "pg_dumpall",
-    "pg_resetwal",
-    "pg_restore",
-    "pg_upgrade",
-    "postgres",
-    "psql",
-    "vacuumdb",
-)
-
-
-class ClusterError(Exception):
-    """A failure whose message is meant for the user."""
-
-
-def forget_libpq_environment() -> None:
-    """Drops the PG* variables: PGHOSTADDR, for one, overrides the socket a connection names."""
-    for name in [name for name in os.environ if re.match("PG[A-Z]", name)]:
-        del os.environ[name]
-
-
-def _account() -> pwd.struct_passwd | None:
-    """The account that servers run under, unless that is the current one."""
-    return pwd.getpwnam("nobody") if os.geteuid() == 0 else None
-
-
-def _server_can_enter(directory: Path) -> bool:
-    path = directory.resolve()
-    return _account() is None or all(p.stat().st_mode & stat.S_IXOTH for p in (path, *path.parents))
-
-
-def _copy(source: Path, target: Path) -> None:
-    """Copies a file or a tree so that everyone can read it, whatever the umask."""
-    if source.is_dir():
-        target.mkdir()
-        for entry in source.iterdir():
-            _copy(entry, target / entry.name)
-    elif source.exists():
-        shutil.copyfile(source, target)
-    else:
-        return  # A dangling link.
-    target.chmod(0o755)
-
-
-def _run(
-    program: Path | str, *arguments: object, server_home: Path | None = None, check: bool = True
-) -> subprocess.CompletedProcess[str]:
-    """Runs a program: as the servers' account, in `server_home`, if that is given."""
-    account = _account() if server_home else None
-    try:
-        result = subprocess.run(
-            [str(program), *map(str, arguments)],
-            cwd=server_home,
-            env={**os.environ, "HOME": str(server_home)} if account else None,
-            user=account.pw_uid if account else None,
-            group=account.pw_gid if account else None,
-            extra_groups=[] if account else None,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-    except OSError as error:
-        raise ClusterError(f"cannot run {program}: {error.strerror}") from error
-    if check and result.returncode != 0:
-        raise ClusterError(f"{program} failed:\n{result.stdout}{result.stderr}")
-    return result
-
-
-class Installation:
-    """A relocated copy of the installation that `pg_config` describes, and its clusters.
-
-    The copy keeps the original's absolute paths below `root`, so `root` serves as a DESTDIR. It
-    never has the original's gpuivfpq. As a context manager, it stops and removes everything.
-    Making one calls `forget_libpq_environment`.
-    """
-
-    def __init__(self, pg_config: str, build_directory: Path | None = None) -> None:
-        """Copies the installation, and adds the extension from `build_directory` if given."""
-        forget_libpq_environment()
-        *directories, self.version = _run(
-            pg_config, "--bindir", "--pkglibdir", "--sharedir", "--version"
-        ).stdout.splitlines()
-        programs, libraries, shared = map(Path, directories)
-        if not (programs / "postgres").exists():
-            raise ClusterError(f"{programs} has no PostgreSQL server; install it or set PG_CONFIG")
-        if not _server_can_enter(Path(tempfile.gettempdir())):
-            raise ClusterError(f"user nobody cannot enter {tempfile.gettempdir()}; change TMPDIR")
-
-        self.root = Path(tempfile.mkdtemp(prefix="gpuivfpq-"))
-        self._clusters: list[Cluster] = []
-        self._template: Path | None = None
-        try:
-            self.root.chmod(0o755)
-            self._programs = self._relocate(programs)
-            self._libraries = self._relocate(libraries)
-            self._extensions = self._relocate(shared / "extension")
-            for name in _PROGRAMS:
-                _copy(programs / name, self._programs / name)
-            for directory in (libraries, shared / "extension", shared):
-                self._mirror(directory)
-            if not self._is_relocated():
-                self._rewrite_prefix(os.path.commonpath(directories))
-            if not self._is_relocated():
-                raise ClusterError(f"a copy of {programs} would still use the original's files")
-            if build_directory is not None:
-                self._install_extension(build_directory)
-        except BaseException:
-            self.remove()
-            raise
-
-    def __enter__(self) -> Installation:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.remove()
-
-    @property
-    def has_pgvector(self) -> bool:
-        return (self._extensions / "vector.control").exists()
-
-    def program(self, name: str) -> Path:
-        return self._programs / name
-
-    def cluster(self, settings: Settings | None = None) -> Cluster:
-        """Creates and starts a cluster, with `settings` in its configuration file."""
-        if self._template is None:
-            home = self._new_home()
-            options = ["--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
-            _run(self.program("initdb"), *options, "-U", _SUPERUSER, "data", server_home=home)
-            self._template = home / "data"
-        cluster = self._new_cluster()
-        _run("cp", "-a", self._template, cluster.data_directory, server_home=cluster.directory)
-        cluster.configure(settings or {})
-        cluster.start()
-        return cluster
-
-    def remove_clusters(self) -> None:
-        while self._clusters:
-            self._clusters.pop().remove()
-
-    def remove(self) -> None:
-        self.remove_clusters()
-        shutil.rmtree(self.root)
-
-    def _relocate(self, directory: Path) -> Path:
-        """Creates and returns the copy's counterpart of one of the original's directories."""
-        target = self.root
-        for part in directory.parts[1:]:
-            target /= part
-            if not target.exists():
-                target.mkdir()
-                target.chmod(0o755)
-        return target
-
-    def _mirror(self, directory: Path) -> None:
-        target = self._relocate(directory)
-        link = _server_can_enter(directory)
-        for entry in directory.iterdir():
-            if entry.name.startswith("gpuivfpq") or (target / entry.name).exists():
-                continue
-            if link:
-                (target / entry.name).symlink_to(entry)
-            else:
-                _copy(entry, target / entry.name)
-
-    def _is_relocated(self) -> bool:
-        libraries = _run(self.program("pg_config"), "--pkglibdir").stdout.strip()
-        return Path(libraries).resolve() == self._libraries.resolve()
-
-    def _rewrite_prefix(self, prefix: str) -> None:
-        """Moves the paths compiled into the copied programs below `root`.
-
-        conda's programs do not derive their paths from where they are. conda writes the prefix into
-        them, over a long placeholder, and the padding that this leaves has room for a longer one.
-        """
-        root = os.fsencode(self.root)
-        padded_path = re.escape(os.fsencode(prefix)) + rb"/[^\0]*\0{%d}(?=\0)" % len(root)
-        for program in filter(Path.exists, map(self.program, _PROGRAMS)):
-            program.write_bytes(
-                re.sub(padded_path, lambda path: root + path[0][: -len(root)], program.read_bytes())
-            )
-
-    def _install_extension(self, build_directory: Path) -> None:
-        if not (build_directory / "gpuivfpq.so").exists():
-            raise ClusterError(f"{build_directory} has no gpuivfpq.so; run make first")
-        for library in build_directory.glob("gpuivfpq*.so"):
-            _copy(library, self._libraries / library.name)
-        for script in (REPOSITORY / "control").glob("gpuivfpq*"):
-            _copy(script, self._extensions / script.name)
-
-    def _new_home(self) -> Path:
-        """A directory closed to other accounts, which is what makes trust authentication safe."""
-        home = Path(tempfile.mkdtemp(prefix="", dir=self.root))
-        if account := _account():
-            os.chown(home, account.pw_uid, account.pw_gid)
-        return home
-
-    def _new_cluster(self) -> Cluster:
-        self._clusters.append(Cluster(self, self._new_home()))
-        return self._clusters[-1]
 
 
 class Cluster:
@@ -257,17 +41,17 @@ class Cluster:
     def running(self) -> bool:
         return self._control("status", check=False).returncode == 0
 
-    def conninfo(self, database: str = "postgres", user: str = _SUPERUSER) -> str:
+    def conninfo(self, database: str = "postgres", user: str = SUPERUSER) -> str:
         return make_conninfo(host=str(self.directory), port=_PORT, user=user, dbname=database)
 
-    def connect(self, database: str = "postgres", user: str = _SUPERUSER) -> Connection:
+    def connect(self, database: str = "postgres", user: str = SUPERUSER) -> Connection:
         """A new connection in autocommit mode, which prepares no statement unasked."""
         conninfo = self.conninfo(database, user)
         return psycopg.connect(conninfo, autocommit=True, prepare_threshold=None)
 
     def environment(self) -> dict[str, str]:
         """This process's environment, with libpq pointed at the cluster."""
-        target = {"PGHOST": str(self.directory), "PGPORT": str(_PORT), "PGUSER": _SUPERUSER}
+        target = {"PGHOST": str(self.directory), "PGPORT": str(_PORT), "PGUSER": SUPERUSER}
         return {**os.environ, **target, "PGDATABASE": "postgres"}
 
     def log(self) -> str:
@@ -325,25 +109,25 @@ class Cluster:
 
     def run(self, program: str, *arguments: object) -> str:
         """Runs a program, PostgreSQL's or the system's, as the server's account in `directory`."""
-        path = self.installation.program(program) if program in _PROGRAMS else program
-        return _run(path, *arguments, server_home=self.directory).stdout
+        path = self.installation.program(program) if program in PROGRAMS else program
+        return run_program(path, *arguments, server_home=self.directory).stdout
 
     def run_script(self, script: Path) -> None:
         """Runs a file of SQL, up to its first error."""
         options = ["--no-psqlrc", "--set=ON_ERROR_STOP=1", f"--file={script}"]
-        _run(self.installation.program("psql"), *options, self.conninfo())
+        run_program(self.installation.program("psql"), *options, self.conninfo())
 
     def copy(self) -> Cluster:
         """A copy of this stopped cluster, with its settings, that has yet to be started."""
-        copy = self.installation._new_cluster()
+        copy = self.installation.blank_cluster()
         copy.run("cp", "-a", self.data_directory, copy.data_directory)
         copy.configure(self._settings)
         return copy
 
     def standby(self, settings: Settings | None = None) -> Cluster:
         """Starts a streaming hot standby, which has this cluster's settings and `settings`."""
-        standby = self.installation._new_cluster()
-        _run(
+        standby = self.installation.blank_cluster()
+        run_program(
             self.installation.program("pg_basebackup"),
             f"--dbname={self.conninfo()}",
             f"--pgdata={standby.data_directory}",
@@ -381,7 +165,7 @@ class Cluster:
     def _control(
         self, action: str, *options: object, check: bool = True
     ) -> subprocess.CompletedProcess[str]:
-        return _run(
+        return run_program(
             self.installation.program("pg_ctl"),
             *(action, "--wait", "--timeout=300", "--pgdata", self.data_directory, *options),
             server_home=self.directory,

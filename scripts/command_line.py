@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import psycopg
 
-from scripts.cluster import ClusterError
+from scripts.programs import ClusterError
 
 DEVICES = ("auto", "cpu", "gpu")
 

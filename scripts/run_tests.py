@@ -22,9 +22,10 @@ from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
-from scripts import command_line
-from scripts.cluster import REPOSITORY, Installation, check_extension_settings
+from scripts import REPOSITORY, command_line
+from scripts.cluster import check_extension_settings
 from scripts.command_line import UserError
+from scripts.installation import Installation
 
 DEFAULT_SUITES = ("engine", "regress", "isolation", "server")
 SANITIZERS = ("memcheck", "racecheck")

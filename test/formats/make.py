@@ -10,8 +10,8 @@ import argparse
 from stored import StoredFormat
 
 from scripts import command_line
-from scripts.cluster import Installation
 from scripts.command_line import UserError
+from scripts.installation import Installation
 
 
 def main():

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from scripts.cluster import REPOSITORY, Installation, check_extension_settings, scalar
+from scripts import REPOSITORY
+from scripts.cluster import check_extension_settings, scalar
 from scripts.command_line import assignment
+from scripts.installation import Installation
 
 sys.path.append(str(REPOSITORY / "test/formats"))
 pytest.register_assert_rewrite("support")

@@ -14,7 +14,8 @@ import pytest
 from psycopg.conninfo import make_conninfo
 from support import DEADLINE, answered_by, create_items, search, table_scan, wait_until
 
-from scripts.cluster import REPOSITORY, scalar
+from scripts import REPOSITORY
+from scripts.cluster import scalar
 
 SETTINGS = {"enable_seqscan": "on", "gpuivfpq.target_recall": 0.95}
 

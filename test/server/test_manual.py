@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from scripts.cluster import REPOSITORY
+from scripts import REPOSITORY
 
 pytestmark = pytest.mark.usefixtures("worker_pass")
 
