@@ -94,6 +94,11 @@ SET jit = off;
 SELECT count(*) FROM items;
 SELECT count(*), count(v) FROM items;
 SELECT count(*) FROM items WHERE v IS NULL;
+-- Newer planners ask for the order of these, which have no ORDER BY.
+SELECT jsonb_path_exists(plan_of(q), 'strict $.**."Order By"') AS approximate
+FROM unnest(ARRAY[
+  'SELECT count(*), array_agg(id ORDER BY v <-> sample(-1)) FROM items',
+  '(SELECT v <-> sample(-1) FROM items UNION SELECT 0) UNION ALL SELECT 1 LIMIT 10']) q;
 CALL wait_for_snapshots();
 VACUUM parts;
 SELECT count(*) FROM parts;

@@ -34,6 +34,7 @@ struct Job {
   uint32_t words;
   size_t batch_rows;
   Latch* leader;
+  decltype(pgstat_get_my_query_id()) query_id = pgstat_get_my_query_id();
 
   // Rows are numbered as workers claim them. Batch n has those from n × batch_rows on, and the
   // batches take the two buffers in turn.
@@ -211,6 +212,7 @@ extern "C" PGDLLEXPORT void gpuivfpq_read_main(dsm_segment* /*segment*/, shm_toc
   Job* job = look_up<Job>(contents, kJob);
   debug_query_string = look_up<char>(contents, kQueryText);
   pgstat_report_activity(STATE_RUNNING, debug_query_string);
+  pgstat_report_query_id(job->query_id, false);
 
   // The locks that the leader holds, which its workers share.
   const LOCKMODE table_lock = job->concurrent ? ShareUpdateExclusiveLock : ShareLock;

@@ -43,12 +43,13 @@ bool may_share_center(const IndexPath* path, List* centers) {
 }
 
 // An ordered scan may miss rows. So it is not for the inner side of a join, nor for a range search,
-// nor for a query that wants every row, unless the user has turned table scans off.
+// nor for a query that wants every row, unless it has an ORDER BY and table scans are off.
 bool may_order(PlannerInfo* root, const IndexPath* path) {
   if (!bms_equal(PATH_REQ_OUTER(&path->path), path->path.parent->lateral_relids)) return false;
   const Balls balls = derive_balls(root, path->indexinfo);
   if (is_limited(root)) return balls.own == NIL || may_share_center(path, balls.centers);
-  return balls.own == NIL && balls.joined == NIL && (may_stop_early(root) || !enable_seqscan);
+  const bool forced = !enable_seqscan && root->sort_pathkeys != NIL && !root->parse->hasAggs;
+  return balls.own == NIL && balls.joined == NIL && (forced || may_stop_early(root));
 }
 
 // A scan follows one distance. The planner sorts by any further keys itself.

@@ -67,13 +67,19 @@ bool has_limit(const PlannerInfo* root) {
          !(IsA(count, Const) && reinterpret_cast<const Const*>(count)->constisnull);
 }
 
+bool only_appends(const Node* step) {
+  if (!IsA(step, SetOperationStmt)) return true;
+  const auto* set = reinterpret_cast<const SetOperationStmt*>(step);
+  return set->op == SETOP_UNION && set->all && only_appends(set->larg) && only_appends(set->rarg);
+}
+
 // The planner hands a LIMIT down to a subquery even past these steps, which may read it whole.
 bool is_read_whole(const PlannerInfo* root) {
   for (; !has_limit(root) && root->parent_root != nullptr; root = root->parent_root) {
     const Query* outer = root->parent_root->parse;
-    const auto* set = reinterpret_cast<const SetOperationStmt*>(outer->setOperations);
+    const Node* set = outer->setOperations;
     if (root->tuple_fraction == kSublinkFraction || outer->hasWindowFuncs ||
-        (set != nullptr && (outer->sortClause != NIL || set->op != SETOP_UNION || !set->all))) {
+        (set != nullptr && (outer->sortClause != NIL || !only_appends(set)))) {
       return true;
     }
   }

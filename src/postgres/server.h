@@ -165,17 +165,6 @@ inline bool may_execute(Oid function) {
 #endif
 }
 
-// What VACUUM's settings allow between pauses, and the pause in milliseconds.
-inline void read_cost_settings(int* limit, double* delay) {
-#if PG_VERSION_NUM >= 160000
-  *limit = vacuum_cost_limit;
-  *delay = vacuum_cost_delay;
-#else
-  *limit = VacuumCostLimit;
-  *delay = VacuumCostDelay;
-#endif
-}
-
 // Whether a setting's first value came with the connection request.
 inline bool was_set_by_client(const char* name) {
 #if PG_VERSION_NUM >= 160000

@@ -22,9 +22,8 @@ Relation held_index = nullptr;
 std::chrono::steady_clock::time_point next_look;
 
 void pause_if_due() {
-  int limit = 0;
-  double delay = 0;
-  pg::read_cost_settings(&limit, &delay);
+  int limit = VacuumCostLimit;
+  double delay = VacuumCostDelay;
   if (autovacuum_vac_cost_limit > 0) limit = autovacuum_vac_cost_limit;
   if (autovacuum_vac_cost_delay >= 0) delay = autovacuum_vac_cost_delay;
   if (const auto* options = reinterpret_cast<const StdRdOptions*>(held_table->rd_options)) {

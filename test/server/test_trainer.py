@@ -219,3 +219,14 @@ def test_vacuum_succeeds_and_says_so_when_no_worker_slot_is_free(make_cluster):
         connection.execute("VACUUM items")
         assert_exact(connection, "cpu")
     assert "cannot start its trainer" in cluster.log()
+
+
+def test_trainer_falls_back_on_the_cost_settings_of_vacuum(connection, configure):
+    configure(
+        {"autovacuum_vacuum_cost_delay": -1, "vacuum_cost_delay": 100, "vacuum_cost_limit": 1}
+    )
+    connection.execute("SET vacuum_cost_delay = 0")
+    create_gated_items(connection)
+    insert(connection, 0, ROWS)
+    connection.execute("ANALYZE items")
+    wait_until(lambda: scalar(connection, SLEEPING), "the trainer is throttled")
