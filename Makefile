@@ -135,21 +135,9 @@ bench: setup-bench
 	$(call build,-DGPUIVFPQ_BENCH=ON)
 	$(PYTHON) -m bench.search $(server_options) $(BENCH_ARGS)
 
-bench-concurrency: setup-bench
+bench-concurrency bench-conditions bench-recall bench-upkeep: bench-%: setup-bench
 	$(call build,-DGPUIVFPQ_BENCH=ON)
-	$(PYTHON) -m bench.concurrency $(server_options) $(BENCH_ARGS)
-
-bench-conditions: setup-bench
-	$(call build,-DGPUIVFPQ_BENCH=ON)
-	$(PYTHON) -m bench.conditions $(server_options) $(BENCH_ARGS)
-
-bench-recall: setup-bench
-	$(call build,-DGPUIVFPQ_BENCH=ON)
-	$(PYTHON) -m bench.recall $(server_options) $(BENCH_ARGS)
-
-bench-upkeep: setup-bench
-	$(call build,-DGPUIVFPQ_BENCH=ON)
-	$(PYTHON) -m bench.upkeep $(server_options) $(BENCH_ARGS)
+	$(PYTHON) -m bench.$* $(server_options) $(BENCH_ARGS)
 
 bench-engine: setup-bench
 	$(call build,-DGPUIVFPQ_BENCH=ON)

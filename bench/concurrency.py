@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import host, options
+from bench import host, search_options
 from bench.client import APPLICATION_NAME, Client, Run
 from bench.report import print_table, progress
 from bench.table import INDEX, Index, checked, connect, index_statistics, warm_buffers
@@ -218,7 +218,7 @@ def run_scenarios(bench: Workbench) -> None:
 
 
 def main() -> int:
-    chosen = options.parse("python -m bench.concurrency", __doc__, concurrency=True)
+    chosen = search_options.parse("python -m bench.concurrency", __doc__, concurrency=True)
     with workbench(chosen) as bench:
         bench.build_index(Index(options=chosen.index[-1]))
         run_scenarios(bench)

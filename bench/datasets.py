@@ -1,5 +1,6 @@
 """The data sets. No query is among its set's rows, and the same options give the same vectors."""
 
+import argparse
 import gzip
 import hashlib
 import os
@@ -163,3 +164,19 @@ def from_file(path: Path, rows: int | None, queries: int, metric: str | None) ->
     if not (np.isfinite(kept).all() and np.isfinite(asked).all()):
         raise UserError(f"{path} has NaN, infinity, or a value too large for single precision")
     return Dataset(path.stem, kept, asked, metric or contents.metric(path))
+
+
+def load_dataset(options: argparse.Namespace) -> Dataset:
+    rows, queries = options.rows, options.queries
+    if options.dataset == "fashion-mnist":
+        return fashion_mnist(options.share_dir, rows, queries)
+    if options.dataset == "text":
+        share, cache = options.share_dir, options.cache_dir
+        return text(share, cache, options.model, rows or 1_000_000, queries)
+    if options.dataset == "sift":
+        folder, share = options.photographs, options.share_dir
+        paths = sift.photographs_in(folder) if folder else sift.packaged_photographs(share)
+        return sift_descriptors(paths, options.cache_dir, rows or 1_000_000, queries)
+    if options.dataset == "synthetic":
+        return synthetic(rows or 1_000_000, queries, options.dimensions)
+    return from_file(Path(options.dataset), rows, queries, options.metric)

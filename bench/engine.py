@@ -12,11 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from bench import host, options
-from bench.datasets import Dataset
+from bench.datasets import Dataset, load_dataset
 from bench.oracle import Oracle
 from bench.report import print_table, progress
 from bench.sweep import cheapest
-from bench.workbench import load_dataset
 from scripts import command_line
 from scripts.command_line import UserError, positive
 

@@ -3,7 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bench import batch, comparison, concurrency, ingest, measurements, options, summary, sweep
+from bench import (
+    batch,
+    comparison,
+    concurrency,
+    ingest,
+    measurements,
+    search_options,
+    summary,
+    sweep,
+)
 from bench.peers import Peer
 from bench.report import label, megabytes, print_table, progress
 from bench.table import Index
@@ -90,7 +99,7 @@ def measure_peer(bench: Workbench, peer: Peer) -> None:
 
 
 def main() -> int:
-    chosen = options.parse("python -m bench.search", __doc__)
+    chosen = search_options.parse("python -m bench.search", __doc__)
     indexes = [] if chosen.peers_only else [Index(options=given) for given in chosen.index]
     with workbench(chosen) as bench:
         for name, reason in bench.results["skipped"].items():

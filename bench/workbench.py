@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from bench import cache_limit, datasets, host, peers, sift
+from bench import cache_limit, host, peers
 from bench.client import Client
-from bench.datasets import Dataset
+from bench.datasets import Dataset, load_dataset
 from bench.options import check_scenarios
 from bench.oracle import Oracle
 from bench.peers import Peer
@@ -86,22 +86,6 @@ class Workbench:
     def expect_none(self, count: int, what: str) -> None:
         if count:
             self.faults.append(f"{count:,} {what}")
-
-
-def load_dataset(options: argparse.Namespace) -> Dataset:
-    rows, queries = options.rows, options.queries
-    if options.dataset == "fashion-mnist":
-        return datasets.fashion_mnist(options.share_dir, rows, queries)
-    if options.dataset == "text":
-        share, cache = options.share_dir, options.cache_dir
-        return datasets.text(share, cache, options.model, rows or 1_000_000, queries)
-    if options.dataset == "sift":
-        folder, share = options.photographs, options.share_dir
-        paths = sift.photographs_in(folder) if folder else sift.packaged_photographs(share)
-        return datasets.sift_descriptors(paths, options.cache_dir, rows or 1_000_000, queries)
-    if options.dataset == "synthetic":
-        return datasets.synthetic(rows or 1_000_000, queries, options.dimensions)
-    return datasets.from_file(Path(options.dataset), rows, queries, options.metric)
 
 
 def _largest_k(options: argparse.Namespace) -> int:

@@ -8,7 +8,6 @@
 #include "engine/threads.h"
 #include "postgres/guard.h"
 #include "postgres/settings.h"
-#include "search/dispatch.h"
 #include "worker/device.h"
 
 namespace gpuivfpq {

@@ -27,10 +27,6 @@ IndexBulkDeleteResult* delete_tuples(IndexVacuumInfo* info, IndexBulkDeleteResul
                                      IndexBulkDeleteCallback is_dead, void* state);
 IndexBulkDeleteResult* finish_vacuum(IndexVacuumInfo* info, IndexBulkDeleteResult* result);
 
-// planner/cost.cpp
-void estimate_cost(PlannerInfo* root, IndexPath* path, double loops, Cost* startup, Cost* total,
-                   Selectivity* selectivity, double* correlation, double* pages);
-
 // options.cpp
 bytea* parse_options(Datum options, bool validate);
 

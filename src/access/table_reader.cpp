@@ -33,7 +33,7 @@ TableReader::TableReader(Relation table, Relation index, IndexInfo* info, uint32
       column_(index),
       filters_(index),
       dimensions_(dimensions != 0 ? dimensions : column_.declared_dimensions()),
-      blocks_(pg::call([&] { return RelationGetNumberOfBlocks(table); })),
+      blocks_(pg::block_count(table)),
       stride_(golden_stride(blocks_)) {
   check_options(options_of(index), dimensions_, words());
 }

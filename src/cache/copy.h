@@ -1,17 +1,14 @@
 // One index in an engine's memory, and how far it has caught up with the pages.
 #pragma once
 
-#include <chrono>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "cache/protocol.h"
+#include "cache/time.h"
 
 namespace gpuivfpq {
-
-using Time = std::chrono::steady_clock::time_point;
-inline Time now() { return std::chrono::steady_clock::now(); }
 
 class Copy {
  public:

@@ -24,8 +24,7 @@ Number median(std::vector<Number>& values) {
   return *middle;
 }
 
-}  // namespace
-
+// Whether a vector can be coded, as far as that does not depend on training.
 Prepared classify(Metric metric, std::span<const float> vector) {
   const float squared = simd().dot(vector.data(), vector.data(), vector.size());
   if (!(squared <= kLargest)) return {RowKind::kUncoded, INFINITY};
@@ -37,6 +36,8 @@ Prepared classify(Metric metric, std::span<const float> vector) {
   }
   return {metric == Metric::kCosine ? RowKind::kUndefined : RowKind::kCoded, 0};
 }
+
+}  // namespace
 
 Space::Space(Metric metric, uint32_t dimensions, const Shape& shape)
     : Space(metric, dimensions, shape, std::vector<float>(shape.padded()), 1) {}

@@ -28,9 +28,6 @@ struct Prepared {
   float length;  // the norm of the original
 };
 
-// Whether a vector can be coded, as far as that does not depend on training.
-Prepared classify(Metric metric, std::span<const float> vector);
-
 class Space {
  public:
   // Neither centres nor scales until it is fitted.

@@ -1,9 +1,8 @@
-// amcostestimate. It reads no page and touches no GPU, so a cached plan suits any state of the
-// index.
+#include "planner/cost.h"
+
 #include <algorithm>
 #include <cmath>
 
-#include "access/callbacks.h"
 #include "planner/demand.h"
 #include "planner/threshold.h"
 #include "postgres/settings.h"

@@ -2,7 +2,7 @@
 // stays in the plan as a filter. Nothing here has a destructor, so it calls PostgreSQL directly.
 #include "planner/paths.h"
 
-#include "access/callbacks.h"
+#include "planner/cost.h"
 #include "planner/threshold.h"
 #include "postgres/settings.h"
 

@@ -42,6 +42,10 @@ auto guard(Function function) {
   detail::raise_noted();
 }
 
+inline BlockNumber block_count(Relation relation) {
+  return call([&] { return RelationGetNumberOfBlocks(relation); });
+}
+
 // Whether destructors are running because of a PostgreSQL error. They then leave buffers and locks
 // alone: the error has reset the interrupt counts, and the abort will release them.
 bool aborting();

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "cache/copy.h"
+#include "cache/time.h"
 #include "storage/index_file.h"
 #include "worker/host.h"
 

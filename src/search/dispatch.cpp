@@ -3,125 +3,18 @@
 #include <algorithm>
 
 #include "postgres/settings.h"
-#include "search/conversation.h"
+#include "search/errand.h"
+#include "worker/device.h"
 #include "worker/statistics.h"
 
 namespace gpuivfpq {
 namespace {
 
-using Seconds = std::chrono::duration<double>;
-
 // Rough rates, which only decide whether a scan waits for the GPU or uses the CPU meanwhile.
 constexpr double kCpuLookupsPerSecond = 1e9;
 constexpr double kLookupsPerRow = 10;  // what reading a row and testing a filter are worth
-constexpr double kLoadedBytesPerSecond = 1e9;
-constexpr Seconds kWorkerStart(1);
-constexpr Seconds kLongestWait(5);
-// For a caller that cannot use the CPU, how long a start may take.
-constexpr Seconds kLongestStart(60);
-constexpr long kPollMilliseconds = 2;
-// A copy that is lost this often during one request will not stay.
-constexpr int kMostSetbacks = 8;
 constexpr double kRowsPerMessage = 16e6;
 constexpr uint32_t kMostCpuCandidates = 1 << 17;
-
-Time after(Seconds time) { return now() + std::chrono::duration_cast<Time::duration>(time); }
-
-Host& host_for(const IndexFile& file) {
-  const bool temporary = RelationUsesLocalBuffers(file.relation());
-  return settings().shared_worker && !temporary ? shared_host() : local_host();
-}
-
-// Sees one request through to the GPU, or to the reason why it cannot have it.
-class Errand {
- public:
-  // `cpu_time` is what the alternative would take; without one, the errand insists.
-  Errand(const OpenIndex& index, Request request, std::span<const Query> queries,
-         std::optional<Seconds> cpu_time)
-      : file_(index.file),
-        host_(host_for(index.file)),
-        conversation_(host_, index.file, complete(index, request, !cpu_time), index.summary.clocks,
-                      queries),
-        cpu_time_(cpu_time),
-        load_time_(static_cast<double>(index.summary.coded_pages) * BLCKSZ /
-                   kLoadedBytesPerSecond) {}
-
-  std::optional<Reply> run(const Chore& chore = {}) {
-    Time deadline = Time::max();
-    for (int setbacks = 0; setbacks < kMostSetbacks && await_host();) {
-      const std::optional<Reply> reply = conversation_.ask(deadline, chore);
-      if (!reply) {
-        reason_ = "the GPU worker stopped";
-        ++setbacks;
-      } else if (reply->outcome == Outcome::kDone) {
-        return reply;
-      } else if (reply->outcome == Outcome::kRefused) {
-        file_.require_current();
-        reason_ = reply->reason.c_str();
-        break;
-      } else if (reply->outcome == Outcome::kLoading || conversation_.stopped_short()) {
-        reason_ = "the index is loading";
-        if (!wait(load_time_ * reply->missing)) break;
-        deadline = patience_ends_.value_or(Time::max());
-      } else {
-        reason_ = "the index does not stay on the GPU";
-        ++setbacks;
-        // A scan that is better off on the CPU still does its share, or nobody would load.
-        if (cpu_time_)
-          deadline = worth_waiting(load_time_ * reply->missing) ? patience_ends_.value_or(deadline)
-                                                                : after(*cpu_time_);
-      }
-    }
-    return std::nullopt;
-  }
-
-  const Conversation& conversation() const { return conversation_; }
-  const std::string& reason() const { return reason_; }
-
- private:
-  static Request complete(const OpenIndex& index, Request request, bool insist) {
-    request.key = index.model->key();
-    request.facts.slots = index.summary.coded_pages * index.file.meta().layout(0).capacity();
-    request.insist = insist;
-    return request;
-  }
-
-  bool await_host() {
-    using State = Readiness::State;
-    for (const Time began = now();;) {
-      Readiness readiness = host_.start();
-      if (readiness.state == State::kReady) return true;
-      reason_ = std::move(readiness.reason);
-      if (readiness.state == State::kDown || (readiness.state == State::kRetrying && cpu_time_) ||
-          now() - began > kLongestStart || !wait(kWorkerStart + load_time_)) {
-        return false;
-      }
-    }
-  }
-
-  // Every search that is already on the CPU makes another look dearer, which ends a stampede.
-  bool worth_waiting(Seconds expected) {
-    if (!cpu_time_) return true;
-    if (!patience_ends_ && *cpu_time_ * (1 + FallbackSearch::running()) >= expected) {
-      patience_ends_ = after(kLongestWait);
-    }
-    return patience_ends_ && now() < *patience_ends_;
-  }
-
-  bool wait(Seconds expected) {
-    if (!worth_waiting(expected)) return false;
-    pg::sleep(kPollMilliseconds);
-    return true;
-  }
-
-  const IndexFile& file_;
-  Host& host_;
-  Conversation conversation_;
-  std::optional<Seconds> cpu_time_;
-  Seconds load_time_;
-  std::optional<Time> patience_ends_;
-  std::string reason_;
-};
 
 double rows_in(const OpenIndex& index, uint32_t lists) {
   return static_cast<double>(index.summary.coded_rows) * lists / index.file.meta().shape.lists;
@@ -215,11 +108,6 @@ Answer search_cpu(const OpenIndex& index, Query query, uint64_t cursor_source,
 
 size_t queries_per_message(const Shape& shape) {
   return Message::kQueryBytes / Message::query_bytes(shape.padded(), 0);
-}
-
-void fail_without_gpu(const std::string& reason) {
-  pg::fail(ERRCODE_INSUFFICIENT_RESOURCES, "gpuivfpq cannot use the GPU: " + reason,
-           "With gpuivfpq.device = auto, builds and searches fall back to the CPU.");
 }
 
 std::vector<Answer> search_index(const OpenIndex& index, std::span<const Query> queries,

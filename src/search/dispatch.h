@@ -4,23 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "search/model_cache.h"
-#include "storage/index_file.h"
+#include "search/open_index.h"
 #include "worker/host.h"
 
 namespace gpuivfpq {
-
-// An index as one statement sees it. It must be opened after the statement has its snapshot.
-struct OpenIndex {
-  explicit OpenIndex(Relation index)
-      : file(index),
-        summary(file.summarize()),
-        model(file.meta().trained() ? Model::of(file) : nullptr) {}
-
-  IndexFile file;
-  Summary summary;
-  std::shared_ptr<Model> model;  // null while untrained, when nothing below may be called
-};
 
 inline constexpr uint64_t kCpuSource = 0;
 
@@ -55,8 +42,5 @@ struct Residency {
 
 // What the worker and this backend hold. Starts neither.
 Residency residency(const pg::FileName& file);
-
-// For gpuivfpq.device = gpu.
-[[noreturn]] void fail_without_gpu(const std::string& reason);
 
 }  // namespace gpuivfpq

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "cache/copy.h"
+#include "cache/time.h"
 #include "engine/cpu_quantizer.h"
 #include "storage/index_file.h"
 

@@ -1,7 +1,7 @@
 // gpuivfpq_train and gpuivfpq_check.
 #include "model/sizing.h"
 #include "postgres/guard.h"
-#include "sql/open_index.h"
+#include "sql/index_argument.h"
 #include "sql/search_access.h"
 #include "storage/locked_page.h"
 #include "upkeep/check.h"

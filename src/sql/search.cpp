@@ -1,8 +1,8 @@
 // gpuivfpq_search.
 #include "postgres/guard.h"
 #include "sql/batch_search.h"
+#include "sql/index_argument.h"
 #include "sql/limits.h"
-#include "sql/open_index.h"
 #include "sql/search_access.h"
 
 GPUIVFPQ_FUNCTION(gpuivfpq_search) {

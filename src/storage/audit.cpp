@@ -14,7 +14,7 @@ class Auditor {
       : file_(file),
         meta_(file.meta()),
         visit_(visit),
-        linked_(pg::call([&] { return RelationGetNumberOfBlocks(file.relation()); })),
+        linked_(pg::block_count(file.relation())),
         pages_(meta_.all_lists()) {}
 
   void run() {

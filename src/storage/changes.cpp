@@ -119,7 +119,7 @@ uint32_t fix_dimensions(const IndexFile& file, uint32_t dimensions) {
 Removal remove_rows(const IndexFile& file, BufferAccessStrategy strategy,
                     const std::function<bool(RowId)>& is_dead) {
   Relation index = file.relation();
-  const BlockNumber blocks = pg::call([&] { return RelationGetNumberOfBlocks(index); });
+  const BlockNumber blocks = pg::block_count(index);
   Removal removal;
   std::vector<Occupant> occupants;
   for (BlockNumber block = kMetaBlock + 1; block < blocks; ++block) {

@@ -1,4 +1,4 @@
-// Every change to a built index. Each is one generic WAL record that holds a data page together
+// Changes to a built index. One to a list is a generic WAL record that holds a data page together
 // with its directory page, so that no change can exist without the clock that announces it.
 #pragma once
 

@@ -35,8 +35,7 @@ LockedPage take_page(Relation index) {
   while (meta.newest > 1) {
     const BlockNumber block = pg::call([&] { return GetFreeIndexPage(index); });
     if (block == InvalidBlockNumber) break;
-    if (block == kMetaBlock || block >= pg::call([&] { return RelationGetNumberOfBlocks(index); }))
-      continue;
+    if (block == kMetaBlock || block >= pg::block_count(index)) continue;
     // The caller may hold a directory page, and so must wait for no other.
     std::optional<LockedPage> page = LockedPage::try_lock(index, block);
     if (page && meta.has_retired(contents_of<PageTag>(page->page()))) return std::move(*page);
@@ -46,7 +45,7 @@ LockedPage take_page(Relation index) {
 
 void recycle_pages(Relation index) {
   const Meta meta = read_meta(index);
-  const BlockNumber blocks = pg::call([&] { return RelationGetNumberOfBlocks(index); });
+  const BlockNumber blocks = pg::block_count(index);
   for (BlockNumber block = kMetaBlock + 1; block < blocks; ++block) {
     pg::poll();
     const PageTag tag = contents_of<PageTag>(LockedPage(index, block, BUFFER_LOCK_SHARE).page());

@@ -41,7 +41,7 @@ std::optional<double> drift(const IndexFile& file) {
   // With room for the rounding in errors that are really equal.
   const float high_error = 1.01F * file.read_profile().calibration.high_error + 1e-4F;
   const RowLayout layout = meta.layout(0);
-  const BlockNumber blocks = pg::call([&] { return RelationGetNumberOfBlocks(file.relation()); });
+  const BlockNumber blocks = pg::block_count(file.relation());
   const uint64_t samples = std::min(blocks - 1, kSampledPages);
   double rows = 0;
   double high = 0;

@@ -6,8 +6,8 @@
 namespace gpuivfpq {
 
 // The caller holds ShareUpdateExclusiveLock on the table and on the index, which keeps out VACUUM,
-// DDL and other trainings, and has an active snapshot. Returns false, having changed nothing, if
-// the table has too few vectors.
+// DDL and other trainings, and has an active snapshot. Returns false, leaving the lists as they
+// are, if the table has too few vectors.
 bool retrain(Relation table, Relation index);
 
 // Clears the mark that an interrupted training has left. Needs the same locks.

@@ -36,6 +36,11 @@ void log_fallback(const std::string& reason) {
   pg::report(LOG, "gpuivfpq is not using the GPU: " + reason);
 }
 
+void fail_without_gpu(const std::string& reason) {
+  pg::fail(ERRCODE_INSUFFICIENT_RESOURCES, "gpuivfpq cannot use the GPU: " + reason,
+           "With gpuivfpq.device = auto, builds and searches fall back to the CPU.");
+}
+
 bool Outage::record(const std::string& reason, TimestampTz time) noexcept {
   constexpr TimestampTz kRecovery = 60 * USECS_PER_SEC;
   if (resumed_ != 0 && (time - resumed_ > kRecovery || PgReloadTime > since_)) failures_ = 0;

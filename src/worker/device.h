@@ -20,6 +20,8 @@ std::unique_ptr<Engine> open_device();
 void note_engine_error(const EngineError& error);
 
 void log_fallback(const std::string& reason);
+// For gpuivfpq.device = gpu.
+[[noreturn]] void fail_without_gpu(const std::string& reason);
 
 // What decides which engine open_device() gives; an open one is outdated once this changes.
 int device_identity();

@@ -1,5 +1,5 @@
 // A backend's view of the shared worker: starting it, and sending it messages.
-#include "cache/copy.h"
+#include "cache/time.h"
 #include "postgres/guard.h"
 #include "postgres/settings.h"
 #include "worker/control.h"

@@ -1,4 +1,4 @@
-#include "sql/open_index.h"
+#include "sql/index_argument.h"
 
 #include "access/callbacks.h"
 

@@ -2,6 +2,7 @@
 #include "access/callbacks.h"
 #include "access/column.h"
 #include "access/options.h"
+#include "planner/cost.h"
 #include "planner/paths.h"
 #include "postgres/settings.h"
 

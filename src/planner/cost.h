@@ -1,0 +1,12 @@
+// amcostestimate. It reads no page and touches no GPU, so a cached plan suits any state of the
+// index.
+#pragma once
+
+#include "postgres/server.h"
+
+namespace gpuivfpq {
+
+void estimate_cost(PlannerInfo* root, IndexPath* path, double loops, Cost* startup, Cost* total,
+                   Selectivity* selectivity, double* correlation, double* pages);
+
+}  // namespace gpuivfpq
