@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "cache/time.h"
 #include "postgres/guard.h"
 
 extern "C" {
@@ -19,7 +20,7 @@ constexpr std::chrono::milliseconds kLookInterval(50);
 
 Relation held_table = nullptr;
 Relation held_index = nullptr;
-std::chrono::steady_clock::time_point next_look;
+Time next_look;
 
 void pause_if_due() {
   int limit = VacuumCostLimit;
@@ -50,7 +51,7 @@ bool someone_waits() {
 
 void behave() {
   pause_if_due();
-  const auto time = std::chrono::steady_clock::now();
+  const Time time = now();
   if (time < next_look) return;
   next_look = time + kLookInterval;
   // It would keep a new server from starting.

@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "cache/time.h"
 #include "engine/threads.h"
 #include "postgres/guard.h"
 #include "worker/control.h"
@@ -87,8 +88,8 @@ void Queue::leave(uint32_t slot) {
 Queue::State Queue::await(const Slot& slot, const Patience& keep_waiting) {
   if (may_spin()) {
     // Yielding returns at once on an idle host, and on a crowded one gives the core to real work.
-    const auto until = std::chrono::steady_clock::now() + kSpin;
-    while (!slot.settled() && std::chrono::steady_clock::now() < until) sched_yield();
+    const Time until = now() + kSpin;
+    while (!slot.settled() && now() < until) sched_yield();
   }
   while (!slot.settled() && keep_waiting()) pg::sleep(kRecheckMilliseconds);
   return slot.state;
