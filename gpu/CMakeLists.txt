@@ -28,7 +28,7 @@ target_include_directories(gpuivfpq_cuda PRIVATE ../src)
 target_compile_options(gpuivfpq_cuda PRIVATE -lineinfo)
 # Keys allow for far more rounding than this adds.
 set_source_files_properties(scan.cu PROPERTIES COMPILE_OPTIONS "--prec-div=false;--prec-sqrt=false")
-target_link_libraries(gpuivfpq_cuda PRIVATE gpuivfpq_warnings CUDA::cublas)
+target_link_libraries(gpuivfpq_cuda PRIVATE gpuivfpq_warnings CUDA::cublas ${CMAKE_DL_LIBS})
 # A server does not have the LD_LIBRARY_PATH by which its builder may find the toolkit.
 set_target_properties(gpuivfpq_cuda PROPERTIES
   CUDA_VISIBILITY_PRESET hidden

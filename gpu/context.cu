@@ -1,5 +1,8 @@
 #include "context.cuh"
 
+#include <cuda.h>
+#include <dlfcn.h>
+
 #include "engine/blocked_signals.h"
 
 namespace gpuivfpq::gpu {
@@ -22,6 +25,19 @@ int attribute(cudaDeviceAttr name, int device) {
   return value;
 }
 
+// The runtime cannot tell without starting the context. It has loaded the driver, which can.
+bool has_context(int device) {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (driver == nullptr) return false;
+  const auto get_state = reinterpret_cast<decltype(&cuDevicePrimaryCtxGetState)>(
+      dlsym(driver, "cuDevicePrimaryCtxGetState"));
+  unsigned flags = 0;
+  int active = 0;
+  const bool known = get_state != nullptr && get_state(device, &flags, &active) == CUDA_SUCCESS;
+  dlclose(driver);
+  return known && active != 0;
+}
+
 }  // namespace
 
 std::shared_ptr<Context> Context::open(int device) {
@@ -38,7 +54,9 @@ std::shared_ptr<Context> Context::open(int device) {
   return context;
 }
 
-Context::Binding::Binding(int device) { check(cudaSetDevice(device)); }
+Context::Binding::Binding(int device) : borrowed_(has_context(device)) {
+  check(cudaSetDevice(device));
+}
 
 Context::Context(int device)
     : binding_(device),

@@ -34,10 +34,17 @@ class Context : Immovable {
   void trim() noexcept;
 
  private:
+  // Only a reset returns a context's own memory. It also destroys whatever other libraries of this
+  // process have on the card, so a context that one of them started is left to it.
   class Binding : Immovable {
    public:
     explicit Binding(int device);
-    ~Binding() { cudaDeviceReset(); }
+    ~Binding() {
+      if (!borrowed_) cudaDeviceReset();
+    }
+
+   private:
+    bool borrowed_;
   };
 
   Binding binding_;  // first, so that it ends last

@@ -25,7 +25,9 @@ inline Engine& cpu_engine() {
 // Holds the card for the whole run, and lets it go before the CUDA runtime exits.
 class Card : public testing::Environment {
  public:
-  void TearDown() override { engine_.reset(); }
+  void TearDown() override { release(); }
+
+  static void release() { engine_.reset(); }
 
   // Null, with the test skipped or failed, where there is none.
   static Engine* engine() {
