@@ -1,5 +1,7 @@
 #include "access/build_engine.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -20,19 +22,28 @@ constexpr double kSmallBuild = 2e6;
 // the context's memory goes back to the card, unless this backend also searches by itself.
 Engine* gpu = nullptr;
 int gpu_identity = 0;
+bool built = false;  // in this transaction
 
 void release_gpu() { delete std::exchange(gpu, nullptr); }
 
 void on_transaction_event(XactEvent event, void* /*argument*/) {
   const bool ended =
       event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE;
-  if (ended) release_gpu();
+  if (!ended || !std::exchange(built, false)) return;
+  release_gpu();
+#ifdef __GLIBC__
+  // It would keep much of what a build has freed for as long as the connection lasts.
+  malloc_trim(0);
+#endif
+}
+
+void clean_up_with_transaction() {
+  static bool registered = false;
+  if (!registered) pg::call([] { RegisterXactCallback(on_transaction_event, nullptr); });
+  registered = built = true;
 }
 
 Engine& open_gpu() {
-  static bool registered = false;
-  if (!registered) pg::call([] { RegisterXactCallback(on_transaction_event, nullptr); });
-  registered = true;
   if (gpu == nullptr) {
     gpu = open_device().release();
     gpu_identity = device_identity();
@@ -51,6 +62,7 @@ BuildEngine::BuildEngine(double components, unsigned most_threads)
     : cpu_(make_cpu_engine(pg::poll, cpu_threads(most_threads))),
       use_gpu_(settings().device() == DeviceChoice::kGpu ||
                (settings().device() == DeviceChoice::kAuto && components > kSmallBuild)) {
+  clean_up_with_transaction();
   if (gpu_identity != device_identity()) release_gpu();
 }
 

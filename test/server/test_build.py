@@ -87,6 +87,20 @@ def test_build_stays_within_maintenance_work_mem(builder, observer):
     assert MEMORY_KB / 4 < peak - before <= MEMORY_KB
 
 
+@pytest.mark.parametrize("rollback", [False, True], ids=["committed", "rolled back"])
+def test_connection_gives_back_the_memory_of_its_builds(builder, rollback):
+    def kilobytes():
+        return int(process_status(builder.info.backend_pid, "RssAnon"))
+
+    builder.execute("SET maintenance_work_mem = '32MB'")
+    before = kilobytes()
+    # The allocator learns from the first build's large blocks to keep those of the second.
+    with builder.transaction(force_rollback=rollback):
+        builder.execute(f"{CREATE_INDEX} WITH (lists = 64) WHERE id <= 20000")
+        builder.execute("REINDEX INDEX wide_index")
+    assert kilobytes() - before < 3072
+
+
 @pytest.mark.parametrize("phase", ["training codebooks", "encoding rows"])
 def test_cancelled_build_leaves_no_index_and_a_working_connection(builder, observer, phase):
     building = in_background(builder.execute, CREATE_INDEX)
