@@ -24,6 +24,11 @@ from scripts.command_line import UserError, positive
 
 SCENARIOS = ("connect", "crowd", "terminate", "writes", "standby")
 
+_SEARCH_ONLY = (
+    *("batch", "min_recall", "no_plot", "recalls"),
+    *("peers", "peers_only", "sweep", "also_k", "cache_limit"),
+)
+
 
 def _size(text: str) -> int:
     match = re.fullmatch(r"([1-9][0-9]*) *([MG])B", text.strip())
@@ -88,8 +93,6 @@ def _settle_comparison(options: argparse.Namespace, concurrency_only: bool) -> N
             peers.NAMES if options.peers_only or (usual and not concurrency_only) else []
         )
     options.sweep = any((options.sweep, options.peers, options.also_k, options.cache_limit))
-    if options.sweep and concurrency_only:
-        raise UserError("the comparison is part of make bench, which takes --concurrency too")
     if options.peers_only and (options.concurrency or not options.peers):
         raise UserError("--peers-only goes with neither --concurrency nor --peers none")
     if options.also_k == options.k:
@@ -113,8 +116,9 @@ def _add_concurrency_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _refuse_search_options(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
-    for name in ("batch", "min_recall", "no_plot", "recalls"):
-        if getattr(options, name) != parser.get_default(name):
+    for name in _SEARCH_ONLY:
+        value = getattr(options, name)
+        if value and value != parser.get_default(name):
             flag = "--" + name.replace("_", "-")
             parser.error(f"{flag} is part of make bench, which takes --concurrency too")
 
