@@ -120,19 +120,12 @@ bool Conversation::send_stripe(uint32_t stripe, StripeState held) {
 bool Conversation::send_list(uint32_t list, const ListEntry& entry, Clock held) {
   const RowLayout& layout = request_.facts.layout;
   const PageVisitor send_page = [&](const DataPage& data) {
-    if (data.version <= held) return;
-    if (data.ordinal >= entry.pages) file_.corrupt(entry.changed, "the page is beyond its list");
     const RowRun run = data.run(layout);
     add({Change::Kind::kRun, list, run.first, run.count, data.version},
         {run.bytes, layout.bytes()});
   };
   // Room is made first, since nothing may wait for the host while it holds a page.
-  if (entry.other_version <= held) {
-    if (!make_room(layout.bytes())) return false;
-    file_.read_page(list, entry.changed, send_page);
-    return true;
-  }
-  for (ListCursor cursor(list, entry); !cursor.done(); cursor.step(file_, send_page)) {
+  for (ChangeCursor cursor(list, entry, held); !cursor.done(); cursor.step(file_, send_page)) {
     if (!make_room(layout.bytes())) return false;
   }
   return true;

@@ -222,4 +222,16 @@ void ListCursor::step(const IndexFile& file, const PageVisitor& visit) {
   });
 }
 
+void ChangeCursor::step(const IndexFile& file, const PageVisitor& visit) {
+  stepped_ = true;
+  const PageVisitor if_changed = [&](const DataPage& data) {
+    if (data.version > since_) visit(data);
+  };
+  if (!one_page()) return walk_.step(file, if_changed);
+  file.read_page(list_, entry_.changed, [&](const DataPage& data) {
+    if (data.ordinal >= entry_.pages) file.corrupt(entry_.changed, "the page is beyond its list");
+    if_changed(data);
+  });
+}
+
 }  // namespace gpuivfpq

@@ -117,4 +117,24 @@ class ListCursor {
   uint32_t remaining_;
 };
 
+// The same for a list that has changed since a clock, but it shows only the pages that have.
+class ChangeCursor {
+ public:
+  ChangeCursor(uint32_t list, const ListEntry& entry, Clock since)
+      : list_(list), entry_(entry), since_(since), walk_(list, entry) {}
+
+  bool done() const { return one_page() ? stepped_ : walk_.done(); }
+  // Reads one page.
+  void step(const IndexFile& file, const PageVisitor& visit);
+
+ private:
+  bool one_page() const { return entry_.other_version <= since_; }
+
+  uint32_t list_;
+  ListEntry entry_;
+  Clock since_;
+  ListCursor walk_;
+  bool stepped_ = false;
+};
+
 }  // namespace gpuivfpq

@@ -49,15 +49,14 @@ uint64_t Carrier::pass(bool brake) {
 void Carrier::read_list(uint32_t list, const ListEntry& entry, Clock since) {
   const RowLayout layout = from_.meta().layout(list);
   const PageVisitor gather = [&](const DataPage& data) {
-    for (uint32_t slot = 0; data.version > since && slot < data.used; ++slot) {
+    for (uint32_t slot = 0; slot < data.used; ++slot) {
       const Entry row = layout.read(data.rows.data(), slot);
       if (row.id == kNoRow || carried_.contains(row.id)) continue;
       waiting_.push_back({row.id, words_.size()});
       for (uint32_t i = 0; i < layout.words(); ++i) words_.push_back(row.word(i));
     }
   };
-  if (entry.other_version <= since) return from_.read_page(list, entry.changed, gather);
-  for (ListCursor cursor(list, entry); !cursor.done();) {
+  for (ChangeCursor cursor(list, entry, since); !cursor.done();) {
     cursor.step(from_, gather);
     if (waiting_.size() >= most_waiting_) carry_waiting();
   }
