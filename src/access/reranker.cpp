@@ -6,7 +6,7 @@
 namespace gpuivfpq {
 
 Reranker::Reranker(Relation table, Relation index, Snapshot snapshot, MemoryContext memory)
-    : index_(index), snapshot_(snapshot), rows_(table, index) {
+    : snapshot_(snapshot), rows_(table, index) {
   pg::call([&] {
     MemoryContext before = MemoryContextSwitchTo(memory);
     const Oid type = index->rd_opcintype[0];
@@ -15,12 +15,7 @@ Reranker::Reranker(Relation table, Relation index, Snapshot snapshot, MemoryCont
     query_memory_ = AllocSetContextCreate(memory, "gpuivfpq query", ALLOCSET_DEFAULT_SIZES);
     row_memory_ = AllocSetContextCreate(memory, "gpuivfpq row", ALLOCSET_DEFAULT_SIZES);
     rows_.open();
-    if (index->rd_index->indkey.values[0] == 0) {
-      executor_ = CreateExecutorState();
-      expression_ = ExecPrepareExpr(
-          static_cast<Expr*>(linitial(RelationGetIndexExpressions(index))), executor_);
-      GetPerTupleExprContext(executor_)->ecxt_scantuple = rows_.slot();
-    }
+    vector_.open(index, rows_.slot());
     MemoryContextSwitchTo(before);
   });
 }
@@ -37,13 +32,6 @@ std::optional<Datum> Reranker::set_query(std::optional<Datum> query) {
   return query_;
 }
 
-Datum Reranker::indexed_value(bool& null) {
-  if (expression_ == nullptr)
-    return slot_getattr(rows_.slot(), index_->rd_index->indkey.values[0], &null);
-  ResetPerTupleExprContext(executor_);
-  return ExecEvalExprSwitchContext(expression_, GetPerTupleExprContext(executor_), &null);
-}
-
 std::optional<Distance> Reranker::measure(RowId id) {
   return pg::call([&]() -> std::optional<Distance> {
     if (!rows_.fetch(id, snapshot_)) return std::nullopt;
@@ -51,7 +39,7 @@ std::optional<Distance> Reranker::measure(RowId id) {
 
     MemoryContext before = MemoryContextSwitchTo(row_memory_);
     bool null = false;
-    const Datum value = indexed_value(null);
+    const Datum value = vector_.get(null);
     const Distance distance =
         null ? Distance::null()
              : Distance(DatumGetFloat8(FunctionCall2(&operator_, value, *query_)));
@@ -64,7 +52,7 @@ std::optional<Distance> Reranker::measure(RowId id) {
 std::optional<Datum> Reranker::set_query_from(RowId id) {
   bool null = true;
   const Datum value =
-      pg::call([&] { return rows_.fetch(id, snapshot_) ? indexed_value(null) : Datum{0}; });
+      pg::call([&] { return rows_.fetch(id, snapshot_) ? vector_.get(null) : Datum{0}; });
   return set_query(null ? std::nullopt : std::optional(value));
 }
 
@@ -75,7 +63,7 @@ std::optional<ItemPointerData> Reranker::locate(RowId id) {
 
 void Reranker::close() {
   pg::call([&] {
-    if (executor_ != nullptr) FreeExecutorState(executor_);
+    vector_.close();
     rows_.close();
     MemoryContextDelete(query_memory_);
     MemoryContextDelete(row_memory_);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "access/row_fetcher.h"
+#include "access/row_vector.h"
 #include "search/distance.h"
 
 namespace gpuivfpq {
@@ -24,18 +25,13 @@ class Reranker {
   void close();
 
  private:
-  Datum indexed_value(bool& null);
-
-  Relation index_;
   Snapshot snapshot_;
   RowFetcher rows_;
+  RowVector vector_;
   FmgrInfo operator_{};
   MemoryContext query_memory_ = nullptr;
   MemoryContext row_memory_ = nullptr;
   std::optional<Datum> query_;
-  // For an index on an expression.
-  ExprState* expression_ = nullptr;
-  EState* executor_ = nullptr;
 };
 
 }  // namespace gpuivfpq

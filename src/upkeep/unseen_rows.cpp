@@ -3,21 +3,12 @@
 #include "postgres/guard.h"
 
 extern "C" {
-#include <nodes/makefuncs.h>
 #include <utils/resowner.h>
 #include <utils/snapmgr.h>
 }
 
 namespace gpuivfpq {
 namespace {
-
-Expr* vector_expression(Relation table, Relation index) {
-  const AttrNumber column = index->rd_index->indkey.values[0];
-  if (column == 0) return static_cast<Expr*>(linitial(RelationGetIndexExpressions(index)));
-  const auto* attribute = TupleDescAttr(RelationGetDescr(table), column - 1);
-  return reinterpret_cast<Expr*>(
-      makeVar(1, column, attribute->atttypid, attribute->atttypmod, InvalidOid, 0));
-}
 
 // Such errors are about the training, not about the row.
 bool ends_training(int sqlstate) {
@@ -33,9 +24,9 @@ UnseenRows::UnseenRows(const TableReader& table)
   pg::call([&] {
     InitNonVacuumableSnapshot(undead_, GlobalVisTestFor(table.table()));
     rows_.open();
-    executor_ = CreateExecutorState();
-    expression_ = ExecPrepareExpr(vector_expression(table.table(), table.index()), executor_);
-    GetPerTupleExprContext(executor_)->ecxt_scantuple = rows_.slot();
+    row_vector_.open(table.index(), rows_.slot());
+    row_memory_ =
+        AllocSetContextCreate(CurrentMemoryContext, "gpuivfpq row", ALLOCSET_DEFAULT_SIZES);
   });
 }
 
@@ -43,13 +34,13 @@ UnseenRows::UnseenRows(const TableReader& table)
 bool UnseenRows::try_evaluate(Datum& value, bool& null) {
   MemoryContext memory = CurrentMemoryContext;
   ResourceOwner owner = CurrentResourceOwner;
-  ResetPerTupleExprContext(executor_);
+  MemoryContextReset(row_memory_);
   BeginInternalSubTransaction(nullptr);
   volatile bool evaluated = true;
   PG_TRY();
   {
-    MemoryContextSwitchTo(GetPerTupleMemoryContext(executor_));
-    value = ExecEvalExpr(expression_, GetPerTupleExprContext(executor_), &null);
+    MemoryContextSwitchTo(row_memory_);
+    value = row_vector_.get(null);
     if (!null) value = PointerGetDatum(PG_DETOAST_DATUM(value));
     ReleaseCurrentSubTransaction();
   }
@@ -95,7 +86,8 @@ UnseenRows::State UnseenRows::look_up(RowId id) {
 
 void UnseenRows::close() {
   pg::call([&] {
-    FreeExecutorState(executor_);
+    MemoryContextDelete(row_memory_);
+    row_vector_.close();
     rows_.close();
   });
 }

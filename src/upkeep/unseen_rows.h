@@ -6,6 +6,7 @@
 #include <span>
 
 #include "access/row_fetcher.h"
+#include "access/row_vector.h"
 #include "access/table_reader.h"
 
 namespace gpuivfpq {
@@ -34,8 +35,8 @@ class UnseenRows {
   SnapshotData undead_{};
   Column column_;
   RowFetcher rows_;
-  EState* executor_ = nullptr;
-  ExprState* expression_ = nullptr;
+  RowVector row_vector_;
+  MemoryContext row_memory_ = nullptr;
   std::span<const float> vector_;
 };
 
