@@ -6,7 +6,7 @@
 namespace gpuivfpq {
 
 Reranker::Reranker(Relation table, Relation index, Snapshot snapshot, MemoryContext memory)
-    : snapshot_(snapshot), rows_(table, index) {
+    : snapshot_(snapshot), rows_(table, index), toast_(table, memory) {
   pg::call([&] {
     MemoryContext before = MemoryContextSwitchTo(memory);
     const Oid type = index->rd_opcintype[0];
@@ -42,7 +42,7 @@ std::optional<Distance> Reranker::measure(RowId id) {
     const Datum value = vector_.get(null);
     const Distance distance =
         null ? Distance::null()
-             : Distance(DatumGetFloat8(FunctionCall2(&operator_, value, *query_)));
+             : Distance(DatumGetFloat8(FunctionCall2(&operator_, toast_.fetch(value), *query_)));
     MemoryContextSwitchTo(before);
     MemoryContextReset(row_memory_);
     return distance;
@@ -63,6 +63,7 @@ std::optional<ItemPointerData> Reranker::locate(RowId id) {
 
 void Reranker::close() {
   pg::call([&] {
+    toast_.close();
     vector_.close();
     rows_.close();
     MemoryContextDelete(query_memory_);

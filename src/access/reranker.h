@@ -7,6 +7,7 @@
 
 #include "access/row_fetcher.h"
 #include "access/row_vector.h"
+#include "postgres/toast_reader.h"
 #include "search/distance.h"
 
 namespace gpuivfpq {
@@ -28,6 +29,7 @@ class Reranker {
   Snapshot snapshot_;
   RowFetcher rows_;
   RowVector vector_;
+  pg::ToastReader toast_;
   FmgrInfo operator_{};
   MemoryContext query_memory_ = nullptr;
   MemoryContext row_memory_ = nullptr;

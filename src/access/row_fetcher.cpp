@@ -14,8 +14,7 @@ bool RowFetcher::fetch(RowId id, Snapshot snapshot) {
   tid_ = to_tid(id);
   const BlockNumber block = ItemPointerGetBlockNumberNoCheck(&tid_);
   // Another kind of table may number its rows in any way.
-  const bool heap = table_->rd_tableam == GetHeapamTableAmRoutine();
-  if (tid_.ip_posid == InvalidOffsetNumber || (heap && !blocks_.has(block))) {
+  if (tid_.ip_posid == InvalidOffsetNumber || (pg::is_heap(table_) && !blocks_.has(block))) {
     ereport(ERROR, (errcode(ERRCODE_INDEX_CORRUPTED),
                     errmsg("index \"%s\" is damaged: its table has no place for row (%u,%u)",
                            RelationGetRelationName(index_), block, tid_.ip_posid),

@@ -32,6 +32,7 @@ TableReader::TableReader(Relation table, Relation index, IndexInfo* info, uint32
       info_(info),
       column_(index),
       filters_(index),
+      toast_(table, CurrentMemoryContext),
       dimensions_(dimensions != 0 ? dimensions : column_.declared_dimensions()),
       blocks_(pg::block_count(table)),
       stride_(golden_stride(blocks_)) {
@@ -39,7 +40,7 @@ TableReader::TableReader(Relation table, Relation index, IndexInfo* info, uint32
 }
 
 std::span<const float> TableReader::read(Datum value) {
-  const std::span<const float> vector = column_.read(value);
+  const std::span<const float> vector = column_.read(pg::call([&] { return toast_.fetch(value); }));
   if (dimensions_ == 0) {
     dimensions_ = vector.size();
     check_options(options_of(index_), dimensions_, words());
@@ -56,9 +57,11 @@ double TableReader::scan(BlockNumber first, BlockNumber count, TableScanDesc sha
   };
   const bool whole = count == InvalidBlockNumber;
   return pg::call([&] {
-    return table_index_build_range_scan(table_, index_, info_, whole, false,
-                                        whole && !IsParallelWorker(), first, count, callback,
-                                        const_cast<RawVisitor*>(&visit), shared);
+    const double rows = table_index_build_range_scan(
+        table_, index_, info_, whole, false, whole && !IsParallelWorker(), first, count, callback,
+        const_cast<RawVisitor*>(&visit), shared);
+    toast_.close();
+    return rows;
   });
 }
 

@@ -7,6 +7,7 @@
 #include "access/column.h"
 #include "access/filter_columns.h"
 #include "engine/rows.h"
+#include "postgres/toast_reader.h"
 
 namespace gpuivfpq {
 
@@ -60,6 +61,7 @@ class TableReader {
   Snapshot snapshot_ = nullptr;
   Column column_;
   FilterColumns filters_;
+  pg::ToastReader toast_;  // open only during a scan
   uint32_t dimensions_;
   uint64_t blocks_;
   uint64_t stride_;

@@ -6,12 +6,14 @@ extern "C" {
 
 #include <access/amapi.h>
 #include <access/amvalidate.h>
+#include <access/genam.h>
 #include <access/generic_xlog.h>
 #include <access/htup_details.h>
 #include <access/reloptions.h>
 #include <access/relscan.h>
 #include <access/table.h>
 #include <access/tableam.h>
+#include <access/toast_internals.h>
 #include <access/xact.h>
 #include <access/xloginsert.h>
 #include <catalog/index.h>
@@ -126,6 +128,16 @@ inline uint32 add_pages([[maybe_unused]] Relation relation, [[maybe_unused]] For
   for (uint32 i = 0; i < added; ++i) ReleaseBuffer(buffers[i]);
 #endif
   return added;
+}
+
+inline bool is_heap(Relation table) { return table->rd_tableam == GetHeapamTableAmRoutine(); }
+
+inline void set_toast_snapshot(SnapshotData& snapshot) {
+#if PG_VERSION_NUM >= 180000
+  snapshot = *get_toast_snapshot();
+#else
+  init_toast_snapshot(&snapshot);
+#endif
 }
 
 inline void unpack_array(ArrayType* array, Datum** values, bool** nulls, int* count) {

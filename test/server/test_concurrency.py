@@ -11,6 +11,7 @@ from support import (
     build,
     connect,
     create_items,
+    create_wide_table,
     indexed_rows,
     writers,
 )
@@ -68,6 +69,33 @@ def test_reindex_concurrently_disturbs_no_search(cluster, connection, cleanup, w
             build(connection, "REINDEX INDEX CONCURRENTLY items_index")
         load.advance(3)
     assert_each_live_row_is_indexed_once(reader)
+
+
+@pytest.mark.usefixtures("worker_pass")
+def test_an_idle_cursor_does_not_hold_up_the_vacuum_of_toasted_vectors(
+    cluster, connection, cleanup
+):
+    create_wide_table(connection, "wide", 40, 1000)
+    build(connection, "CREATE INDEX ON wide USING gpuivfpq (embedding)")
+    connection.execute("DELETE FROM wide WHERE id <= 10")
+    chunks = scalar(connection, "SELECT reltoastrelid::regclass FROM pg_class WHERE relname='wide'")
+    size = scalar(connection, "SELECT count(*) FROM " + chunks)
+    reader = cleanup.enter_context(cluster.connect())
+    reader.execute("BEGIN")
+    reader.execute(
+        "DECLARE scan CURSOR FOR "
+        "SELECT id FROM wide ORDER BY embedding <-> array_fill(0::real, '{1000}')"
+    )
+    first = reader.execute("FETCH scan").fetchall()
+
+    connection.execute("VACUUM (INDEX_CLEANUP ON, FREEZE) " + chunks)
+    entries = (
+        "SELECT reltuples FROM pg_class JOIN pg_index ON indexrelid = oid "
+        "WHERE indrelid = %s::regclass"
+    )
+    assert scalar(connection, entries, chunks) == size
+    rest = reader.execute("FETCH ALL scan").fetchall()
+    assert sorted(first + rest) == [(id_,) for id_ in range(11, 41)]
 
 
 def test_standby_searches_are_exact_during_replay(make_cluster, make_standby, cleanup, host):

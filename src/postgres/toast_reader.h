@@ -1,0 +1,35 @@
+// Fetches a table's out-of-line values through one scan of its TOAST index. PostgreSQL opens the
+// TOAST table, its index and a scan anew for each value. Between values, this pins no page.
+//
+// It raises PostgreSQL errors directly. What it holds is PostgreSQL's: close() releases it, or else
+// an abort.
+#pragma once
+
+#include <span>
+
+#include "postgres/server.h"
+
+namespace gpuivfpq::pg {
+
+class ToastReader {
+ public:
+  ToastReader(Relation table, MemoryContext memory) : table_(table), parent_(memory) {}
+
+  // An equal varlena, valid until the next call. It may be compressed, or the argument itself.
+  Datum fetch(Datum value);
+  // It may be used again afterwards.
+  void close();
+
+ private:
+  void open(ScanKeyData key);
+  bool read_chunks(Oid value, std::span<char> bytes);
+
+  Relation table_;
+  MemoryContext parent_;
+  MemoryContext memory_ = nullptr;
+  SnapshotData snapshot_{};
+  SysScanDesc scan_ = nullptr;
+  varlena* value_ = nullptr;
+};
+
+}  // namespace gpuivfpq::pg
