@@ -9,4 +9,8 @@ namespace gpuivfpq {
 void estimate_cost(PlannerInfo* root, IndexPath* path, double loops, Cost* startup, Cost* total,
                    Selectivity* selectivity, double* correlation, double* pages);
 
+inline bool is_gpuivfpq(const IndexOptInfo* index) {
+  return reinterpret_cast<void*>(index->amcostestimate) == reinterpret_cast<void*>(estimate_cost);
+}
+
 }  // namespace gpuivfpq

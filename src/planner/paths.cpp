@@ -93,9 +93,8 @@ void offer_paths(PlannerInfo* root, RelOptInfo* table, Index number, RangeTblEnt
       !IS_DUMMY_REL(table)) {
     for (int i = 0; i < list_length(table->indexlist); ++i) {
       auto* index = list_nth_node(IndexOptInfo, table->indexlist, i);
-      const bool ours =
-          reinterpret_cast<void*>(index->amcostestimate) == reinterpret_cast<void*>(estimate_cost);
-      if (ours && (index->indpred == NIL || index->predOK)) add_derived_paths(root, index);
+      if (is_gpuivfpq(index) && (index->indpred == NIL || index->predOK))
+        add_derived_paths(root, index);
     }
   }
   if (previous_hook != nullptr) previous_hook(root, table, number, entry);
@@ -103,7 +102,7 @@ void offer_paths(PlannerInfo* root, RelOptInfo* table, Index number, RangeTblEnt
 
 }  // namespace
 
-void install_planner_hook() {
+void install_path_hook() {
   previous_hook = set_rel_pathlist_hook;
   set_rel_pathlist_hook = offer_paths;
 }

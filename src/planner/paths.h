@@ -4,6 +4,6 @@
 namespace gpuivfpq {
 
 // Planning a query opens its indexes, and so loads this library, before it needs the hook.
-void install_planner_hook();
+void install_path_hook();
 
 }  // namespace gpuivfpq

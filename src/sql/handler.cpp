@@ -4,6 +4,7 @@
 #include "access/options.h"
 #include "planner/cost.h"
 #include "planner/paths.h"
+#include "planner/sort_key.h"
 #include "postgres/settings.h"
 
 namespace gpuivfpq {
@@ -25,7 +26,8 @@ PG_MODULE_MAGIC;
 PGDLLEXPORT void _PG_init() {
   gpuivfpq::define_settings();
   gpuivfpq::define_options();
-  gpuivfpq::install_planner_hook();
+  gpuivfpq::install_path_hook();
+  gpuivfpq::install_sort_key_hook();
 }
 }
 
