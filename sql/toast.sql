@@ -64,6 +64,13 @@ FROM unnest(ARRAY[
   'SELECT sum(id) FROM (SELECT id FROM stored ORDER BY v <-> wide_sample(32) LIMIT 10) top',
   'SELECT id, v <-> wide_sample(32) FROM stored ORDER BY 2 LIMIT 10']) query;
 
+-- A search that has ended leaves no lock on the TOAST table, which would keep it from shrinking.
+BEGIN;
+SELECT id FROM stored ORDER BY v <-> wide_sample(32) LIMIT 1;
+SELECT relation::regclass FROM pg_locks
+WHERE pid = pg_backend_pid() AND starts_with(relation::regclass::text, :'chunks');
+COMMIT;
+
 -- A missing, a misplaced and an overlong chunk get PostgreSQL's own errors. Row 4 is whole.
 CALL make_table('broken', 4, 'wide_sample(3 * id + 2)');
 CREATE INDEX ON broken USING gpuivfpq (v, id);

@@ -14,15 +14,17 @@ namespace {
 constexpr AttrNumber kValueColumn = 1;
 constexpr AttrNumber kNumberColumn = 2;
 constexpr AttrNumber kBytesColumn = 3;
+// So often the locks are given up, for any command on the TOAST table that waits behind a long
+// read.
+constexpr uint64_t kValuesAtOnce = 64;
 
 }  // namespace
 
 void ToastReader::open(ScanKeyData key) {
   Relation chunks = table_open(table_->rd_rel->reltoastrelid, AccessShareLock);
-  Relation index =
-      index_open(toast_get_valid_index(RelationGetRelid(chunks), AccessShareLock), AccessShareLock);
+  const int valid = toast_open_indexes(chunks, AccessShareLock, &indexes_, &index_count_);
   set_toast_snapshot(snapshot_);
-  scan_ = systable_beginscan_ordered(chunks, index, &snapshot_, 1, &key);
+  scan_ = systable_beginscan_ordered(chunks, indexes_[valid], &snapshot_, 1, &key);
 }
 
 // Returns whether they were all there, in order. A scan that has run out holds no pin.
@@ -58,6 +60,7 @@ Datum ToastReader::fetch(Datum value) {
   std::memcpy(&pointer, VARDATA_EXTERNAL(stored), sizeof pointer);
   if (pointer.va_toastrelid != table_->rd_rel->reltoastrelid) return value;
 
+  if (++fetched_ % kValuesAtOnce == 0) close();
   if (memory_ == nullptr)
     memory_ = AllocSetContextCreate(parent_, "gpuivfpq TOAST", ALLOCSET_DEFAULT_SIZES);
   MemoryContext before = MemoryContextSwitchTo(memory_);
@@ -78,9 +81,8 @@ Datum ToastReader::fetch(Datum value) {
 void ToastReader::close() {
   if (scan_ != nullptr) {
     Relation chunks = scan_->heap_rel;
-    Relation index = scan_->irel;
     systable_endscan_ordered(std::exchange(scan_, nullptr));
-    index_close(index, AccessShareLock);
+    toast_close_indexes(indexes_, index_count_, AccessShareLock);
     table_close(chunks, AccessShareLock);
   }
   if (memory_ != nullptr) MemoryContextDelete(std::exchange(memory_, nullptr));

@@ -17,7 +17,7 @@ class ToastReader {
 
   // An equal varlena, valid until the next call. It may be compressed, or the argument itself.
   Datum fetch(Datum value);
-  // It may be used again afterwards.
+  // Gives up its locks too. It may be used again afterwards.
   void close();
 
  private:
@@ -28,8 +28,11 @@ class ToastReader {
   MemoryContext parent_;
   MemoryContext memory_ = nullptr;
   SnapshotData snapshot_{};
+  Relation* indexes_ = nullptr;
+  int index_count_ = 0;
   SysScanDesc scan_ = nullptr;
   varlena* value_ = nullptr;
+  uint64_t fetched_ = 0;
 };
 
 }  // namespace gpuivfpq::pg

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 from support import (
+    DEADLINE,
     Load,
     answered_by,
     assert_exact_in_one_snapshot,
@@ -12,7 +13,9 @@ from support import (
     connect,
     create_items,
     create_wide_table,
+    in_background,
     indexed_rows,
+    wait_until,
     writers,
 )
 
@@ -71,15 +74,18 @@ def test_reindex_concurrently_disturbs_no_search(cluster, connection, cleanup, w
     assert_each_live_row_is_indexed_once(reader)
 
 
-@pytest.mark.usefixtures("worker_pass")
-def test_an_idle_cursor_does_not_hold_up_the_vacuum_of_toasted_vectors(
-    cluster, connection, cleanup
-):
-    create_wide_table(connection, "wide", 40, 1000)
+def create_toasted(connection, rows):
+    """Makes the table `wide` with an index, and returns its TOAST table's name."""
+    create_wide_table(connection, "wide", rows, 1000)
     build(connection, "CREATE INDEX ON wide USING gpuivfpq (embedding)")
+    return scalar(connection, "SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 'wide'")
+
+
+@pytest.mark.usefixtures("worker_pass")
+def test_idle_cursor_does_not_hold_up_the_vacuum_of_toasted_vectors(cluster, connection, cleanup):
+    chunks = create_toasted(connection, 40)
     connection.execute("DELETE FROM wide WHERE id <= 10")
-    chunks = scalar(connection, "SELECT reltoastrelid::regclass FROM pg_class WHERE relname='wide'")
-    size = scalar(connection, "SELECT count(*) FROM " + chunks)
+    live = scalar(connection, f"SELECT count(*) FROM {chunks}")
     reader = cleanup.enter_context(cluster.connect())
     reader.execute("BEGIN")
     reader.execute(
@@ -88,14 +94,32 @@ def test_an_idle_cursor_does_not_hold_up_the_vacuum_of_toasted_vectors(
     )
     first = reader.execute("FETCH scan").fetchall()
 
-    connection.execute("VACUUM (INDEX_CLEANUP ON, FREEZE) " + chunks)
-    entries = (
-        "SELECT reltuples FROM pg_class JOIN pg_index ON indexrelid = oid "
-        "WHERE indrelid = %s::regclass"
-    )
-    assert scalar(connection, entries, chunks) == size
+    connection.execute(f"VACUUM (INDEX_CLEANUP ON, FREEZE) {chunks}")
+    entries = f"SELECT reltuples FROM pg_class WHERE oid = '{chunks}_index'::regclass"
+    assert scalar(connection, entries) == live
     rest = reader.execute("FETCH ALL scan").fetchall()
-    assert sorted(first + rest) == [(id_,) for id_ in range(11, 41)]
+    assert sorted(first + rest) == [(number,) for number in range(11, 41)]
+    reader.execute("COMMIT")
+
+
+@pytest.mark.usefixtures("worker_pass")
+def test_long_read_lets_a_reindex_of_the_toast_table_pass(cluster, connection, cleanup):
+    chunks = create_toasted(connection, 100)
+    reader, other = (cleanup.enter_context(cluster.connect()) for _ in range(2))
+    reader.execute("BEGIN")
+    reader.execute(
+        "DECLARE scan CURSOR FOR SELECT own.id, near.id FROM wide own, "
+        "LATERAL (SELECT id FROM wide ORDER BY embedding <-> own.embedding LIMIT 1) near"
+    )
+    pairs = reader.execute("FETCH scan").fetchall()
+    reindexing = in_background(other.execute, f"REINDEX INDEX {chunks}_index")
+    waiters = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+    wait_until(lambda: scalar(connection, waiters), "REINDEX waits")
+
+    pairs += reader.execute("FETCH 2 scan").fetchall()
+    reindexing.result(DEADLINE)
+    assert pairs == [(1, 1), (2, 2), (3, 3)]
+    reader.execute("COMMIT")
 
 
 def test_standby_searches_are_exact_during_replay(make_cluster, make_standby, cleanup, host):
