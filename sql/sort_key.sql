@@ -4,7 +4,9 @@ CREATE FUNCTION spares_key(query text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
   plan json;
 BEGIN
-  ASSERT uses_index(query), 'wrong plan for: ' || query;
+  -- Older planners cannot break the ties of an index's distance order.
+  ASSERT uses_index(query) OR (query LIKE '%id DESC%' AND
+    current_setting('server_version_num')::integer < 170000), 'wrong plan for: ' || query;
   EXECUTE 'EXPLAIN (VERBOSE, FORMAT json) ' || query INTO plan;
   RETURN jsonb_path_query_array(plan::jsonb, 'strict $.**."Output"[*]') ? 'NULL::double precision';
 END $$;
