@@ -38,6 +38,7 @@ extern "C" {
 #include <storage/bufmgr.h>
 #include <storage/condition_variable.h>
 #include <storage/dsm.h>
+#include <storage/fd.h>
 #include <storage/ipc.h>
 #include <storage/latch.h>
 #include <storage/lmgr.h>
@@ -53,6 +54,7 @@ extern "C" {
 #include <utils/memutils.h>
 #include <utils/regproc.h>
 #include <utils/rel.h>
+#include <utils/resowner.h>
 #include <utils/selfuncs.h>
 #include <utils/syscache.h>
 #include <utils/timestamp.h>

@@ -5,19 +5,33 @@
 #include "postgres/guard.h"
 
 extern "C" {
-#include <storage/fd.h>
+#include <commands/tablespace.h>
 }
 
 namespace gpuivfpq::pg {
 
 TemporaryFile::~TemporaryFile() {
-  // A process that exits closes its temporary files itself.
-  if (file_ >= 0 && !proc_exit_inprogress) FileClose(file_);
+  if (owner_ != nullptr) UnregisterResourceReleaseCallback(on_release, this);
+  if (file_ >= 0) FileClose(file_);
+}
+
+void TemporaryFile::open() {
+  RegisterResourceReleaseCallback(on_release, this);
+  owner_ = CurrentResourceOwner;
+  PrepareTempTablespaces();
+  file_ = OpenTemporaryFile(false);
+}
+
+// The owner closes the file. Under SPI, an abort gets to that before it frees the scan's memory.
+void TemporaryFile::on_release(ResourceReleasePhase /*phase*/, bool /*commit*/, bool /*top_level*/,
+                               void* argument) {
+  auto* self = static_cast<TemporaryFile*>(argument);
+  if (CurrentResourceOwner == self->owner_) self->file_ = -1;
 }
 
 uint64_t TemporaryFile::append(std::span<const std::byte> bytes) {
   call([&] {
-    if (file_ < 0) file_ = OpenTemporaryFile(true);
+    if (owner_ == nullptr) open();
     char* data = const_cast<char*>(reinterpret_cast<const char*>(bytes.data()));
     if (FileWrite(file_, data, bytes.size(), size_, WAIT_EVENT_BUFFILE_WRITE) !=
         std::ssize(bytes)) {

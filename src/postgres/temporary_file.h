@@ -1,10 +1,12 @@
-// A file that is made by the first write, and counts towards temp_file_limit. It belongs to no
-// transaction, so that its destructor can remove it at any point of an abort.
+// A file that is made by the first write, in one of temp_tablespaces, and counts towards
+// temp_file_limit. Its destructor removes it, unless an abort has done so first.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <span>
+
+#include "postgres/server.h"
 
 namespace gpuivfpq::pg {
 
@@ -20,7 +22,11 @@ class TemporaryFile {
   void read(uint64_t offset, std::span<std::byte> bytes) const;
 
  private:
-  int file_ = -1;
+  void open();
+  static void on_release(ResourceReleasePhase phase, bool commit, bool top_level, void* argument);
+
+  File file_ = -1;
+  ResourceOwner owner_ = nullptr;
   uint64_t size_ = 0;
 };
 

@@ -3,7 +3,6 @@
 #include "postgres/guard.h"
 
 extern "C" {
-#include <utils/resowner.h>
 #include <utils/snapmgr.h>
 }
 
