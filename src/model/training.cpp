@@ -71,10 +71,11 @@ class KMeans {
   // likelier to be split, but not certain to be, since one may be all copies of a single point.
   void rebalance(size_t group) {
     const std::span sizes(&sizes_[group * clusters_], clusters_);
-    std::vector<double> weights(clusters_);
-    std::transform(sizes.begin(), sizes.end(), weights.begin(),
-                   [this](uint32_t size) { return size < least_size_ ? 0.0 : size; });
-    std::discrete_distribution<size_t> donors(weights.begin(), weights.end());
+    const auto weight = [&](double middle) {
+      const uint32_t size = sizes[static_cast<size_t>(middle)];
+      return size < least_size_ ? 0.0 : size;
+    };
+    std::discrete_distribution<size_t> donors(clusters_, 0, static_cast<double>(clusters_), weight);
     for (size_t cluster = 0; cluster < clusters_; ++cluster) {
       if (sizes[cluster] >= least_size_) continue;
       const float* donor = centroid(group, donors(random_));
