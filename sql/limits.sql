@@ -21,6 +21,7 @@ CREATE TABLE waiting (id integer, v real[]);
 CREATE INDEX ON waiting USING gpuivfpq (v) WITH (auto_train = off);
 INSERT INTO waiting SELECT id, ARRAY[1 + abs(round(300 * noise(id, 0))), id % 3] FROM generate_series(1, 30000) id;
 CREATE VIEW files AS SELECT count(*) FROM pg_ls_tmpdir() WHERE name LIKE 'pgsql_tmp' || pg_backend_pid() || '.%';
+SET temp_tablespaces = '';
 SET work_mem = '64kB';
 SELECT agrees(nearest('waiting', 'v <-> filled(0, 2)', NULL)) AS untrained,
        is_exact(nearest('items', 'v <-> filled(0)', NULL)) AS trained;
