@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from bench.report import progress
 from bench.table import OPERATORS, Index
 from bench.workbench import Workbench, workbench
 from scripts import command_line
-from scripts.command_line import UserError
+from scripts.command_line import UserError, positive
 
 # A point is marked if it is more than this below its target. Under --strict it fails the run if it
 # is also short by more than so many standard errors.
@@ -59,6 +60,12 @@ def _parse() -> argparse.Namespace:
         default="0.01,0.0001",
         help="shares of the rows that a WHERE passes, or none; default %(default)s",
     )
+    add(
+        "--rows-read",
+        type=positive,
+        metavar="N",
+        help="under a WHERE, ask the queries that read about N rows, however long that takes",
+    )
     add("--strict", action="store_true", help="fail if a point is surely below its target")
     parser.set_defaults(seconds=1, warm_up=0.1)
     chosen = options.read(parser, rows=4000, seconds=0.05, warm_up=0)
@@ -88,8 +95,14 @@ def _point(bench: Workbench, where: Filter | None, k: int, target: float) -> Fig
         return _filtered_client(bench, where, settings) if where else bench.client(settings)
 
     searcher, plan = points.forced_if_need_be(client, {"gpuivfpq.target_recall": str(target)})
+    rows_read = bench.options.rows_read
+    if where and rows_read:
+        rows_per_query = len(bench.dataset.rows) * min(k, passing) / passing
+        queries = searcher.parameters[: math.ceil(rows_read / rows_per_query)]
+        searcher = replace(searcher, parameters=queries)
+    bounded = bool(where) and not rows_read
     # Where few more than k rows pass, a row that the scan loses has none to take its place.
-    point = points.surveyed(bench, name, searcher, bounded=bool(where), complete=passing >= 2 * k)
+    point = points.surveyed(bench, name, searcher, bounded, complete=passing >= 2 * k)
     if not where:
         point |= pruning(searcher, bench.options.seconds / 2)
 
