@@ -3,14 +3,13 @@
 
 #include <cfloat>
 #include <cmath>
+#include <initializer_list>
 #include <optional>
 
 #include "catalog/vector_column.h"
 
 extern "C" {
 #include <nodes/makefuncs.h>
-#include <optimizer/clauses.h>
-#include <optimizer/paths.h>
 #include <optimizer/restrictinfo.h>
 #include <utils/catcache.h>
 #include <utils/fmgroids.h>
@@ -19,99 +18,9 @@ extern "C" {
 namespace gpuivfpq {
 namespace {
 
-// This is far more than the relative rounding error of kMostSteps steps.
-constexpr double kRounding = 0x1p-44;
-constexpr int kMostSteps = 8;
-// With constants of this size, no step underflows or overflows here.
-constexpr double kLargestConstant = 1e20;
-
-// An expression that equals slope × distance + offset, where the distance is from `center`.
-struct Line {
-  Expr* center;
-  double slope = 1;
-  double offset = 0;
-  double addends = 0;  // the sum of the added constants' magnitudes, which bounds their rounding
-  bool plain = true;   // whether the expression is the distance itself
-
-  Line times(double factor) const {
-    return {center, slope * factor, offset * factor, addends * std::abs(factor), false};
-  }
-  Line plus(double addend) const {
-    return {center, slope, offset + addend, addends + std::abs(addend), false};
-  }
-};
-
-OpExpr* as_operation(Expr* expression) {
-  if (!IsA(expression, OpExpr)) return nullptr;
-  set_opfuncid(reinterpret_cast<OpExpr*>(expression));
-  return reinterpret_cast<OpExpr*>(expression);
-}
-
-Expr* operand(const OpExpr* operation, int number) {
-  return static_cast<Expr*>(list_nth(operation->args, number));
-}
-
-bool known_before_scan(PlannerInfo* root, const IndexOptInfo* index, Expr* expression) {
-  auto* node = reinterpret_cast<Node*>(expression);
-  return !bms_is_member(static_cast<int>(index->rel->relid), pull_varnos(root, node)) &&
-         !contain_volatile_functions(node) && !contain_subplans(node);
-}
-
-std::optional<double> constant_of(const Expr* expression) {
-  const auto* constant = reinterpret_cast<const Const*>(expression);
-  if (!IsA(expression, Const) || constant->constisnull) return std::nullopt;
-  const double value = constant->consttype == FLOAT4OID ? DatumGetFloat4(constant->constvalue)
-                                                        : DatumGetFloat8(constant->constvalue);
-  const bool moderate =
-      std::abs(value) < kLargestConstant && std::abs(value) > 1 / kLargestConstant;
-  return moderate ? std::optional(value) : std::nullopt;
-}
-
-enum class Step { kNone, kNegate, kAdd, kSubtract, kMultiply, kDivide };
-
-Step step_of(Oid function) {
-  switch (function) {
-    case F_FLOAT8UM:
-      return Step::kNegate;
-    case F_FLOAT8PL:
-    case F_FLOAT48PL:
-    case F_FLOAT84PL:
-      return Step::kAdd;
-    case F_FLOAT8MI:
-    case F_FLOAT48MI:
-    case F_FLOAT84MI:
-      return Step::kSubtract;
-    case F_FLOAT8MUL:
-    case F_FLOAT48MUL:
-    case F_FLOAT84MUL:
-      return Step::kMultiply;
-    case F_FLOAT8DIV:
-    case F_FLOAT84DIV:
-      return Step::kDivide;
-    default:
-      return Step::kNone;
-  }
-}
-
-std::optional<Line> match_line(PlannerInfo* root, IndexOptInfo* index, Expr* expression,
-                               int steps) {
-  if (Expr* center = center_of(root, index, expression)) return Line{center};
-  const OpExpr* operation = as_operation(expression);
-  const Step step = operation != nullptr && steps > 0 ? step_of(operation->opfuncid) : Step::kNone;
-  if (step == Step::kNone) return std::nullopt;
-
-  const bool constant_first = step != Step::kNegate && IsA(operand(operation, 0), Const);
-  const std::optional<double> constant =
-      step == Step::kNegate ? -1 : constant_of(operand(operation, constant_first ? 0 : 1));
-  if (!constant || (constant_first && step == Step::kDivide)) return std::nullopt;
-  const std::optional<Line> line =
-      match_line(root, index, operand(operation, constant_first ? 1 : 0), steps - 1);
-  if (!line) return std::nullopt;
-  if (step == Step::kAdd) return line->plus(*constant);
-  if (step == Step::kSubtract)
-    return constant_first ? line->times(-1).plus(*constant) : line->plus(-*constant);
-  return line->times(step == Step::kDivide ? 1 / *constant : *constant);
-}
+// A numeric limit is rounded to this many decimal places, and trusted up to this many digits before
+// the point. Its cast to float8 then neither underflows nor overflows.
+constexpr int kNumericDigits = 300;
 
 // Returns 1 for < and <=, -1 for > and >=, and 0 for any other function.
 int direction_of(Oid function) {
@@ -122,6 +31,8 @@ int direction_of(Oid function) {
     case F_FLOAT48LE:
     case F_FLOAT84LT:
     case F_FLOAT84LE:
+    case F_NUMERIC_LT:
+    case F_NUMERIC_LE:
       return 1;
     case F_FLOAT8GT:
     case F_FLOAT8GE:
@@ -129,6 +40,8 @@ int direction_of(Oid function) {
     case F_FLOAT48GE:
     case F_FLOAT84GT:
     case F_FLOAT84GE:
+    case F_NUMERIC_GT:
+    case F_NUMERIC_GE:
       return -1;
     default:
       return 0;
@@ -140,9 +53,30 @@ Expr* make_float8(double value) {
                                            Float8GetDatum(value), false, FLOAT8PASSBYVAL));
 }
 
-Expr* make_float8_call(Oid function, List* arguments, CoercionForm form) {
+Expr* make_call(Oid function, std::initializer_list<Expr*> arguments,
+                CoercionForm form = COERCE_EXPLICIT_CALL) {
+  List* list = NIL;
+  for (Expr* argument : arguments) list = lappend(list, argument);
   return reinterpret_cast<Expr*>(
-      makeFuncExpr(function, FLOAT8OID, arguments, InvalidOid, InvalidOid, form));
+      makeFuncExpr(function, get_func_rettype(function), list, InvalidOid, InvalidOid, form));
+}
+
+// Returns a cast of a numeric to float8 that raises no error. It gives NaN for a value too large.
+Expr* make_safe_cast(Expr* number) {
+  auto* digits = reinterpret_cast<Expr*>(makeConst(INT4OID, -1, InvalidOid, sizeof(int32),
+                                                   Int32GetDatum(kNumericDigits), false, true));
+  Expr* largest = make_call(F_NUMERIC_FLOAT8, {make_float8(std::pow(10.0, kNumericDigits))});
+  CaseWhen* too_large = makeNode(CaseWhen);
+  too_large->expr = make_call(F_NUMERIC_GT, {make_call(F_ABS_NUMERIC, {number}), largest});
+  too_large->result = make_float8(NAN);
+  too_large->location = -1;
+  CaseExpr* cast = makeNode(CaseExpr);
+  cast->casetype = FLOAT8OID;
+  cast->args = lappend(NIL, too_large);
+  cast->defresult = make_call(F_FLOAT8_NUMERIC, {make_call(F_ROUND_NUMERIC_INT4, {number, digits})},
+                              COERCE_IMPLICIT_CAST);
+  cast->location = -1;
+  return &cast->xpr;
 }
 
 // The user did not write these calls, and so must not fail for want of the right to make them.
@@ -154,17 +88,21 @@ bool may_call(PlannerInfo* root, Oid function) {
 // Returns an expression for the distance at which the line reaches the limit, with room for
 // rounding. Returns null if the operator class has no function for that.
 Expr* make_radius(PlannerInfo* root, const IndexOptInfo* index, const Line& line, Expr* limit) {
-  if (exprType(reinterpret_cast<Node*>(limit)) == FLOAT4OID) {
-    limit = make_float8_call(F_FLOAT8_FLOAT4, lappend(NIL, limit), COERCE_IMPLICIT_CAST);
+  const Oid limit_type = getBaseType(exprType(reinterpret_cast<Node*>(limit)));
+  double slack = line.slack;
+  if (limit_type == FLOAT4OID) {
+    limit = make_call(F_FLOAT8_FLOAT4, {limit}, COERCE_IMPLICIT_CAST);
+  } else if (limit_type == NUMERICOID) {
+    limit = make_safe_cast(limit);
+    slack += std::pow(0.1, kNumericDigits);
   }
   if (line.plain) return limit;
   const Oid type = index->opcintype[0];
   const Oid function = get_opfamily_proc(index->opfamily[0], type, type, kRadiusFunction);
   if (!OidIsValid(function) || !may_call(root, function)) return nullptr;
-  const double offset = line.offset - std::copysign(kRounding * line.addends, line.slope);
-  List* arguments =
-      lappend(lappend(lappend(NIL, limit), make_float8(line.slope)), make_float8(offset));
-  return make_float8_call(function, arguments, COERCE_EXPLICIT_CALL);
+  const double room = slack + Line::kRounding * (line.addends + slack);
+  const double offset = line.offset - std::copysign(room, line.slope);
+  return make_call(function, {limit, make_float8(line.slope), make_float8(offset)});
 }
 
 std::optional<FormData_pg_amop> ball_operator(const IndexOptInfo* index) {
@@ -179,20 +117,24 @@ std::optional<FormData_pg_amop> ball_operator(const IndexOptInfo* index) {
   return found;
 }
 
-Expr* ball_for(PlannerInfo* root, IndexOptInfo* index, Expr* condition, Expr** center) {
-  const OpExpr* comparison = as_operation(condition);
-  const int direction = comparison != nullptr ? direction_of(comparison->opfuncid) : 0;
+// Returns the ball for a condition that is a threshold, and sets `matched`. Otherwise returns null.
+Expr* ball_for(PlannerInfo* root, IndexOptInfo* index, Expr* condition, Line& matched) {
+  if (!IsA(condition, OpExpr)) return nullptr;
+  auto* comparison = castNode(OpExpr, condition);
+  set_opfuncid(comparison);
+  const int direction = direction_of(comparison->opfuncid);
   if (direction == 0) return nullptr;
   for (const int side : {0, 1}) {
-    Expr* limit = operand(comparison, 1 - side);
-    const std::optional<Line> line = match_line(root, index, operand(comparison, side), kMostSteps);
+    auto* limit = static_cast<Expr*>(list_nth(comparison->args, 1 - side));
+    const std::optional<Line> line =
+        match_line(root, index, static_cast<Expr*>(list_nth(comparison->args, side)));
     const bool from_above = line && (line->slope > 0) == ((direction > 0) == (side == 0));
     if (!from_above || !known_before_scan(root, index, limit)) continue;
 
     const std::optional<FormData_pg_amop> within = ball_operator(index);
     Expr* radius = make_radius(root, index, *line, limit);
     if (radius == nullptr || !within || !may_call(root, get_opcode(within->amopopr))) break;
-    *center = line->center;
+    matched = *line;
     RowExpr* ball = makeNode(RowExpr);
     ball->args =
         lappend(lappend(lappend(NIL, line->center), radius), makeBoolConst(line->slope < 0, false));
@@ -209,22 +151,6 @@ Expr* ball_for(PlannerInfo* root, IndexOptInfo* index, Expr* condition, Expr** c
 
 }  // namespace
 
-Expr* center_of(PlannerInfo* root, IndexOptInfo* index, Expr* distance) {
-  const OpExpr* operation = as_operation(distance);
-  if (operation == nullptr ||
-      !OidIsValid(get_op_opfamily_sortfamily(operation->opno, index->opfamily[0]))) {
-    return nullptr;
-  }
-  for (const int side : {0, 1}) {
-    Expr* other = operand(operation, 1 - side);
-    if (match_index_to_operand(reinterpret_cast<Node*>(operand(operation, side)), 0, index) &&
-        known_before_scan(root, index, other)) {
-      return other;
-    }
-  }
-  return nullptr;
-}
-
 Balls derive_balls(PlannerInfo* root, IndexOptInfo* index) {
   RelOptInfo* table = index->rel;
   List* conditions = list_concat_copy(table->baserestrictinfo, table->joininfo);
@@ -233,8 +159,8 @@ Balls derive_balls(PlannerInfo* root, IndexOptInfo* index) {
     auto* condition = list_nth_node(RestrictInfo, conditions, i);
     const bool joins = i >= list_length(table->baserestrictinfo);
     if (joins && !join_clause_is_movable_to(condition, table)) continue;
-    Expr* center = nullptr;
-    Expr* clause = ball_for(root, index, condition->clause, &center);
+    Line line{};
+    Expr* clause = ball_for(root, index, condition->clause, line);
     if (clause == nullptr) continue;
     RestrictInfo* ball = make_simple_restrictinfo(root, clause);
     // The distance raises an error for all indexed vectors or for none, so errors leak nothing.
@@ -243,7 +169,9 @@ Balls derive_balls(PlannerInfo* root, IndexOptInfo* index) {
     ball->security_level = condition->security_level;
     List*& list = joins ? balls.joined : balls.own;
     list = lappend(list, ball);
-    if (!joins) balls.centers = lappend(balls.centers, center);
+    if (joins) continue;
+    balls.centers = lappend(balls.centers, line.center);
+    balls.distances = lappend(balls.distances, line.distance);
   }
   return balls;
 }
@@ -257,6 +185,7 @@ GPUIVFPQ_FUNCTION(gpuivfpq_radius) {
   const double slope = PG_GETARG_FLOAT8(1);
   const double offset = PG_GETARG_FLOAT8(2);
   const double room =
-      std::isinf(limit) ? 0 : (gpuivfpq::kRounding * std::abs(limit) + DBL_MIN) / std::abs(slope);
+      std::isinf(limit) ? 0
+                        : (gpuivfpq::Line::kRounding * std::abs(limit) + DBL_MIN) / std::abs(slope);
   PG_RETURN_FLOAT8((limit - offset) / slope + room);
 }
