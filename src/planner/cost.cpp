@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "catalog/filter_columns.h"
+#include "catalog/vector_column.h"
+#include "planner/ball_estimate.h"
 #include "planner/derived_conditions.h"
 #include "planner/top_k.h"
 #include "postgres/index_age.h"
@@ -12,6 +14,7 @@
 extern "C" {
 #include <access/detoast.h>
 #include <optimizer/paths.h>
+#include <optimizer/plancat.h>
 #include <utils/datum.h>
 #include <utils/fmgroids.h>
 }
@@ -30,6 +33,22 @@ constexpr double kProbedShare = 0.02;
 // An exact scan reads about this share of the table's rows before it can return the first. On text
 // embeddings, a top-10 read between a fifth and three quarters of them.
 constexpr double kExactShare = 0.5;
+
+// A range search scores every row, at this many operator evaluations each, and reads a row for this
+// many times what a table scan pays. Where the vectors are TOASTed, the plans that it competes with
+// pay far more for a row than the planner can see, so its own prices are lower in comparison.
+struct RangePrices {
+  double score;
+  double read;
+};
+constexpr RangePrices kInlinePrices = {1, 3};
+constexpr RangePrices kToastedPrices = {kScoreOperations, 1.25};
+// A ball that has no estimate is taken to need this share of the rows read. That beats a table
+// scan, and loses to a B-tree that finds fewer.
+constexpr double kUnknownShare = 0.01;
+// If it comes from a join, the search is instead priced at this share of a nested loop's pass over
+// the table. That beats such a loop, and loses to most other ways to join.
+constexpr double kUnknownJoinShare = 0.5;
 
 bool is_ball(const IndexClause* clause) {
   return clause->indexcol == 0 && IsA(clause->rinfo->clause, OpExpr);
@@ -169,9 +188,69 @@ Conditions conditions_of(const IndexPath* path) {
   return conditions;
 }
 
+// Returns the share of the rows that an ordered scan returns before a ball ends it.
+Selectivity share_within(PlannerInfo* root, IndexOptInfo* index, List* balls) {
+  Selectivity least = 1;
+  for (int i = 0; i < list_length(balls); ++i) {
+    const auto estimate = estimate_ball(root, index, list_nth_node(RestrictInfo, balls, i)->clause);
+    least = std::min(least, estimate ? estimate->within : DEFAULT_INEQ_SEL);
+  }
+  return least;
+}
+
+// Returns what a table scan pays for a row and its distance.
+Cost scanned_row_cost(PlannerInfo* root, const IndexOptInfo* index) {
+  const Oid type = index->opcintype[0];
+  const Oid distance = get_opfamily_member(index->opfamily[0], type, type, kDistanceStrategy);
+  QualCost cost{};
+  add_function_cost(root, get_opcode(distance), nullptr, &cost);
+  return cpu_tuple_cost + cost.per_tuple;
+}
+
+// Returns the cost of the pages that hold so many scattered rows, in one of `loops` scans. Pages
+// are priced as for a bitmap scan, which is what a B-tree would compete with.
+Cost scattered_page_cost(PlannerInfo* root, const IndexOptInfo* index, double rows, double loops) {
+  const BlockNumber table_pages = std::max<BlockNumber>(index->rel->pages, 1);
+  const double pages = index_pages_fetched(rows * loops, table_pages, index->pages, root) / loops;
+  const double density = std::min(1.0, pages / table_pages);
+  return pages * (random_page_cost - (random_page_cost - seq_page_cost) * std::sqrt(density));
+}
+
+// The table rows that a range search reads: their share of the table, and their cost.
+struct Reads {
+  Selectivity share;
+  Cost cost;
+};
+
+// The scan takes its smallest ball. `passing` is the share of the rows that pass its filter.
+Reads range_reads(PlannerInfo* root, IndexOptInfo* index, List* balls, Selectivity passing,
+                  const RangePrices& prices, double loops) {
+  const RelOptInfo* table = index->rel;
+  const Cost per_row = scanned_row_cost(root, index);
+  const Cost all_pages = table->pages * seq_page_cost;
+  Reads least = {1, INFINITY};
+  for (int i = 0; i < list_length(balls); ++i) {
+    const auto* ball = list_nth_node(RestrictInfo, balls, i);
+    const std::optional<BallEstimate> estimate = estimate_ball(root, index, ball->clause);
+    Reads reads{};
+    if (!estimate && bms_membership(ball->clause_relids) == BMS_MULTIPLE) {
+      reads.cost = kUnknownJoinShare * passing * (table->tuples * per_row + all_pages / loops);
+    } else {
+      reads.share = passing * (estimate ? estimate->read : kUnknownShare);
+      const double rows = clamp_row_est(reads.share * table->tuples);
+      // The planner adds the price of a scanned row once more. It spreads the pages over the loops
+      // of a join, but not those of a table scan, so here each loop pays for its share in full.
+      reads.cost = rows * (prices.read - 1) * per_row +
+                   std::max(scattered_page_cost(root, index, rows, loops), reads.share * all_pages);
+    }
+    if (reads.cost < least.cost) least = reads;
+  }
+  return least;
+}
+
 }  // namespace
 
-void estimate_cost(PlannerInfo* root, IndexPath* path, double /*loops*/, Cost* startup, Cost* total,
+void estimate_cost(PlannerInfo* root, IndexPath* path, double loops, Cost* startup, Cost* total,
                    Selectivity* selectivity, double* correlation, double* pages) {
   IndexOptInfo* index = path->indexinfo;
   const RelOptInfo* table = index->rel;
@@ -199,21 +278,27 @@ void estimate_cost(PlannerInfo* root, IndexPath* path, double /*loops*/, Cost* s
   const Selectivity passing = share_of(filters);
   const double passing_rows = clamp_row_est(passing * table->tuples);
   const bool approximate = kind == ScanKind::kApproximate;
-  double operations = kSearchOperations + (approximate ? 0 : kScoreOperations * passing_rows);
+  const RangePrices& prices = !ordered && is_toasted(root, index) ? kToastedPrices : kInlinePrices;
+  const double score = ordered ? kScoreOperations : prices.score;
+  double operations = kSearchOperations + (approximate ? 0 : score * passing_rows);
   if (filters != NIL) {
     operations += kFilterOperations * indexed *
                   (approximate ? std::min(1.0, kProbedShare * indexed / passing_rows) : 1);
   }
-  // Nothing says how many rows a radius holds, so that of a range search is taken to be small.
-  *selectivity = ordered ? passing * (balls != NIL ? DEFAULT_INEQ_SEL : 1)
-                         : share_of(list_concat_copy(filters, balls));
-
   QualCost distance;
   cost_qual_eval(&distance, ordered ? path->indexorderbys : balls, root);
+  *startup = distance.startup + operations * cpu_operator_cost;
+  if (!ordered) {
+    const Reads reads = range_reads(root, index, balls, passing, prices, loops);
+    *selectivity = reads.share;
+    *total = *startup + reads.cost;
+    return;
+  }
+
+  *selectivity = passing * share_within(root, index, balls);
   const double rows = clamp_row_est(*selectivity * table->tuples);
   const Cost per_row = cpu_tuple_cost + distance.per_tuple;
   const Cost sort = 2 * cpu_operator_cost * std::log2(std::max(rows, 2.0));
-  *startup = distance.startup + operations * cpu_operator_cost;
   if (kind == ScanKind::kExactOrder) {
     // Where the vectors are TOASTed, reading them dominates this scan and a table scan alike, so
     // the two compare by the share of the rows that they read.
@@ -229,9 +314,6 @@ void estimate_cost(PlannerInfo* root, IndexPath* path, double /*loops*/, Cost* s
   // scan and sort instead, which the planner prorates by the LIMIT. The index then wins for the
   // tenth of the rows that the planner assumes for a LIMIT whose value it cannot see.
   *total = *startup + *selectivity * table->pages * seq_page_cost + rows * (per_row + 2 * sort);
-  // The planner takes a third of the rows to pass a threshold, and so expects a table scan to find
-  // one at once, whereas often none passes. Without a startup cost, total costs decide instead.
-  if (!ordered && derived.own != NIL) *startup = 0;
 }
 
 }  // namespace gpuivfpq

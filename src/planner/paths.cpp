@@ -2,7 +2,7 @@
 #include "planner/paths.h"
 
 #include "planner/cost.h"
-#include "planner/threshold.h"
+#include "planner/threshold_rows.h"
 #include "postgres/settings.h"
 
 extern "C" {
@@ -45,6 +45,7 @@ void offer_index(PlannerInfo* root, IndexOptInfo* index) {
   if (tie_break || balls.own != NIL) add_paths(root, index, balls.own);
   for (int i = 0; i < list_length(balls.joined); ++i)
     add_paths(root, index, lappend(NIL, list_nth(balls.joined, i)));
+  correct_rows(root, index, balls);
   if (balls.own != NIL)
     index->indrestrictinfo = list_concat_copy(index->indrestrictinfo, balls.own);
 }
@@ -66,6 +67,7 @@ void offer_paths(PlannerInfo* root, RelOptInfo* table, Index number, RangeTblEnt
       offer_index(root, index);
     }
   }
+  if (entry->inh && !IS_DUMMY_REL(table)) correct_parent_rows(root, table);
   if (previous_hook != nullptr) previous_hook(root, table, number, entry);
   root->query_pathkeys = order;
   for (int i = 0; i < list_length(offered); ++i) {

@@ -1,5 +1,6 @@
 // Makes the planner consider index scans that it would not think of by itself: range searches, and
-// before PostgreSQL 17 a distance order that is followed by a tie-break.
+// before PostgreSQL 17 a distance order that is followed by a tie-break. It also has the row
+// estimates of thresholds corrected.
 #pragma once
 
 namespace gpuivfpq {

@@ -22,9 +22,12 @@ namespace {
 // the point. Its cast to float8 then neither underflows nor overflows.
 constexpr int kNumericDigits = 300;
 
-// Returns 1 for < and <=, -1 for > and >=, and 0 for any other function.
-int direction_of(Oid function) {
-  switch (function) {
+// Returns 1 for < and <=, -1 for > and >=, and 0 for any other condition.
+int direction_of(Expr* condition) {
+  if (!IsA(condition, OpExpr)) return 0;
+  auto* comparison = castNode(OpExpr, condition);
+  set_opfuncid(comparison);
+  switch (comparison->opfuncid) {
     case F_FLOAT8LT:
     case F_FLOAT8LE:
     case F_FLOAT48LT:
@@ -119,11 +122,9 @@ std::optional<FormData_pg_amop> ball_operator(const IndexOptInfo* index) {
 
 // Returns the ball for a condition that is a threshold, and sets `matched`. Otherwise returns null.
 Expr* ball_for(PlannerInfo* root, IndexOptInfo* index, Expr* condition, Line& matched) {
-  if (!IsA(condition, OpExpr)) return nullptr;
-  auto* comparison = castNode(OpExpr, condition);
-  set_opfuncid(comparison);
-  const int direction = direction_of(comparison->opfuncid);
+  const int direction = direction_of(condition);
   if (direction == 0) return nullptr;
+  const auto* comparison = castNode(OpExpr, condition);
   for (const int side : {0, 1}) {
     auto* limit = static_cast<Expr*>(list_nth(comparison->args, 1 - side));
     const std::optional<Line> line =
@@ -169,12 +170,16 @@ Balls derive_balls(PlannerInfo* root, IndexOptInfo* index) {
     ball->security_level = condition->security_level;
     List*& list = joins ? balls.joined : balls.own;
     list = lappend(list, ball);
+    List*& thresholds = joins ? balls.joined_thresholds : balls.own_thresholds;
+    thresholds = lappend(thresholds, condition);
     if (joins) continue;
     balls.centers = lappend(balls.centers, line.center);
     balls.distances = lappend(balls.distances, line.distance);
   }
   return balls;
 }
+
+bool is_inequality(Expr* condition) { return direction_of(condition) != 0; }
 
 }  // namespace gpuivfpq
 

@@ -14,8 +14,14 @@ struct Balls {
   List* joined = NIL;     // from join conditions
   List* centers = NIL;    // the center of each ball in `own`, as an expression
   List* distances = NIL;  // the Line::distance of each ball in `own`, which may be null
+  // The RestrictInfo of the threshold behind each ball in `own`, and in `joined`.
+  List* own_thresholds = NIL;
+  List* joined_thresholds = NIL;
 };
 
 Balls derive_balls(PlannerInfo* root, IndexOptInfo* index);
+
+// Returns whether the condition is a comparison of the kind that a threshold is.
+bool is_inequality(Expr* condition);
 
 }  // namespace gpuivfpq

@@ -1,0 +1,197 @@
+// Only read_distribution() holds anything that has a destructor. The rest calls PostgreSQL
+// directly.
+#include "planner/ball_estimate.h"
+
+#include <algorithm>
+
+#include "catalog/vector_column.h"
+#include "client/model_cache.h"
+#include "keys/ball.h"
+#include "model/distance_distribution.h"
+
+namespace gpuivfpq {
+namespace {
+
+// The planner asks about a ball for each path that it prices. An entry is allocated beside its
+// IndexOptInfo, and unlinks itself when their memory is freed.
+struct CachedEstimate {
+  dlist_node link;
+  MemoryContextCallback on_free;
+  const PlannerInfo* root;
+  const IndexOptInfo* index;
+  const Expr* ball;
+  std::optional<BallEstimate> estimate;
+};
+
+dlist_head entries = DLIST_STATIC_INIT(entries);
+
+// Returns the newest entry that passes the test, or null.
+template <class Test>
+const CachedEstimate* find_entry(Test test) {
+  for (const dlist_node* link = entries.head.next; link != &entries.head; link = link->next) {
+    const auto* entry = reinterpret_cast<const CachedEstimate*>(link);
+    if (test(*entry)) return entry;
+  }
+  return nullptr;
+}
+
+void remember(const PlannerInfo* root, IndexOptInfo* index, const Expr* ball,
+              const std::optional<BallEstimate>& estimate) {
+  MemoryContext context = GetMemoryChunkContext(index);
+  // The genetic optimizer prices paths in a context that it frees sooner.
+  if (context != CurrentMemoryContext) return;
+  auto* entry = static_cast<CachedEstimate*>(palloc(sizeof(CachedEstimate)));
+  const auto unlink = [](void* link) { dlist_delete(static_cast<dlist_node*>(link)); };
+  *entry = {{}, {unlink, &entry->link, nullptr}, root, index, ball, estimate};
+  dlist_push_head(&entries, &entry->link);
+  MemoryContextRegisterResetCallback(context, &entry->on_free);
+}
+
+// A subquery's plan does not say which view it came from, so any barrier around it counts.
+bool may_hide_rows(const PlannerInfo* root) {
+  if (root->qual_security_level > 0) return true;
+  for (const PlannerInfo* outer = root->parent_root; outer != nullptr; outer = outer->parent_root) {
+    for (int i = 0; i < list_length(outer->parse->rtable); ++i) {
+      if (list_nth_node(RangeTblEntry, outer->parse->rtable, i)->security_barrier) return true;
+    }
+  }
+  return false;
+}
+
+// As with pg_statistic, the privileges that count are those on the table that the query names, and
+// under a view those of its owner.
+bool may_read_vectors(const PlannerInfo* root, const IndexOptInfo* index) {
+  Index named = index->rel->relid;
+  while (root->append_rel_array != nullptr && root->append_rel_array[named] != nullptr) {
+    const Index parent = root->append_rel_array[named]->parent_relid;
+    if (root->simple_rte_array[parent]->rtekind != RTE_RELATION) break;
+    named = parent;
+  }
+  const Oid table = root->simple_rte_array[named]->relid;
+  const Oid owner = root->simple_rel_array[named]->userid;
+  const Oid user = OidIsValid(owner) ? owner : GetUserId();
+  if (pg_class_aclcheck(table, user, ACL_SELECT) == ACLCHECK_OK) return true;
+  const auto column = static_cast<AttrNumber>(index->indexkeys[0]);
+  if (column == 0) return false;
+  const AttrNumber inherited = get_attnum(
+      table, get_attname(root->simple_rte_array[index->rel->relid]->relid, column, false));
+  return inherited != InvalidAttrNumber &&
+         pg_attribute_aclcheck(table, inherited, user, ACL_SELECT) == ACLCHECK_OK;
+}
+
+std::optional<Datum> value_of(PlannerInfo* root, void* expression) {
+  const Node* value = estimate_expression_value(root, static_cast<Node*>(expression));
+  const auto* constant = reinterpret_cast<const Const*>(value);
+  if (!IsA(value, Const) || constant->constisnull) return std::nullopt;
+  return constant->constvalue;
+}
+
+struct KnownBall {
+  double radius;
+  std::optional<Datum> center;
+};
+
+std::optional<KnownBall> evaluate(PlannerInfo* root, Node* argument) {
+  if (IsA(argument, RowExpr)) {
+    const List* fields = castNode(RowExpr, argument)->args;
+    const std::optional<Datum> radius = value_of(root, lsecond(fields));
+    if (!radius) return std::nullopt;
+    return KnownBall{DatumGetFloat8(*radius), value_of(root, linitial(fields))};
+  }
+  const std::optional<Datum> value = value_of(root, argument);
+  const std::optional<Ball> ball = value ? read_ball(*value) : std::nullopt;
+  if (!ball) return std::nullopt;
+  return KnownBall{ball->radius.most.value(), ball->center};
+}
+
+std::optional<DistanceDistribution> read_distribution(Relation index, std::optional<Datum> center) {
+  return retry_if_replaced([&]() -> std::optional<DistanceDistribution> {
+    const IndexFile file(index);
+    if (!file.meta().trained()) return std::nullopt;
+    VectorColumn column(index);
+    return DistanceDistribution(Model::of(file)->profile(), file.meta().trained_rows,
+                                center ? column.read(*center) : std::span<const float>());
+  });
+}
+
+// Returns whether the error is about damage or a malformed vector.
+bool is_about_data(int sqlstate) {
+  const int category = ERRCODE_TO_CATEGORY(sqlstate);
+  return category == ERRCODE_INTERNAL_ERROR || category == ERRCODE_DATA_EXCEPTION ||
+         category == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+}
+
+// Runs the function in a subtransaction, and ignores an error that is about data. The plan that is
+// chosen may never touch that data, and a scan that does raises the error itself.
+template <class Function>
+void ignoring_bad_data(Function function) {
+  MemoryContext context = CurrentMemoryContext;
+  ResourceOwner owner = CurrentResourceOwner;
+  ErrorData* volatile error = nullptr;
+  BeginInternalSubTransaction(nullptr);
+  MemoryContextSwitchTo(context);
+  PG_TRY();
+  {
+    pg::guard(function);
+    ReleaseCurrentSubTransaction();
+  }
+  PG_CATCH();
+  {
+    MemoryContextSwitchTo(context);
+    error = CopyErrorData();
+    FlushErrorState();
+    RollbackAndReleaseCurrentSubTransaction();
+  }
+  PG_END_TRY();
+  MemoryContextSwitchTo(context);
+  CurrentResourceOwner = owner;
+  if (error != nullptr && !is_about_data(error->sqlerrcode)) ReThrowError(error);
+}
+
+bool may_estimate(const PlannerInfo* root, const IndexOptInfo* index) {
+  // Before PostgreSQL 17, a parallel operation cannot start a subtransaction.
+  return !index->hypothetical && !IsInParallelMode() && !may_hide_rows(root) &&
+         may_read_vectors(root, index);
+}
+
+std::optional<DistanceDistribution> distribution_of(const IndexOptInfo* index,
+                                                    std::optional<Datum> center) {
+  std::optional<DistanceDistribution> distances;
+  Relation relation = index_open(index->indexoid, NoLock);
+  ignoring_bad_data([&] { distances = read_distribution(relation, center); });
+  index_close(relation, NoLock);
+  return distances;
+}
+
+std::optional<BallEstimate> make_estimate(PlannerInfo* root, const IndexOptInfo* index,
+                                          Expr* ball) {
+  if (!may_estimate(root, index)) return std::nullopt;
+  const std::optional<KnownBall> known =
+      evaluate(root, static_cast<Node*>(lsecond(castNode(OpExpr, ball)->args)));
+  if (!known) return std::nullopt;
+  const std::optional<DistanceDistribution> distances = distribution_of(index, known->center);
+  if (!distances) return std::nullopt;
+  // A center is often a row's own vector, so a ball is taken to hold one row at least.
+  const Selectivity one_row = 1 / std::max(index->rel->tuples, 1.0);
+  return BallEstimate{std::max(one_row, distances->share_within(known->radius)),
+                      std::max(one_row, distances->share_read(known->radius))};
+}
+
+}  // namespace
+
+std::optional<BallEstimate> estimate_ball(PlannerInfo* root, IndexOptInfo* index, Expr* ball) {
+  const CachedEstimate* known = find_entry(
+      [&](const CachedEstimate& entry) { return entry.index == index && equal(entry.ball, ball); });
+  if (known != nullptr) return known->estimate;
+  const std::optional<BallEstimate> estimate = make_estimate(root, index, ball);
+  remember(root, index, ball, estimate);
+  return estimate;
+}
+
+bool has_ball_estimates(const PlannerInfo* root) {
+  return find_entry([&](const CachedEstimate& entry) {
+           return entry.root == root && entry.estimate;
+         }) != nullptr;
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,26 @@
+// Estimates how many rows lie in a ball, from the index's calibration. It reads the metapage and
+// the backend's cached Model, once for each ball of a query.
+//
+// It raises PostgreSQL errors directly, but none for a damaged index or a malformed center.
+#pragma once
+
+#include <optional>
+
+#include "postgres/server.h"
+
+namespace gpuivfpq {
+
+// Both are shares of the indexed rows.
+struct BallEstimate {
+  Selectivity within;  // the rows in the ball
+  Selectivity read;    // the rows that a range search reads from the table
+};
+
+// `ball` is an index condition with the vector on its left. Returns nothing if the radius is not
+// known yet, if the index is untrained or unreadable, or if rows may be hidden from the user.
+std::optional<BallEstimate> estimate_ball(PlannerInfo* root, IndexOptInfo* index, Expr* ball);
+
+// Returns whether any ball of this query level has been given an estimate.
+bool has_ball_estimates(const PlannerInfo* root);
+
+}  // namespace gpuivfpq
