@@ -5,7 +5,7 @@ from bench.database.table import IndexSpec
 from bench.harness import points
 from bench.harness.benchmark import Benchmark, start_benchmark
 from bench.reports.formatting import progress
-from bench.scenarios import filter_columns, filters, inner_product, tenants, thresholds
+from bench.scenarios import any_filter, filter_columns, filters, inner_product, tenants, thresholds
 from scripts import command_line
 
 
@@ -40,10 +40,14 @@ def main() -> int:
         if options.metric == "ip" and "range" in wanted:
             progress("skipping range: by inner product a near-duplicate is not near")
             wanted.remove("range")
-        if wanted - {"inner-product"}:
+        if wanted - {"any-filter", "inner-product"}:
             _on_one_index(bench, wanted)
-        if "inner-product" in wanted:  # This comes last, because it replaces the table.
+        # These come last, because each replaces the table.
+        if "inner-product" in wanted:
             points.record(bench, "conditions", "inner-product", inner_product.measure(bench))
+        if "any-filter" in wanted:
+            scenario = any_filter.measure(bench)
+            points.record(bench, "conditions", "any-filter", scenario, any_filter.HEADINGS)
     return 0
 
 

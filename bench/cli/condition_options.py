@@ -9,7 +9,7 @@ from bench.harness.benchmark import check_metric_suits_scenarios
 from bench.system import host
 from scripts.command_line import positive
 
-SCENARIOS = ("filters", "tenants", "threshold", "range", "inner-product")
+SCENARIOS = ("filters", "tenants", "threshold", "range", "inner-product", "any-filter")
 
 
 def _parser(program: str, description: str | None) -> argparse.ArgumentParser:
@@ -21,6 +21,11 @@ def _parser(program: str, description: str | None) -> argparse.ArgumentParser:
         "--scenarios", type=names_among(SCENARIOS), help=f"of {','.join(SCENARIOS)}; by default all"
     )
     parser.set_defaults(clients=sorted({min(host.cores(), 64), 64}))
+
+    group = parser.add_argument_group("any-filter")
+    add = group.add_argument
+    add("--case-seconds", type=number, default=1, help="for each case; default %(default)s")
+    add("--case-timeout", type=positive, default=10, help="seconds a query; default %(default)s")
 
     group = parser.add_argument_group("comparison (filters: hnsw; inner-product: both)")
     add = group.add_argument
@@ -34,7 +39,9 @@ def _parser(program: str, description: str | None) -> argparse.ArgumentParser:
 
 def parse(program: str, description: str | None) -> argparse.Namespace:
     parser = _parser(program, description)
-    options = shared_options.read(parser)
+    options = shared_options.read(parser, case_seconds=0.03)
+    if options.case_seconds == 0:
+        parser.error("--case-seconds must be more than 0")
     shared_options.check_peer_index_options(options)
     scenarios = set(options.scenarios or SCENARIOS)
     for name, served in (("hnsw", ["filters", "inner-product"]), ("ivfflat", ["inner-product"])):

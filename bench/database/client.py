@@ -106,9 +106,20 @@ class Client:
     warm_up: float
     settings: Mapping[str, str] = field(default_factory=dict)
 
+    def with_second(self, values: NDArray[Any]) -> "Client":
+        """Returns this client with a $2 for each query, given in the server's binary format."""
+        pairs = np.empty(len(values), [("query", self.parameters.dtype), ("second", values.dtype)])
+        pairs["query"], pairs["second"] = self.parameters, values
+        return replace(self, parameters=pairs)
+
+    def values(self, query: int) -> list[bytes]:
+        """Returns the parameters of one query, from $1 on."""
+        element, names = self.parameters[query : query + 1], self.parameters.dtype.names
+        return [element[name].tobytes() for name in names] if names else [element.tobytes()]
+
     def require_plan(self, required: plans.Properties) -> list[Figures]:
         """Checks the plan of the first query, as `plans.require_plan` does."""
-        values = [self.parameters[0].tobytes()]
+        values = self.values(0)
         return plans.require_plan(self.cluster, self.statement, values, self.settings, required)
 
     def each_query(self, count: int | None = None) -> ClientRun:

@@ -97,6 +97,7 @@ class Table:
     metric: str
     columns: Columns = field(default_factory=dict)
     unlogged: bool = False
+    generated_columns: Sequence[str] = ()  # Each is a column's whole definition.
 
     @property
     def column_type(self) -> str:
@@ -106,9 +107,10 @@ class Table:
     def distance(self) -> str:
         return f"embedding {OPERATORS[self.metric]} $1"
 
-    def search_statement(self, k: int, condition: str = "") -> str:
+    def search_statement(self, k: int, condition: str = "", join: str = "") -> str:
         where = f" WHERE {condition}" if condition else ""
-        return f"SELECT id FROM items{where} ORDER BY {self.distance} LIMIT {k}"
+        tables = f"items JOIN {join}" if join else "items"
+        return f"SELECT id FROM {tables}{where} ORDER BY {self.distance} LIMIT {k}"
 
     def encode(self, vectors: Vectors) -> NDArray[np.void]:
         """Returns an element for each vector, which holds it in the column type's binary format."""
@@ -135,6 +137,7 @@ class Table:
                 connection.execute("CREATE EXTENSION IF NOT EXISTS pg_prewarm")
             kind = "UNLOGGED TABLE" if self.unlogged else "TABLE"
             further = "".join(f", {name} integer" for name in self.columns)
+            further += "".join(f", {definition}" for definition in self.generated_columns)
             connection.execute("DROP TABLE IF EXISTS items")
             connection.execute(
                 f"CREATE {kind} items (id integer, embedding {self.column_type}{further})"

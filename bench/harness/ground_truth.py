@@ -98,7 +98,7 @@ def _candidates(dataset: Dataset, metric: str, count: int) -> NDArray[np.int64]:
     return np.concatenate(found)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupFilter:
     """A filter that a row passes for the queries of its own group. No query's group is empty."""
 

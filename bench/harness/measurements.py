@@ -34,6 +34,7 @@ def _latency(run: ClientRun) -> Figures:
     timed = len(run.calls)
     return {
         "p50_ms": run.latency_ms(50) if timed else None,
+        "p95_ms": run.latency_ms(95) if timed else None,
         "p99_ms": run.latency_ms(99) if timed else None,
         "timed_queries": timed,
     }

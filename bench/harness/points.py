@@ -32,8 +32,12 @@ def force_index_if_needed(
         return make_client({**settings, **_FORCE_INDEX}), "forced"
 
 
+def timeout_setting(seconds: float) -> dict[str, str]:
+    return {"statement_timeout": f"{seconds}s"}
+
+
 def peer_settings(bench: Benchmark, peer: Peer, settings: Mapping[str, str]) -> dict[str, str]:
-    return peer.session({**settings, "statement_timeout": f"{bench.options.peer_timeout}s"})
+    return peer.session({**settings, **timeout_setting(bench.options.peer_timeout)})
 
 
 def time_one_client(
@@ -41,13 +45,13 @@ def time_one_client(
 ) -> tuple[Calls, Figures]:
     """Returns every call, those of the warm-up included, and the figures.
 
-    A failed call is a fault, unless it ran into a statement_timeout that the client set.
+    A failed call is a fault, unless it ran into the client's `timeout_setting`.
     """
     progress(f"  {name}")
     run, figures = measurements.one_client(bench, client, is_gpuivfpq)
     calls, timeouts = run.all_calls, 0
-    if "statement_timeout" in client.settings:
-        timed_out = calls["latency"] >= 1e9 * bench.options.peer_timeout
+    if timeout := client.settings.get("statement_timeout"):
+        timed_out = calls["latency"] >= 1e9 * float(timeout.removesuffix("s"))
         timeouts = figures["timeouts"] = int(np.sum(timed_out & (calls["rows"] < 0)))
     bench.expect_none(run.errors - timeouts, f"searches failed ({name})")
     if is_gpuivfpq:
@@ -70,7 +74,7 @@ def measure(
     """
     calls, figures = time_one_client(bench, name, client, is_gpuivfpq)
     strict = is_gpuivfpq and not other_metric
-    return figures | _check_answers(bench, name, calls, complete=is_gpuivfpq, strict=strict)
+    return figures | check_answers(bench, name, calls, complete=is_gpuivfpq, strict=strict)
 
 
 def measure_all_queries(
@@ -90,10 +94,10 @@ def measure_all_queries(
         bench.expect_none(run.errors, f"searches failed ({name})")
         run.all_calls["query"] += len(calls)
         calls = np.concatenate([calls, run.all_calls])
-    return figures | _check_answers(bench, name, calls, complete, strict=True)
+    return figures | check_answers(bench, name, calls, complete, strict=True)
 
 
-def _check_answers(
+def check_answers(
     bench: Benchmark, name: str, calls: Calls, complete: bool, strict: bool
 ) -> Figures:
     evaluation = bench.truth.evaluate(calls)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from bench.database.client import Client
@@ -40,9 +39,7 @@ def client_with_values(
     for query in {values.argmin(), values.argmax()}:
         pair = client.parameters[query].tobytes(), values[query : query + 1].tobytes()
         require_plan(client.cluster, statement, pair, settings, plan)
-    pairs = np.empty(len(values), [("query", client.parameters.dtype), ("second", values.dtype)])
-    pairs["query"], pairs["second"] = client.parameters, values
-    return replace(client, statement=statement, parameters=pairs)
+    return replace(client, statement=statement).with_second(values)
 
 
 def ordered_client(bench: Benchmark, condition: Condition) -> Client:
