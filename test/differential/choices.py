@@ -5,8 +5,9 @@ import re
 
 
 class Choices(random.Random):
-    def __init__(self, seed):
+    def __init__(self, seed, *, has_pgvector):
         super().__init__(seed)
+        self.has_pgvector = has_pgvector
         self.parameter_types = []
         self.arguments = []
 
@@ -28,6 +29,14 @@ class Choices(random.Random):
         self.parameter_types.append(type_name)
         self.arguments.append(constant)
         return f"${len(self.arguments)}"
+
+    def prepare_and_execute(self, sql):
+        """The statements that prepare a query and that run it with its arguments."""
+        types, arguments = (
+            f"({', '.join(items)})" if items else ""
+            for items in (self.parameter_types, self.arguments)
+        )
+        return f"PREPARE search{types} AS {sql}", f"EXECUTE search{arguments}"
 
     def without_parameters(self, sql):
         return re.sub(r"\$(\d+)", lambda match: self.arguments[int(match[1]) - 1], sql)

@@ -18,13 +18,10 @@ def plain_statement(session, choices, query):
 
 
 def prepared_statement(session, choices, query):
-    types, arguments = (
-        f"({', '.join(items)})" if items else ""
-        for items in (choices.parameter_types, choices.arguments)
-    )
-    session.run(f"PREPARE search{types} AS {query.sql}")
-    plan = session.explain(f"EXECUTE search{arguments}")
-    return session.run(f"EXECUTE search{arguments}"), plan
+    prepare, execute = choices.prepare_and_execute(query.sql)
+    session.run(prepare)
+    plan = session.explain(execute)
+    return session.run(execute), plan
 
 
 def cursor(session, choices, query):

@@ -13,6 +13,26 @@ LOCKED_ROWS = "id % 3 = 0"  # Another session locks these while a query says SKI
 
 TIE_BREAKS = ("i.id", "i.id DESC", "i.tenant", "i.score DESC NULLS LAST")
 
+# Sort keys and directions that make no top-k. Most follow the distance, but put NULL or NaN
+# elsewhere. Some run against it, and some tie rows whose distances differ.
+EXACT_ORDERS = (
+    *[("1 - {distance}", "DESC")] * 3,
+    ("1 - {distance}", "DESC NULLS FIRST"),
+    *[("1 - {distance}", "DESC NULLS LAST")] * 2,
+    ("1 - {distance}", ""),
+    ("(2 - {distance}) / 2", "DESC"),
+    ("- {distance}", "DESC NULLS LAST"),
+    ("2 * {distance} + 1", ""),
+    ("{distance} / 4 - 1", "NULLS FIRST"),
+    ("{distance} + 1e15", ""),
+    ("{distance} * {factor}", ""),
+    ("{distance} * {factor}", "DESC"),
+    *[("{function}", "")] * 3,
+    ("{function}", "NULLS FIRST"),
+    ("{function}", "DESC"),
+    ("1 - {function}", "DESC"),
+)
+
 # The values of these follow from the rows that a query returns. See `verdicts.expected_window`.
 WINDOWS_THAT_LOOK_BACK = {
     "row_number": "row_number() OVER (ORDER BY {order})",
@@ -31,6 +51,15 @@ WINDOWS_THAT_LOOK_AHEAD = (
     "count(*) OVER (ORDER BY {distance} RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)",
 )
 
+PROJECTIONS = {  # With the weight of each.
+    "plain": 20,
+    "exact order": 6,
+    "look back": 5,
+    "look ahead": 2,
+    "function": 2,
+    "merge rows": 3,
+}
+
 WRAPPERS = {
     "{}": 12,
     "SELECT * FROM ({}) wrapped": 2,
@@ -47,6 +76,7 @@ class Projection:
     columns: list
     distance: str  # The first sort key.
     tie_breaks: list
+    direction: str = ""  # Of the first sort key.
     modifier: str = ""  # DISTINCT, or DISTINCT ON.
     group_by: str = ""
     window: str | None = None  # A key of WINDOWS_THAT_LOOK_BACK, for a further, last column.
@@ -55,7 +85,7 @@ class Projection:
 
     @property
     def order(self):
-        return ", ".join([self.distance, *self.tie_breaks])
+        return ", ".join([f"{self.distance} {self.direction}".rstrip(), *self.tie_breaks])
 
 
 @dataclass
@@ -88,7 +118,7 @@ def ordered_query(choices):
     rows = selection(choices, center="p.embedding" if is_lateral else None)
     shape = projection(choices, rows)
     page = any_page(choices, is_lateral)
-    is_page_outside = not page.with_ties and choices.chance(0.06)
+    is_page_outside = not page.with_ties and choices.chance(0.08)
 
     locking = ""
     can_lock = shape.allows_locking and "UNION" not in rows.source.relation and not is_page_outside
@@ -105,6 +135,8 @@ def ordered_query(choices):
     sql = select(shape, columns, rows.clauses())
     if is_page_outside:
         sql = f"SELECT * FROM ({sql}) ordered"
+        if shape.distance in shape.columns and not shape.tie_breaks and choices.chance(0.5):
+            sql += f" ORDER BY c{shape.columns.index(shape.distance)} {shape.direction}"
     sql = choices.weighted(WRAPPERS).format(f"{sql} {page.sql} {locking}".rstrip())
 
     unlocked = [f"NOT i.{LOCKED_ROWS}"] if skips_locked else []
@@ -115,7 +147,7 @@ def ordered_query(choices):
         candidates_sql=LATERAL.format(candidates) if is_lateral else candidates,
         page=page,
         window=shape.window,
-        is_top_k=shape.allows_top_k and has_limit,
+        is_top_k=shape.allows_top_k and has_limit and not rows.has_joined_center,
         has_threshold=rows.has_threshold,
         is_lateral=is_lateral,
         locks_rows=bool(locking),
@@ -130,7 +162,10 @@ def select(shape, columns, clauses):
 
 
 def candidates_sql(shape, clauses):
-    sort_keys = [(shape.distance, "", ""), *(key.partition(" ") for key in shape.tie_breaks)]
+    sort_keys = [
+        (shape.distance, "", shape.direction),
+        *(key.partition(" ") for key in shape.tie_breaks),
+    ]
     inner = select(shape, [*shape.columns, *(key for key, _, _ in sort_keys)], clauses)
     shown = len(shape.columns)
     order = [f"c{number} {direction}" for number, (_, _, direction) in enumerate(sort_keys, shown)]
@@ -146,8 +181,13 @@ def projection(choices, rows):
     distance = rows.distance
     columns = [*rows.keys, distance] if choices.chance(0.6) else rows.keys
     tie_breaks = choices.sample(TIE_BREAKS, choices.weighted({0: 6, 1: 3, 2: 1}))
-    kinds = {"plain": 20, "look back": 5, "look ahead": 2, "function": 2, "merge rows": 3}
-    match choices.weighted(kinds):
+    match choices.weighted(PROJECTIONS):
+        case "exact order":
+            key, direction = exact_order(choices, rows.spellings)
+            columns = [*rows.keys, key] if choices.chance(0.6) else rows.keys
+            return Projection(
+                columns, key, tie_breaks, direction, allows_top_k=False, allows_locking=True
+            )
         case "plain":
             return Projection(columns, distance, tie_breaks, allows_locking=True)
         case "look back":
@@ -161,6 +201,17 @@ def projection(choices, rows):
             series = f"generate_series(1, i.id % {choices.choice((2, 4))})"
             return Projection([*columns, series], distance, tie_breaks)
     return merging_projection(choices, distance)
+
+
+def exact_order(choices, distance):
+    """A sort key and its direction."""
+    if distance.inner_product and choices.chance(0.5):
+        return distance.inner_product, choices.choice(("DESC", "DESC NULLS LAST", ""))
+    template, direction = choices.choice(EXACT_ORDERS)
+    has_factor = "{factor}" in template
+    factor = choices.value(choices.choice((2, -1, 0)), "float8") if has_factor else None
+    spellings = {"distance": distance.by_operator, "function": distance.by_function}
+    return template.format(factor=factor, **spellings), direction
 
 
 def merging_projection(choices, distance):

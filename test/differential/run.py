@@ -8,29 +8,32 @@ import psycopg
 from .choices import Choices
 from .clients import any_client
 from .ordered import LOCKED_ROWS, OrderedQuery, ordered_query
+from .pages import check_pages
 from .plans import vector_scans
 from .session import Session
-from .settings import allow_approximation, any_settings
+from .settings import allow_approximation, any_identity, any_settings, leave_plan_to_planner
 from .unordered import unordered_query
 from .verdicts import WrongAnswerError, check_ordered, check_same_rows
 
 QUERIES = "queries"
 INEXACT = "top-k answers that missed a neighbour"
+PAGES_COUNTED = "queries whose pages were counted"
 
 
 class Run:
     """Takes two connections to the database under test, and one to the reference."""
 
-    def __init__(self, searcher, locker, reference):
+    def __init__(self, searcher, locker, reference, has_pgvector):
         self._searcher = Session(searcher)
         self._locker = locker
         self._reference = Session(reference)
+        self._has_pgvector = has_pgvector
         self.counts = Counter()
         self.failures = []
 
     def check_query(self, seed, number):
         """The seed and the number fix a query, its settings and its client."""
-        choices = Choices(f"{seed} {number}")
+        choices = Choices(f"{seed} {number}", has_pgvector=self._has_pgvector)
         query = ordered_query(choices) if choices.chance(0.8) else unordered_query(choices)
         self.counts[QUERIES] += 1
         try:
@@ -46,8 +49,10 @@ class Run:
         self._reference.reset()
 
     def _check(self, choices, query):
-        settings = any_settings(choices)
-        self._searcher.run("; ".join(f"SET {name} = '{settings[name]}'" for name in settings))
+        identity = any_identity(choices)
+        settings = {**any_settings(choices), **identity}
+        self._searcher.configure(settings)
+        self._reference.configure(identity)
         with self._rows_locked(query.table_to_lock):
             found, plan = any_client(choices)(self._searcher, choices, query)
         if plan:
@@ -58,6 +63,9 @@ class Run:
             self.counts[INEXACT] += not is_exact
         else:
             check_same_rows(found, self._reference.run(choices.without_parameters(query.sql)))
+        if leave_plan_to_planner(settings):
+            self.counts[PAGES_COUNTED] += 1
+            check_pages(self._searcher, self._reference, choices, query, settings)
 
     @contextmanager
     def _rows_locked(self, table):

@@ -1,5 +1,7 @@
 """A connection that records its statements, so that a failure can be replayed in psql."""
 
+from page_bound import pages_touched
+
 from scripts.cluster import scalar
 
 
@@ -28,8 +30,18 @@ class Session:
         self.statements.pop()
         return plan
 
+    def configure(self, settings):
+        if settings:
+            self.run("; ".join(f"SET {name} = '{value}'" for name, value in settings.items()))
+
+    def count_pages(self, sql):
+        """Runs a statement in a transaction that is rolled back."""
+        self.statements.append(f"EXPLAIN (ANALYZE, BUFFERS) {sql}")
+        with self._connection.transaction(force_rollback=True):
+            return pages_touched(self._connection, sql)
+
     def reset(self):
         """Undoes all that the recorded statements did, and forgets them."""
         self._connection.rollback()
-        self._connection.execute("CLOSE ALL; DEALLOCATE ALL; RESET ALL")
+        self._connection.execute("CLOSE ALL; DEALLOCATE ALL; RESET ROLE; RESET ALL")
         self.statements = []

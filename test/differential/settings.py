@@ -1,5 +1,7 @@
 """Generates the settings under which a query runs."""
 
+from . import schema
+
 RECALL = "gpuivfpq.target_recall"
 
 # A low target with few probes makes a scan find many rows after farther ones.
@@ -35,13 +37,33 @@ VARIATIONS = (
     ({"gpuivfpq.enable_scan": "off"}, 0.02),
 )
 
+# The chance that a query has none of the settings above that force a plan.
+FREE_PLANNER_CHANCE = 0.3
+
 
 def any_settings(choices):
     settings = {"enable_seqscan": "off", **choices.choice(SEARCH_EFFORTS)}
     for variation, probability in VARIATIONS:
         if choices.chance(probability):
             settings.update(variation)
+    if choices.chance(FREE_PLANNER_CHANCE):
+        settings = {name: value for name, value in settings.items() if "enable_" not in name}
+        settings["enable_seqscan"] = "on"
     return settings
+
+
+def any_identity(choices):
+    """The settings that decide which rows a query may see. With none, it sees them all."""
+    if not choices.chance(0.12):
+        return {}
+    return {
+        "role": choices.choice(list(schema.POLICIES)),
+        schema.MEMBER_SETTING: choices.choice(schema.MEMBERS),
+    }
+
+
+def leave_plan_to_planner(settings):
+    return all(value == "on" for name, value in settings.items() if "enable_" in name)
 
 
 def allow_approximation(settings):
