@@ -188,6 +188,13 @@ std::optional<BallEstimate> estimate_ball(PlannerInfo* root, IndexOptInfo* index
   return estimate;
 }
 
+std::optional<Selectivity> estimate_exact_reads(const PlannerInfo* root,
+                                                const IndexOptInfo* index) {
+  if (!may_estimate(root, index)) return std::nullopt;
+  const std::optional<DistanceDistribution> distances = distribution_of(index, std::nullopt);
+  return distances ? std::optional(distances->share_read_for_neighbours()) : std::nullopt;
+}
+
 bool has_ball_estimates(const PlannerInfo* root) {
   return find_entry([&](const CachedEstimate& entry) {
            return entry.root == root && entry.estimate;

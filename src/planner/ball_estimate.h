@@ -20,6 +20,10 @@ struct BallEstimate {
 // known yet, if the index is untrained or unreadable, or if rows may be hidden from the user.
 std::optional<BallEstimate> estimate_ball(PlannerInfo* root, IndexOptInfo* index, Expr* ball);
 
+// Returns the share of the indexed rows that an exact scan reads to find a typical query's 10
+// nearest. It has no estimate where a ball has none.
+std::optional<Selectivity> estimate_exact_reads(const PlannerInfo* root, const IndexOptInfo* index);
+
 // Returns whether any ball of this query level has been given an estimate.
 bool has_ball_estimates(const PlannerInfo* root);
 

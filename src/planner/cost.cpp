@@ -22,27 +22,25 @@ extern "C" {
 namespace gpuivfpq {
 namespace {
 
-// These costs are in operator evaluations: one search with the reranking of its first rows, the
-// test of a row's filter words, and the scoring of a row. The last two lie between a GPU's and a
-// CPU's.
+// These costs are in operator evaluations: one search with the reranking of its first rows, and the
+// test of a row's filter words. The second lies between a GPU's and a CPU's.
 constexpr double kSearchOperations = 2000;
 constexpr double kFilterOperations = 0.05;
-constexpr double kScoreOperations = 0.2;
 // An approximate search scores about this share of the rows. Under a filter it looks through more.
 constexpr double kProbedShare = 0.02;
-// An exact scan reads about this share of the table's rows before it can return the first. On text
-// embeddings, a top-10 read between a fifth and three quarters of them.
+// Without an estimate, an exact scan is taken to read this share of the rows before it can return
+// the first. On text embeddings, a top-10 read between a fifth and three quarters of them.
 constexpr double kExactShare = 0.5;
 
-// A range search scores every row, at this many operator evaluations each, and reads a row for this
-// many times what a table scan pays. Where the vectors are TOASTed, the plans that it competes with
-// pay far more for a row than the planner can see, so its own prices are lower in comparison.
-struct RangePrices {
+// A range search or an exact scan scores every row, at `score` operator evaluations each. A range
+// search reads a row for `read` times what a table scan pays. Where the vectors are TOASTed, other
+// plans pay far more for a row than the planner can see, so these prices are lower in comparison.
+struct RowPrices {
   double score;
   double read;
 };
-constexpr RangePrices kInlinePrices = {1, 3};
-constexpr RangePrices kToastedPrices = {kScoreOperations, 1.25};
+constexpr RowPrices kInlinePrices = {1, 3};
+constexpr RowPrices kToastedPrices = {0.2, 1.25};
 // A ball that has no estimate is taken to need this share of the rows read. That beats a table
 // scan, and loses to a B-tree that finds fewer.
 constexpr double kUnknownShare = 0.01;
@@ -198,6 +196,29 @@ Selectivity share_within(PlannerInfo* root, IndexOptInfo* index, List* balls) {
   return least;
 }
 
+// Returns whether the condition is "distance IS NOT NULL", which the planner adds for min().
+bool requires_distance(PlannerInfo* root, IndexOptInfo* index, Expr* condition) {
+  const auto* test = reinterpret_cast<const NullTest*>(condition);
+  return IsA(condition, NullTest) && test->nulltesttype == IS_NOT_NULL &&
+         center_of(root, index, test->arg) != nullptr;
+}
+
+// Returns whether the query will take a set number of a scan's first rows, and no more. A cursor
+// may read to the end, and so may a query with a filter or a join that few rows turn out to pass.
+bool takes_first_rows(PlannerInfo* root, const IndexPath* path) {
+  const RelOptInfo* table = path->path.parent;
+  if (root->tuple_fraction < 1 || table->joininfo != NIL || table->has_eclass_joins) return false;
+  List* conditions = path->indexinfo->indrestrictinfo;
+  for (int i = 0; i < list_length(conditions); ++i) {
+    auto* condition = list_nth_node(RestrictInfo, conditions, i);
+    if (!is_redundant_with_indexclauses(condition, path->indexclauses) &&
+        !requires_distance(root, path->indexinfo, condition->clause)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 // Returns what a table scan pays for a row and its distance.
 Cost scanned_row_cost(PlannerInfo* root, const IndexOptInfo* index) {
   const Oid type = index->opcintype[0];
@@ -224,7 +245,7 @@ struct Reads {
 
 // The scan takes its smallest ball. `passing` is the share of the rows that pass its filter.
 Reads range_reads(PlannerInfo* root, IndexOptInfo* index, List* balls, Selectivity passing,
-                  const RangePrices& prices, double loops) {
+                  const RowPrices& prices, double loops) {
   const RelOptInfo* table = index->rel;
   const Cost per_row = scanned_row_cost(root, index);
   const Cost all_pages = table->pages * seq_page_cost;
@@ -278,9 +299,9 @@ void estimate_cost(PlannerInfo* root, IndexPath* path, double loops, Cost* start
   const Selectivity passing = share_of(filters);
   const double passing_rows = clamp_row_est(passing * table->tuples);
   const bool approximate = kind == ScanKind::kApproximate;
-  const RangePrices& prices = !ordered && is_toasted(root, index) ? kToastedPrices : kInlinePrices;
-  const double score = ordered ? kScoreOperations : prices.score;
-  double operations = kSearchOperations + (approximate ? 0 : score * passing_rows);
+  const bool toasted = !approximate && is_toasted(root, index);
+  const RowPrices& prices = toasted ? kToastedPrices : kInlinePrices;
+  double operations = kSearchOperations + (approximate ? 0 : prices.score * passing_rows);
   if (filters != NIL) {
     operations += kFilterOperations * indexed *
                   (approximate ? std::min(1.0, kProbedShare * indexed / passing_rows) : 1);
@@ -302,12 +323,13 @@ void estimate_cost(PlannerInfo* root, IndexPath* path, double loops, Cost* start
   if (kind == ScanKind::kExactOrder) {
     // Where the vectors are TOASTed, reading them dominates this scan and a table scan alike, so
     // the two compare by the share of the rows that they read.
-    const double first_rows = kExactShare * rows;
+    const std::optional<Selectivity> estimate =
+        takes_first_rows(root, path) ? estimate_exact_reads(root, index) : std::nullopt;
+    const double first_rows = estimate ? std::min(rows, *estimate * indexed) : kExactShare * rows;
     *startup += first_rows * per_row +
-                (is_toasted(root, index)
-                     ? kExactShare * *selectivity * table->pages * seq_page_cost
-                     : index_pages_fetched(first_rows, table->pages, index->pages, root) *
-                           random_page_cost);
+                (toasted ? first_rows / rows * *selectivity * table->pages * seq_page_cost
+                         : index_pages_fetched(first_rows, table->pages, index->pages, root) *
+                               random_page_cost);
   }
   // TOAST hides most of a table scan's cost from the planner, so the true price of an approximate
   // scan's random reads would always lose. Reading every row is priced at a little over twice a

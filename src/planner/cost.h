@@ -1,6 +1,6 @@
 // The amcostestimate callback. It also settles which keys and conditions an index path keeps. It
-// touches no GPU, and reads the index only to estimate a ball. A cached plan is right in any state
-// of the index.
+// touches no GPU, and reads the index only to price a threshold or an exact scan. A cached plan is
+// right in any state of the index.
 //
 // The ordered path of a top-k query is priced as the planner node, which will replace it.
 #pragma once
