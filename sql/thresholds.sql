@@ -4,8 +4,9 @@
 \connect
 SELECT in_index($$SELECT id, 0 FROM items WHERE v <-> array_fill(0::real, '{32}') < 0.5$$, '<<->>');
 
+-- The planner leaves a loose radius to a table scan, unless table scans are off.
 CREATE FUNCTION ids_within(condition text, indexed boolean, source text DEFAULT 'items') RETURNS integer[]
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
   query text := format('SELECT id, 0 FROM %s WHERE %s', source, condition);
 BEGIN
@@ -24,11 +25,29 @@ FROM unnest(ARRAY[
   '(v <#> sample(7)) * -1 >= 13', '-(v <#> sample(7)) > 13', 'v <#> sample(7) < -13',
   '1 - (v <=> sample(7)) > (SELECT 0.8::real)']) condition;
 
+-- So does a call of the operator's function, and a distance that is cast to numeric or rounded.
+SELECT condition, cardinality(ids_within(condition, true)) AS found, same_rows(condition)
+FROM unnest(ARRAY[
+  'gpuivfpq_l2_distance(sample(7), v) < 2.3', '1 - gpuivfpq_cosine_distance(v, sample(7)) > 0.8',
+  '(v <-> sample(7))::numeric < 2.3', 'round((v <-> sample(7))::numeric, 1) <= 2.3',
+  'round((v <-> sample(7))::numeric) <= 2', 'round(v <-> sample(7)) <= 2',
+  'round((v <-> sample(7))::numeric, 1) <= 2.3::float8', 'round((v <-> sample(7))::numeric, -1) <= 0',
+  'round((1 - (v <=> sample(7)))::numeric, 1) >= (SELECT 0.8)',
+  '100 * round((1 - (v <=> sample(7)))::numeric, 1)::float8 >= 80']) condition;
+
+-- A numeric limit that float8 cannot hold raises no error, as a constant or as a parameter.
+SELECT array_agg(condition) FILTER (WHERE NOT same_rows(condition)) AS wrong
+FROM unnest(ARRAY['1e400', '-1e400', '1e-400', 'Infinity', '-Infinity', 'NaN']) bound,
+     unnest(ARRAY['round((v <-> sample(7))::numeric, 500) <= %L', '(1 - (v <=> sample(7)))::numeric >= (SELECT %L::numeric)']) form,
+     format(form, bound) condition;
+SELECT ids_within('(v <-> sample(7))::numeric < (SELECT NULL::numeric)', true);
+
 -- Other forms are left to a table scan.
 SELECT condition, uses_index('SELECT id FROM items WHERE ' || condition)
 FROM unnest(ARRAY['v <-> sample(7) > 2', '1 - (v <=> sample(7)) < 0.8', '1 / (v <-> sample(7)) > 1',
                   '0 * (v <-> sample(7)) < 1', 'v <-> sample(7) < id', 'v <-> sample(id) < 1',
-                  'v <-> sample(7) < random()']) condition;
+                  'v <-> sample(7) < random()', '(v <-> sample(7)) + 0 < 1',
+                  'round((v <-> sample(7))::numeric, id) < 1']) condition;
 
 -- Extreme, NaN and NULL radii and queries give a table scan's rows.
 SELECT name, array_agg(condition) FILTER (WHERE NOT same_rows(condition)) AS wrong
@@ -51,11 +70,16 @@ GROUP BY name ORDER BY name;
 SELECT bool_and(id = ANY (ids_within(format('(v <-> sample(1)) * 3 / 3 <= %L', (v <-> sample(1)) * 3 / 3), true)))
 FROM items WHERE id <= 60;
 
+-- And when a cast to numeric has dropped the last digits of its distance.
+SELECT bool_and(id = ANY (ids_within(format('(1e9 + (v <-> sample(1)))::numeric <= %L', (1e9 + (v <-> sample(1)))::numeric), true)))
+FROM items WHERE id <= 10;
+
 -- A small radius reads few rows, and no setting makes a range search miss any.
 SELECT rows_read('SELECT id FROM items WHERE v <-> sample(7) < 0.1') < 5;
 SET gpuivfpq.target_recall = 0.01;
 SET gpuivfpq.probes = 1;
 SET gpuivfpq.max_scan_rows = 5;
+SET enable_seqscan = off;
 SELECT same_rows('v <-> sample(-1) < 4.5'), uses_index(q), (answer(q, true)).distances = (by_table(q)).distances AS sorted
 FROM nearest('items WHERE v <-> sample(-1) < 4.5', 'v <-> sample(-1)', NULL) q;
 BEGIN;
