@@ -49,7 +49,8 @@ __host__ __device__ inline size_t group_bytes(const Shape& shape, uint32_t words
 __device__ inline bool passes(const Filter& filter, const Shape& shape, const void* group,
                               uint32_t lane) {
   const std::byte* words = static_cast<const std::byte*>(group) + word_offset(shape);
-  return filter.passes(reinterpret_cast<const Word*>(words) + lane, kWarp);
+  const RowId id = filter.rows.size > 0 ? static_cast<const GroupHead*>(group)->ids[lane] : kNoRow;
+  return filter.passes(id, reinterpret_cast<const Word*>(words) + lane, kWarp);
 }
 
 __host__ __device__ constexpr uint32_t tiles_per_plane(Precision precision) {

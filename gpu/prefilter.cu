@@ -22,8 +22,10 @@ __device__ uint64_t block_sum(uint64_t value) {
 
 // A block counts the rows of list blockIdx.x that pass the filter of query blockIdx.y.
 __global__ void count_passing_kernel(Batch batch, uint32_t* __restrict__ passing) {
-  const Filter filter = batch.tasks[blockIdx.y].query.filter;
-  const DeviceList list = batch.index.lists[blockIdx.x];
+  const EngineQuery& query = batch.tasks[blockIdx.y].query;
+  const Filter filter = query.filter;
+  const DeviceList list =
+      query.lists.holds(blockIdx.x) ? batch.index.lists[blockIdx.x] : DeviceList{};
   uint64_t count = 0;
   for (uint32_t row = threadIdx.x; row < list.rows; row += kThreads) {
     count += passes(filter, batch.index.shape,
@@ -45,7 +47,8 @@ __global__ void probe_count_kernel(Batch batch, const uint32_t* __restrict__ pas
   const auto suffices = [&](Key distance) {
     uint64_t sum = 0;
     for (uint32_t list = threadIdx.x; list < lists; list += kThreads) {
-      if (to_key(coarse[list]) <= distance) sum += kOneList + passing[list];
+      if (query.lists.holds(list) && to_key(coarse[list]) <= distance)
+        sum += kOneList + passing[list];
     }
     sum = block_sum(sum);
     return sum / kOneList >= query.probes && sum % kOneList >= query.min_passing_rows;

@@ -21,10 +21,11 @@ __device__ void select_query_probes(const Batch& batch, uint32_t query) {
   Task& task = batch.tasks[query];
   const float* coarse = batch.coarse + size_t{query} * batch.index.shape.lists;
   Probe* probes = batch.probes + task.first_probe;
+  const uint32_t first = task.query.lists.first;
   const uint32_t count = selector.select(
-      batch.index.shape.lists, task.query.probes,
-      [&](uint32_t list) { return to_key(coarse[list]); },
-      [&](uint32_t place, uint32_t list, Key) { probes[place].list = list; });
+      min(task.query.lists.end, batch.index.shape.lists) - first, task.query.probes,
+      [&](uint32_t i) { return to_key(coarse[first + i]); },
+      [&](uint32_t place, uint32_t i, Key) { probes[place].list = first + i; });
 
   uint64_t carried = 0;
   for (uint32_t base = 0; base < count; base += kSelectThreads) {

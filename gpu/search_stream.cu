@@ -109,26 +109,30 @@ class GpuSearchStream final : public SearchStream {
     const size_t vector_bytes = view.shape.padded() * sizeof(float);
     size_t filter_offset = divide_up(task_bytes + size * vector_bytes, 16) * 16;
     size_t input_bytes = filter_offset;
-    for (const EngineQuery& query : queries) input_bytes += query.filter.size * sizeof(Interval);
+    for (const EngineQuery& query : queries) input_bytes += query.filter.bytes();
     std::byte* input = host_input_.reserve(input_bytes);
     std::byte* on_device = reserve_rounded(input_, input_bytes);
 
+    // Copies one of a filter's arrays to the input, and points to where it will be on the device.
+    const auto stage = [&]<class Item>(const Item*& items, size_t count) {
+      std::copy_n(items, count, reinterpret_cast<Item*>(input + filter_offset));
+      items = reinterpret_cast<const Item*>(on_device + filter_offset);
+      filter_offset += count * sizeof(Item);
+    };
     auto* tasks = reinterpret_cast<Task*>(input);
     Task next{};
     for (size_t q = 0; q < size; ++q) {
       const EngineQuery& query = queries[q];
-      const Filter& filter = query.filter;
       const uint32_t probes = query.max_probes(view.shape);
       const size_t groups = index.max_groups(probes);
       next.query = query;
       next.query.count = std::min<size_t>(query.count, groups * kWarp);
-      next.query.filter.intervals = reinterpret_cast<const Interval*>(on_device + filter_offset);
+      Filter& filter = next.query.filter;
+      stage(filter.intervals, filter.size);
+      stage(filter.rows.words, filter.rows.size);
       tasks[q] = tasks[size + q] = next;
       tasks[size + q].query.probes = std::min(query.probes, kPrepassProbes);
       std::memcpy(input + task_bytes + q * vector_bytes, query.vector, vector_bytes);
-      std::copy_n(filter.intervals, filter.size,
-                  reinterpret_cast<Interval*>(input + filter_offset));
-      filter_offset += filter.size * sizeof(Interval);
       next.first_probe += probes;
       next.first_group += groups;
       next.first_result += next.query.count;

@@ -48,16 +48,16 @@ CREATE FUNCTION uses_index(query text) RETURNS boolean LANGUAGE sql
 CREATE FUNCTION has_node(query text, node text) RETURNS boolean LANGUAGE sql
   RETURN jsonb_path_query_array(plan_of(query), 'strict $.**."Node Type"') ? node;
 
--- Whether the planner node, and not an Index Scan, serves the query.
+-- Whether the planner node serves the query with an approximate search.
 CREATE FUNCTION uses_node(query text) RETURNS boolean LANGUAGE sql
-  RETURN jsonb_path_exists(plan_of(query), 'strict $.** ? (@."Custom Plan Provider" == "gpuivfpq")');
+  RETURN jsonb_path_exists(plan_of(query), 'strict $.** ? (@.Search == "approximate")');
 
 -- Runs a query, and returns what EXPLAIN (ANALYZE) shows of its first planner node.
 CREATE FUNCTION analyzed_node(query text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   plan jsonb;
 BEGIN
-  ASSERT uses_node(query), 'wrong plan for: ' || query;
+  ASSERT has_node(query, 'Custom Scan'), 'wrong plan for: ' || query;
   EXECUTE 'EXPLAIN (ANALYZE, FORMAT json) ' || query INTO plan;
   RETURN jsonb_path_query_first(plan, 'strict $.** ? (@."Custom Plan Provider" == "gpuivfpq")');
 END $$;

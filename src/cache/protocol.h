@@ -134,8 +134,8 @@ class Message {
   // Upper bounds on the bytes that one message's searches take in the request and in the reply.
   static constexpr size_t kQueryBytes = kCapacity / 4 * 3;
   static constexpr size_t kResultBytes = kCapacity - sizeof(Reply) - 16;
-  static constexpr size_t query_bytes(size_t components, uint32_t intervals) {
-    return sizeof(EngineQuery) + components * sizeof(float) + intervals * sizeof(Interval) + 64;
+  static constexpr size_t query_bytes(size_t components, size_t filter_bytes) {
+    return sizeof(EngineQuery) + components * sizeof(float) + filter_bytes + 64;
   }
   static constexpr size_t result_bytes(uint32_t count) {
     return sizeof(ResultHeader) + 32 + count * sizeof(Candidate);
@@ -165,6 +165,7 @@ class Message {
       auto query = item<EngineQuery>();
       query.vector = array<float>(shape.padded()).data();
       query.filter.intervals = array<Interval>(query.filter.size).data();
+      query.filter.rows.words = array<uint64_t>(query.filter.rows.size).data();
       return query;
     }
 
@@ -196,6 +197,7 @@ class Message {
     append(std::span(&query, 1));
     append(std::span(query.vector, shape.padded()));
     append(std::span(query.filter.intervals, query.filter.size));
+    append(std::span(query.filter.rows.words, query.filter.rows.size));
   }
 
   void copy_from(const Message& other) {
@@ -212,7 +214,10 @@ class Message {
 
 static_assert(sizeof(Change) % 16 == 0);
 static_assert(Message::result_bytes(Message::kMaxCandidates) <= Message::kResultBytes);
-static_assert(Message::query_bytes(kMaxDimensions + 2 * kMaxSubvectors, kMaxIntervals) <=
+// A RowBloom takes the room that is left.
+static_assert(Message::query_bytes(kMaxDimensions + 2 * kMaxSubvectors,
+                                   kMaxIntervals * sizeof(Interval)) +
+                  1024 <=
               Message::kQueryBytes);
 
 }  // namespace gpuivfpq

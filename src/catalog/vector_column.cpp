@@ -76,6 +76,16 @@ VectorColumn::VectorColumn(Relation index)
       type_(static_cast<ColumnType>(call_support_function(index, kTypeFunction))),
       declared_dimensions_(std::max(0, TupleDescAttr(RelationGetDescr(index), 0)->atttypmod)) {}
 
+// pgvector's types hold only valid vectors.
+bool VectorColumn::is_valid(Datum value) const {
+  if (type_ != ColumnType::kRealArray) return true;
+  ArrayType* array = pg::call([&] { return DatumGetArrayTypeP(value); });
+  if (ARR_NDIM(array) != 1 || array_contains_nulls(array)) return false;
+  const std::span elements(reinterpret_cast<const float*>(ARR_DATA_PTR(array)), ARR_DIMS(array)[0]);
+  return !elements.empty() && elements.size() <= kMaxDimensions &&
+         std::ranges::all_of(elements, [](float element) { return std::isfinite(element); });
+}
+
 std::span<const float> VectorColumn::read(Datum value) {
   varlena* detoasted = pg::call([&] { return PG_DETOAST_DATUM(value); });
   if (type_ == ColumnType::kRealArray) {

@@ -28,9 +28,12 @@ class VectorColumn {
   explicit VectorColumn(Relation index);
 
   Metric metric() const { return metric_; }
+  size_t component_bytes() const { return type_ == ColumnType::kHalfvec ? 2 : sizeof(float); }
   // Returns 0 if the column's type has no dimension.
   uint32_t declared_dimensions() const { return declared_dimensions_; }
 
+  // Returns whether read() accepts the value.
+  bool is_valid(Datum value) const;
   // Fails unless the value is 1 to kMaxDimensions finite numbers. The next call overwrites them.
   std::span<const float> read(Datum value);
   void require_dimensions(std::span<const float> vector, uint32_t dimensions) const;

@@ -25,7 +25,8 @@ double rows_in(const OpenIndex& index, uint32_t lists) {
 // Returns the largest share that a query takes of any of a message's limits.
 double share_of_message(const OpenIndex& index, const EngineQuery& query) {
   const Shape& shape = index.file.meta().shape;
-  const auto request = static_cast<double>(Message::query_bytes(shape.padded(), query.filter.size));
+  const auto request =
+      static_cast<double>(Message::query_bytes(shape.padded(), query.filter.bytes()));
   const auto reply =
       static_cast<double>(Message::result_bytes(std::min(query.count, Message::kMaxCandidates)));
   return std::max({request / Message::kQueryBytes, reply / Message::kResultBytes,
@@ -56,6 +57,22 @@ void read_runs(const IndexFile& file, uint32_t list, const RunVisitor& visit) {
 
 size_t queries_per_message(const OpenIndex& index, const EngineQuery& query) {
   return std::max<size_t>(1, static_cast<size_t>(1 / share_of_message(index, query)));
+}
+
+size_t bloom_words_per_message(const OpenIndex& index, const Filter& filter) {
+  const size_t taken = Message::query_bytes(index.file.meta().shape.padded(), filter.bytes());
+  return (Message::kQueryBytes - taken) / sizeof(uint64_t);
+}
+
+uint32_t most_candidates(uint64_t source) {
+  return source == kCpuSource ? kMostCpuCandidates : Message::kMaxCandidates;
+}
+
+bool gpu_is_ready(const OpenIndex& index) {
+  const DeviceChoice device = settings().device();
+  return device == DeviceChoice::kGpu ||
+         (device == DeviceChoice::kAuto &&
+          host_for(index.file).start().state == Readiness::State::kReady);
 }
 
 EngineBatch::EngineBatch(const OpenIndex& index, std::vector<EngineQuery> queries,

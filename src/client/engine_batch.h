@@ -23,6 +23,12 @@ struct EngineResult {
 
 // Returns how many queries like this one fit in one message to the GPU.
 size_t queries_per_message(const OpenIndex& index, const EngineQuery& query);
+// Returns the size of the largest RowBloom that fits in a message beside this filter.
+size_t bloom_words_per_message(const OpenIndex& index, const Filter& filter);
+// Returns an upper bound on the candidates in a result from this source.
+uint32_t most_candidates(uint64_t source);
+// Returns whether a search is likely to run on the GPU. It starts the host, but does not wait.
+bool gpu_is_ready(const OpenIndex& index);
 
 class EngineBatch {
  public:

@@ -201,7 +201,8 @@ std::vector<Candidate> CpuQuantizer::search(const EngineQuery& query, ProbeCount
     counts.scored += run.count - failed - norm_too_small;
   };
   counts = {};
-  for (const Probe& probe : probes_.nearest(vector, query.max_probes(quantizer_->shape()))) {
+  for (const Probe& probe :
+       probes_.nearest(vector, query.max_probes(quantizer_->shape()), query.lists)) {
     if (counts.lists >= query.probes && counts.passed >= query.min_passing_rows) break;
     ++counts.lists;
     read_list(probe.list, [&](const RowRun& run) { scan(probe, run); });

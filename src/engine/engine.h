@@ -4,6 +4,7 @@
 // Any call may throw EngineError or std::bad_alloc. An engine serves one thread.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -97,14 +98,23 @@ struct Candidate {
 
 enum class Precision : uint32_t { kSingle, kHalf };
 
+// The lists that are numbered from `first` to before `end`.
+struct ListRange {
+  uint32_t first = 0;
+  uint32_t end = UINT32_MAX;
+
+  GPUIVFPQ_SHARED bool holds(uint32_t list) const { return list >= first && list < end; }
+  uint32_t size(const Shape& shape) const { return std::min(end, shape.lists) - first; }
+};
+
 // Describes one search to an engine. It asks for the first `count` rows, from position `from` on,
-// of the `probes` nearest lists. An engine gives a row the same key each time, so a caller can
-// resume a search.
+// of the `probes` nearest lists in `lists`. An engine gives a row the same key each time, so a
+// caller can resume a search.
 struct EngineQuery {
   const float* vector = nullptr;  // [padded]
   Filter filter{};
   Scoring scoring{};
-  uint32_t probes = 1;  // 1 to lists
+  uint32_t probes = 1;  // 1 to lists.size()
   uint32_t count = 1;   // 1 or more
   Position from{};
   Precision precision = Precision::kSingle;  // of the lookup table; the CPU always uses single
@@ -113,8 +123,11 @@ struct EngineQuery {
   Key limit = kExcluded;                     // rows with a higher key are left out
   // Under a filter, further lists are probed, nearest first, until this many rows have passed it.
   uint64_t min_passing_rows = 0;
+  ListRange lists{};
 
-  uint32_t max_probes(const Shape& shape) const { return filter.empty() ? probes : shape.lists; }
+  uint32_t max_probes(const Shape& shape) const {
+    return filter.empty() ? probes : lists.size(shape);
+  }
   // Returns whether some rows can be ruled out before their codes are read.
   bool has_prefilter() const { return !filter.empty() || limit != kExcluded || scoring.slope != 0; }
   bool batches_with(const EngineQuery& other) const {
@@ -194,7 +207,7 @@ struct Device {
 struct Module {
   // Raise this with any change to this file or those it includes, so that a stale module is
   // refused.
-  static constexpr uint32_t kVersion = 6;
+  static constexpr uint32_t kVersion = 7;
 
   uint32_t version;
   std::vector<Device> (*devices)();

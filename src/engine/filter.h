@@ -1,10 +1,10 @@
-// A condition on a row's filter words, which stand for the values of its filter columns. Both
-// engines evaluate it alike, and neither knows the columns' types.
+// A condition on a row's address, and on its filter words, which stand for the values of its filter
+// columns. Both engines evaluate it alike, and neither knows the columns' types.
 #pragma once
 
 #include <cstdint>
 
-#include "engine/quantizer.h"
+#include "engine/row_bloom.h"
 
 namespace gpuivfpq {
 
@@ -19,16 +19,18 @@ struct Interval {
   uint32_t end;   // where the intervals of the next word begin
 };
 
-// A row passes if each word that has intervals lies in one of them. The intervals of one word are
-// adjacent, sorted and disjoint.
+// A row passes if it may be among `rows`, and each word that has intervals lies in one of them. The
+// intervals of one word are adjacent, sorted and disjoint.
 struct Filter {
   const Interval* intervals = nullptr;
   uint32_t size = 0;
+  RowBloom rows{};
 
-  GPUIVFPQ_SHARED bool empty() const { return size == 0; }
+  GPUIVFPQ_SHARED bool empty() const { return size == 0 && rows.size == 0; }
+  size_t bytes() const { return size * sizeof(Interval) + rows.size * sizeof(uint64_t); }
 
   // A row's words are words[0], words[stride], and so on.
-  GPUIVFPQ_SHARED bool passes(const Word* words, size_t stride) const {
+  GPUIVFPQ_SHARED bool passes(RowId id, const Word* words, size_t stride) const {
     for (uint32_t first = 0; first < size; first = intervals[first].end) {
       const Word value = words[intervals[first].word * stride];
       uint32_t low = first;
@@ -42,7 +44,7 @@ struct Filter {
       }
       if (value < intervals[low].low || value > intervals[low].high) return false;
     }
-    return true;
+    return rows.may_contain(id);
   }
 };
 

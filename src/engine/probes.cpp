@@ -33,36 +33,40 @@ ProbeFinder::ProbeFinder(const Quantizer& quantizer)
 
 // Returns the lists that may be among the `count` nearest. It omits those whose lower bound exceeds
 // the upper bounds of `count` others.
-std::vector<Probe> ProbeFinder::candidate_lists(const float* vector, uint32_t count) const {
+std::vector<Probe> ProbeFinder::candidate_lists(const float* vector, uint32_t count,
+                                                ListRange lists) const {
   const Shape& shape = quantizer_.shape();
   const size_t size = shape.padded();
-  std::vector<float> least(shape.lists);
+  const uint32_t choices = lists.size(shape);
+  std::vector<float> least(choices);
   float limit = INFINITY;
-  if (count <= shape.lists / 2) {
+  if (count <= choices / 2) {
     const auto rounded_distance = simd().rounded_distance;
-    std::vector<Key> most(shape.lists);
-    for (uint32_t list = 0; list < shape.lists; ++list) {
+    std::vector<Key> most(choices);
+    for (uint32_t i = 0; i < choices; ++i) {
+      const uint32_t list = lists.first + i;
       const auto [step, error] = roundings_[list];
       const float distance =
           std::sqrt(rounded_distance(vector, &rounded_[list * size], step, size));
       const float tolerance = error + distance * sum_rounding(shape);
-      least[list] = distance - tolerance;
-      most[list] = to_key(std::abs(distance + tolerance));  // so that a NaN comes last
+      least[i] = distance - tolerance;
+      most[i] = to_key(std::abs(distance + tolerance));  // so that a NaN comes last
     }
     std::nth_element(most.begin(), most.begin() + count - 1, most.end());
     limit = from_key(most[count - 1]);
   }
 
   std::vector<Probe> probes;
-  for (uint32_t list = 0; list < shape.lists; ++list) {
-    if (least[list] > limit) continue;
+  for (uint32_t list = lists.first; list < lists.first + choices; ++list) {
+    if (least[list - lists.first] > limit) continue;
     probes.push_back({list, simd().squared_distance(vector, quantizer_.centroid(list), size)});
   }
   return probes;
 }
 
-std::vector<Probe> ProbeFinder::nearest(const float* vector, uint32_t count) const {
-  std::vector<Probe> probes = candidate_lists(vector, count);
+std::vector<Probe> ProbeFinder::nearest(const float* vector, uint32_t count,
+                                        ListRange lists) const {
+  std::vector<Probe> probes = candidate_lists(vector, count, lists);
   std::ranges::sort(
       probes, {}, [](const Probe& probe) { return std::pair(to_key(probe.distance), probe.list); });
   probes.resize(count);

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "engine/quantizer.h"
+#include "engine/engine.h"
 
 namespace gpuivfpq {
 
@@ -19,8 +19,8 @@ class ProbeFinder {
   // The quantizer must outlive this object.
   explicit ProbeFinder(const Quantizer& quantizer);
 
-  // Returns the `count` nearest lists, nearest first. Ties go to the lower list number.
-  std::vector<Probe> nearest(const float* vector, uint32_t count) const;
+  // Returns the `count` nearest of the lists, nearest first. Ties go to the lower list number.
+  std::vector<Probe> nearest(const float* vector, uint32_t count, ListRange lists = {}) const;
 
   size_t bytes() const { return rounded_.size() + roundings_.size() * sizeof(Rounding); }
 
@@ -30,7 +30,7 @@ class ProbeFinder {
     float error;  // upper bound on the distance from the centroid to its rounded copy
   };
 
-  std::vector<Probe> candidate_lists(const float* vector, uint32_t count) const;
+  std::vector<Probe> candidate_lists(const float* vector, uint32_t count, ListRange lists) const;
 
   const Quantizer& quantizer_;
   std::vector<int8_t> rounded_;  // [lists][padded], in steps

@@ -11,11 +11,6 @@
 
 namespace gpuivfpq {
 
-// A table row's address in 48 bits.
-using RowId = uint64_t;
-// Marks a slot that VACUUM has freed. The slot keeps its codes, so a search still reports it.
-inline constexpr RowId kNoRow = 0;
-
 // One encoded row. It points to its codes and its filter words, and holds the rest by value.
 struct Entry {
   RowId id = kNoRow;
@@ -29,7 +24,7 @@ struct Entry {
 
   GPUIVFPQ_SHARED uint8_t code(size_t i) const { return codes[i * stride]; }
   GPUIVFPQ_SHARED Word word(size_t i) const { return words[i * word_stride]; }
-  bool passes(const Filter& filter) const { return filter.passes(words, word_stride); }
+  bool passes(const Filter& filter) const { return filter.passes(id, words, word_stride); }
 };
 
 // A run consists of arrays of `capacity` items each: one for each filter word, then terms, errors,

@@ -1,6 +1,7 @@
 #include "executor/explain.h"
 
 #include "executor/node_plan.h"
+#include "postgres/guard.h"
 
 extern "C" {
 #include <nodes/makefuncs.h>
@@ -16,6 +17,13 @@ void explain_plan(CustomScan* scan, List* ancestors, ExplainState* output) {
   ExplainPropertyText(
       "Index Name", output->format == EXPLAIN_FORMAT_TEXT ? quote_identifier(name) : name, output);
 
+  const bool exact = plan.mode == NodeMode::kExact;
+  ExplainPropertyText("Search",
+                      plan.mode == NodeMode::kRange ? "range"
+                      : exact                       ? "exact"
+                                                    : "approximate",
+                      output);
+
   List* context = set_deparse_context_plan(output->deparse_cxt, &scan->scan.plan, ancestors);
   const auto show = [&](const char* label, Expr* expression) {
     ExplainPropertyText(
@@ -24,20 +32,27 @@ void explain_plan(CustomScan* scan, List* ancestors, ExplainState* output) {
         output);
   };
   if (plan.index_conditions != NIL) show("Index Cond", make_ands_explicit(plan.index_conditions));
-  show("Order By", llast_node(TargetEntry, scan->custom_scan_tlist)->expr);
+  if (plan.mode != NodeMode::kRange)
+    show("Order By", llast_node(TargetEntry, scan->custom_scan_tlist)->expr);
 }
 
 void explain_statistics(const CustomScan* scan, const ScanStatistics& statistics,
                         ExplainState* output) {
   if (statistics.queries == 0) return;
-  ExplainPropertyText("Engine", statistics.engine(), output);
-  if (!statistics.fallback.empty())
-    ExplainPropertyText("Fallback", statistics.fallback.c_str(), output);
-  if (NodePlan::of(scan).row_security) return;
-  ExplainPropertyUInteger("Lists Probed", nullptr, statistics.lists_probed, output);
-  ExplainPropertyUInteger("Rows Scored", nullptr, statistics.rows_scored, output);
-  ExplainPropertyUInteger("Rows Reranked", nullptr, statistics.rows_reranked, output);
-  ExplainPropertyUInteger("Rounds", nullptr, statistics.rounds(), output);
+  std::string methods;
+  for (const std::string& method : statistics.filter_methods)
+    methods += (methods.empty() ? "" : ", ") + method;
+  pg::call([&] {
+    ExplainPropertyText("Engine", statistics.engine(), output);
+    if (!statistics.fallback.empty())
+      ExplainPropertyText("Fallback", statistics.fallback.c_str(), output);
+    if (NodePlan::of(scan).row_security) return;
+    if (!methods.empty()) ExplainPropertyText("Filter Method", methods.c_str(), output);
+    ExplainPropertyUInteger("Lists Probed", nullptr, statistics.lists_probed, output);
+    ExplainPropertyUInteger("Rows Scored", nullptr, statistics.rows_scored, output);
+    ExplainPropertyUInteger("Rows Reranked", nullptr, statistics.rows_reranked, output);
+    ExplainPropertyUInteger("Rounds", nullptr, statistics.rounds(), output);
+  });
 }
 
 }  // namespace gpuivfpq

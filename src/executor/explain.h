@@ -5,8 +5,9 @@
 
 namespace gpuivfpq {
 
-// These raise PostgreSQL errors directly.
+// This raises PostgreSQL errors directly.
 void explain_plan(CustomScan* scan, List* ancestors, ExplainState* output);
+
 void explain_statistics(const CustomScan* scan, const ScanStatistics& statistics,
                         ExplainState* output);
 

@@ -1,24 +1,30 @@
-// Only start_search() and the calls to pg::guard() hold anything that has a destructor. The rest
-// calls PostgreSQL directly.
+// Only the functions that are called through pg::guard() hold anything that has a destructor. The
+// rest calls PostgreSQL directly.
 #include "executor/node.h"
 
-#include <new>
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "executor/condition_keys.h"
 #include "executor/explain.h"
+#include "executor/node_filter.h"
 #include "keys/scan_keys.h"
 #include "postgres/context_owned.h"
+#include "postgres/custom_scan.h"
 #include "postgres/settings.h"
 #include "search/search.h"
 
 extern "C" {
-#include <nodes/makefuncs.h>
+#include <access/heaptoast.h>
 #include <storage/predicate.h>
 }
 
 namespace gpuivfpq {
 namespace {
+
+// Stands for a LIMIT that is NULL.
+constexpr uint64_t kAllRows = INT64_MAX;
 
 struct NodeState {
   CustomScanState custom;
@@ -27,115 +33,151 @@ struct NodeState {
   ScanState table_scan;
 
   NodePlan plan;
+  NodeGroup* group;  // may be null
   Relation index;
   ExprState* query;
   ExprState* k;
   ConditionKeys keys;
-  ExprState* rechecks;
-  ProjectionInfo* to_scan_tuple;
+  NodeConditions conditions;
   ExprState* distance_of_row;  // only EvalPlanQual evaluates it
 
-  Search* search;  // made by the first fetch
+  // The first search makes these. The filter is null if there is nothing to test.
+  Search* search;
+  NodeFilter* filter;
+
   bool started;
+  // The rows that SpecialOrder puts first come from searches of their own, before the one for kAny.
+  SpecialOrder order;
+  DistanceKind pass;
+  uint64_t rows_left;
   Distance distance = Distance::null();  // of the row that table_scan returned last
 };
 
-NodeState& state_of(CustomScanState* custom) { return *reinterpret_cast<NodeState*>(custom); }
+NodeState& state_of(void* custom) { return *static_cast<NodeState*>(custom); }
 NodeState& state_of(ScanState* table_scan) {
   return *reinterpret_cast<NodeState*>(reinterpret_cast<char*>(table_scan) -
                                        offsetof(NodeState, table_scan));
 }
 
-// Makes the node's scan tuple from a table row, and puts it in the expression context.
-void store_scan_tuple(NodeState& node, TupleTableSlot* row, Distance distance) {
-  ExprContext* context = node.custom.ss.ps.ps_ExprContext;
-  context->ecxt_scantuple = row;
-  TupleTableSlot* tuple = ExecProject(node.to_scan_tuple);
-  const int last = tuple->tts_tupleDescriptor->natts - 1;
-  tuple->tts_values[last] = Float8GetDatum(distance.value());
-  tuple->tts_isnull[last] = distance.is_null();
-  // WHERE CURRENT OF reads these two.
-  tuple->tts_tid = row->tts_tid;
-  tuple->tts_tableOid = row->tts_tableOid;
-  context->ecxt_scantuple = tuple;
-}
-
-bool has_conditions(const NodeState& node) {
-  return node.rechecks != nullptr || node.custom.ss.ps.qual != nullptr;
-}
-
-// Index conditions come first, as in an Index Scan. The planner has made sure that this leaks
-// nothing, and has put the other conditions in their security order.
-bool meets_conditions(NodeState& node, TupleTableSlot* row, Distance distance) {
-  PlanState& state = node.custom.ss.ps;
-  ResetExprContext(state.ps_ExprContext);
-  store_scan_tuple(node, row, distance);
-  if (!ExecQual(node.rechecks, state.ps_ExprContext)) return false;
-  if (ExecQual(state.qual, state.ps_ExprContext)) return true;
-  if (!node.plan.row_security) InstrCountFiltered1(&state, 1);
-  return false;
+bool came_in_earlier_pass(const NodeState& node, Distance distance) {
+  return node.pass == DistanceKind::kAny && ((node.order.nulls_first && distance.is_null()) ||
+                                             (node.order.nan_first && distance == Distance(NAN)));
 }
 
 bool test_row(NodeState& node, const RankedRow& row) {
+  if (node.plan.mode == NodeMode::kCursor && row.distance < node.distance) return false;
+  if (came_in_earlier_pass(node, row.distance)) return false;
   pgstat_count_index_tuples(node.index, 1);
   pgstat_count_heap_fetch(node.index);
-  if (!has_conditions(node)) return true;
+  if (!node.conditions.has_late()) return true;
   TupleTableSlot* slot = node.search->reranker().fetch(row.id);
-  return slot != nullptr && pg::call([&] { return meets_conditions(node, slot, row.distance); });
+  return slot != nullptr &&
+         pg::call([&] { return node.conditions.meets_late(slot, row.distance); });
 }
 
-// Returns nothing for LIMIT NULL. A negative LIMIT has already failed in the Limit above.
-std::optional<uint64_t> evaluate_k(NodeState& node) {
-  bool null = false;
-  const Datum k = ExecEvalExprSwitchContext(node.k, node.custom.ss.ps.ps_ExprContext, &null);
-  return null ? std::nullopt : std::optional<uint64_t>(DatumGetInt64(k));
+// A negative LIMIT has already failed in the Limit above.
+uint64_t evaluate_k(NodeState& node) {
+  bool null = true;
+  const Datum k = node.k == nullptr
+                      ? 0
+                      : ExecEvalExprSwitchContext(node.k, node.custom.ss.ps.ps_ExprContext, &null);
+  return null ? kAllRows : DatumGetInt64(k);
 }
 
-void start_search(NodeState& node) {
+void open_search(NodeState& node) {
   const EState* executor = node.custom.ss.ps.state;
+  pg::call([&] { PredicateLockRelation(node.index, executor->es_snapshot); });
+  node.search = pg::make_owned<Search>(executor->es_query_cxt, node.custom.ss.ss_currentRelation,
+                                       node.index, executor->es_snapshot, executor->es_query_cxt);
+  JoinFilter* join = node.group != nullptr ? node.group->join : nullptr;
+  if (!node.conditions.has_early() && join == nullptr) return;
+  List* children = node.custom.custom_ps;
+  node.filter = pg::make_owned<NodeFilter>(
+      executor->es_query_cxt,
+      NodeFilter::Parts{node.plan, node.conditions, node.search->reranker(),
+                        children != NIL ? static_cast<PlanState*>(linitial(children)) : nullptr,
+                        join, node.group != nullptr ? node.group->size : 1});
+}
+
+SearchSpec read_spec(NodeState& node) {
   ExprContext* context = node.custom.ss.ps.ps_ExprContext;
-  if (node.search == nullptr) {
-    pg::call([&] { PredicateLockRelation(node.index, executor->es_snapshot); });
-    node.search = pg::make_owned<Search>(executor->es_query_cxt, node.custom.ss.ss_currentRelation,
-                                         node.index, executor->es_snapshot, executor->es_query_cxt);
-  }
   ScanKeyData order{};
   std::span<const ScanKeyData> keys;
-  std::optional<uint64_t> k;
   pg::call([&] {
     evaluate_argument(order, node.query, context);
     keys = node.keys.evaluate(context);
-    if (node.k != nullptr) k = evaluate_k(node);
   });
   const IndexFile& file = node.search->file();
   MemoryContext before = MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
   SearchSpec spec = read_keys(file, keys, &order);
   MemoryContextSwitchTo(before);
+  return spec;
+}
 
-  // A LIMIT may turn out to be NULL, and a cached plan may outlive the setting. The query is then
-  // no top-k, and the search stays exact. A volatile LIMIT may be NULL unseen, which matters only
-  // under a radius: any other search that is read to its end returns every row.
-  const bool for_cursor = node.plan.mode == NodeMode::kCursor;
-  const bool limited = node.k != nullptr ? k.has_value() : !spec.radius;
-  if (for_cursor ? settings().approximate_cursors : limited) {
+// A LIMIT may turn out to be NULL, and a cached plan may outlive the setting. The query is then no
+// top-k, and the search stays exact. A volatile LIMIT may be NULL unseen, which matters only under
+// a radius: any other search that is read to its end returns every row.
+bool is_approximate(const NodeState& node, const SearchSpec& spec, uint64_t k) {
+  switch (node.plan.mode) {
+    case NodeMode::kTopK:
+    case NodeMode::kStream:
+      return node.k != nullptr ? k != kAllRows : !spec.radius;
+    case NodeMode::kCursor:
+      return settings().approximate_cursors;
+    default:
+      return false;
+  }
+}
+
+DistanceKind pass_after(SpecialOrder order, std::optional<DistanceKind> done) {
+  if (!done && order.nulls_first) return DistanceKind::kNull;
+  return done != DistanceKind::kNan && order.nan_first ? DistanceKind::kNan : DistanceKind::kAny;
+}
+
+void start_next_pass(NodeState& node) {
+  const uint64_t k = pg::call([&] { return evaluate_k(node); });
+  SearchSpec spec = read_spec(node);
+  const bool first = !std::exchange(node.started, true);
+  if (first) {
+    node.rows_left = node.plan.mode == NodeMode::kExact ? k : kAllRows;
+    // All distances from NULL are NULL, and so in order however they come.
+    node.order = spec.query_count > 0 && spec.query(0) ? node.plan.order : SpecialOrder{};
+  }
+  const DistanceKind pass = pass_after(node.order, first ? std::nullopt : std::optional(node.pass));
+  if (is_approximate(node, spec, k)) {
     spec.target_recall = settings().target_recall;
     spec.max_table_reads = settings().max_scan_rows;
   }
-  if (node.plan.mode == NodeMode::kTopK) spec.k = k;
-  spec.test = [&node, for_cursor](const RankedRow& row) {
-    return !(for_cursor && row.distance < node.distance) && test_row(node, row);
-  };
+  if (node.plan.mode == NodeMode::kTopK && k != kAllRows) spec.k = k;
+  spec.only = node.pass = pass;
+  spec.ordered = node.plan.mode != NodeMode::kRange && pass == DistanceKind::kAny;
+  spec.counted = pass == DistanceKind::kAny;
+  spec.test = [&node](const RankedRow& row) { return test_row(node, row); };
+  if (node.filter != nullptr) {
+    if (node.k != nullptr) spec.expected_rows = k / (node.group != nullptr ? node.group->size : 1);
+    spec.toasted = node.search->vector_bytes() > TOAST_TUPLE_THRESHOLD;
+    node.filter->attach(spec);
+  }
   node.distance = Distance::lowest();
   node.search->start(std::move(spec));
 }
 
 TupleTableSlot* next_row(ScanState* table_scan) {
   NodeState& node = state_of(table_scan);
+  start_search(&node.custom.ss.ps);
+  if (node.group != nullptr && !std::exchange(node.group->started, true))
+    node.group->start_scans(node.group->scans);
   return pg::guard([&]() -> TupleTableSlot* {
-    if (!std::exchange(node.started, true)) start_search(node);
-    while (const std::optional<Search::Row> row = node.search->next()) {
-      node.distance = row->distance;
-      if (TupleTableSlot* slot = node.search->reranker().fetch(row->id)) return slot;
+    while (node.rows_left > 0) {
+      if (const std::optional<Search::Row> row = node.search->next()) {
+        node.distance = row->distance;
+        TupleTableSlot* slot = node.search->reranker().fetch(row->id);
+        if (slot == nullptr) continue;
+        --node.rows_left;
+        return slot;
+      }
+      if (node.pass == DistanceKind::kAny) break;
+      start_next_pass(node);
     }
     return nullptr;
   });
@@ -144,24 +186,21 @@ TupleTableSlot* next_row(ScanState* table_scan) {
 // EvalPlanQual tests the newest version of a row, whose vector may have changed.
 bool recheck_row(ScanState* table_scan, TupleTableSlot* row) {
   NodeState& node = state_of(table_scan);
+  if (!node.conditions.meets_early(row)) return false;
   ExprContext* context = table_scan->ps.ps_ExprContext;
   context->ecxt_scantuple = row;
   bool null = false;
   const Datum distance = ExecEvalExprSwitchContext(node.distance_of_row, context, &null);
   node.distance = null ? Distance::null() : Distance(DatumGetFloat8(distance));
-  return meets_conditions(node, row, node.distance);
+  return node.conditions.meets_late(row, node.distance);
 }
 
 TupleTableSlot* execute(CustomScanState* custom) {
   NodeState& node = state_of(custom);
   TupleTableSlot* row = ExecScan(&node.table_scan, next_row, recheck_row);
-  if (TupIsNull(row)) {
-    ExecClearTuple(custom->ss.ss_ScanTupleSlot);
-    return ExecClearTuple(custom->ss.ps.ps_ResultTupleSlot);
-  }
-  store_scan_tuple(node, row, node.distance);
-  ProjectionInfo* projection = custom->ss.ps.ps_ProjInfo;
-  return projection != nullptr ? ExecProject(projection) : custom->ss.ss_ScanTupleSlot;
+  if (!TupIsNull(row)) return node.conditions.project(row, node.distance);
+  ExecClearTuple(custom->ss.ss_ScanTupleSlot);
+  return ExecClearTuple(custom->ss.ps.ps_ResultTupleSlot);
 }
 
 void begin(CustomScanState* custom, EState* executor, int flags) {
@@ -183,15 +222,13 @@ void begin(CustomScanState* custom, EState* executor, int flags) {
                                : custom->ss.ss_ScanTupleSlot;
 
   // Preparing the distance also checks the user's right to call its functions.
-  const auto* distance = llast_node(TargetEntry, scan->custom_scan_tlist);
-  node.distance_of_row = ExecInitExpr(distance->expr, &inner.ps);
-  List* columns = list_copy(scan->custom_scan_tlist);
-  llast(columns) =
-      makeTargetEntry(reinterpret_cast<Expr*>(makeNullConst(FLOAT8OID, -1, InvalidOid)),
-                      distance->resno, nullptr, false);
-  node.to_scan_tuple = ExecBuildProjectionInfo(columns, state->ps_ExprContext,
-                                               custom->ss.ss_ScanTupleSlot, nullptr, nullptr);
-  node.rechecks = ExecInitQual(node.plan.rechecks, state);
+  node.distance_of_row =
+      ExecInitExpr(llast_node(TargetEntry, scan->custom_scan_tlist)->expr, &inner.ps);
+  node.conditions.prepare(custom, node.plan);
+  if (scan->custom_plans != NIL) {
+    custom->custom_ps = lappend(
+        NIL, ExecInitNode(static_cast<Plan*>(linitial(scan->custom_plans)), executor, flags));
+  }
   if ((flags & EXEC_FLAG_EXPLAIN_ONLY) != 0) return;
 
   node.index =
@@ -201,9 +238,17 @@ void begin(CustomScanState* custom, EState* executor, int flags) {
   node.keys.prepare(node.plan, node.index, state);
 }
 
+// The rows that were found to pass serve the next search too, unless the conditions have changed.
 void rescan(CustomScanState* custom) {
   NodeState& node = state_of(custom);
-  if (std::exchange(node.started, false)) pg::guard([&] { node.search->stop(); });
+  const bool changed =
+      node.filter != nullptr && (node.conditions.early_is_volatile() ||
+                                 node.conditions.early_depends_on(custom->ss.ps.chgParam));
+  pg::guard([&] {
+    if (std::exchange(node.started, false)) node.search->stop();
+    if (changed) node.filter->forget();
+  });
+  pg::pass_changed_parameters(custom);
   ExecScanReScan(&node.table_scan);
 }
 
@@ -211,6 +256,7 @@ void end(CustomScanState* custom) {
   NodeState& node = state_of(custom);
   if (node.search != nullptr) pg::guard([&] { node.search->close(); });
   if (node.index != nullptr) index_close(node.index, NoLock);
+  pg::end_children(custom);
 }
 
 void explain(CustomScanState* custom, List* ancestors, ExplainState* output) {
@@ -218,10 +264,7 @@ void explain(CustomScanState* custom, List* ancestors, ExplainState* output) {
   auto* scan = castNode(CustomScan, custom->ss.ps.plan);
   explain_plan(scan, ancestors, output);
   if (!output->analyze || node.search == nullptr) return;
-  pg::guard([&] {
-    const ScanStatistics statistics = node.search->statistics();
-    pg::call([&] { explain_statistics(scan, statistics, output); });
-  });
+  pg::guard([&] { explain_statistics(scan, node.search->statistics(), output); });
 }
 
 constexpr CustomExecMethods kExecutorMethods = [] {
@@ -236,14 +279,27 @@ constexpr CustomExecMethods kExecutorMethods = [] {
 }();
 
 Node* create_state(CustomScan* /*scan*/) {
-  auto* node = new (palloc(sizeof(NodeState))) NodeState{};
-  NodeSetTag(node, T_CustomScanState);
-  node->custom.methods = &kExecutorMethods;
-  return reinterpret_cast<Node*>(node);
+  return pg::make_custom_state<NodeState>(kExecutorMethods);
 }
 
 }  // namespace
 
 const CustomScanMethods kNodeMethods = {kNodeName, create_state};
+
+bool is_planner_node(const PlanState* plan) {
+  return IsA(plan, CustomScanState) &&
+         reinterpret_cast<const CustomScanState*>(plan)->methods == &kExecutorMethods;
+}
+
+void set_group(PlanState* node, NodeGroup* group) { state_of(node).group = group; }
+
+void start_search(PlanState* plan) {
+  NodeState& node = state_of(plan);
+  if (node.started) return;
+  pg::guard([&] {
+    if (node.search == nullptr) open_search(node);
+    start_next_pass(node);
+  });
+}
 
 }  // namespace gpuivfpq

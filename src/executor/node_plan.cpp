@@ -3,33 +3,37 @@
 #include <initializer_list>
 
 namespace gpuivfpq {
-namespace {
-
-List* list_of(std::initializer_list<void*> items) {
-  List* list = NIL;
-  for (void* item : items) list = lappend(list, item);
-  return list;
-}
-
-}  // namespace
 
 void NodePlan::store(CustomScan* scan) const {
-  scan->custom_private = list_of({lappend_oid(NIL, index), makeInteger(static_cast<int>(mode)),
-                                  makeBoolean(row_security), index_columns});
-  scan->custom_exprs = list_of({query, k, index_conditions, rechecks});
+  List* numbers = NIL;
+  for (const int number : std::initializer_list<int>{
+           static_cast<int>(mode), order.nulls_first, order.nan_first, row_security, early_quals,
+           covers_early_quals, bitmap_cost, candidates_per_row}) {
+    numbers = lappend_int(numbers, number);
+  }
+  scan->custom_private = pg::list_of({lappend_oid(NIL, index), numbers, index_columns});
+  scan->custom_exprs = pg::list_of({query, k, index_conditions, rechecks});
 }
 
 NodePlan NodePlan::of(const CustomScan* scan) {
   const List* values = scan->custom_private;
   const List* expressions = scan->custom_exprs;
+  const auto number = [values](int place) {
+    return list_nth_int(static_cast<List*>(lsecond(values)), place);
+  };
   return {.index = linitial_oid(static_cast<List*>(linitial(values))),
-          .mode = static_cast<NodeMode>(intVal(lsecond(values))),
-          .row_security = boolVal(lthird(values)),
+          .mode = static_cast<NodeMode>(number(0)),
+          .order = {number(1) != 0, number(2) != 0},
+          .row_security = number(3) != 0,
           .query = static_cast<Expr*>(linitial(expressions)),
           .k = static_cast<Expr*>(lsecond(expressions)),
           .index_conditions = static_cast<List*>(lthird(expressions)),
-          .index_columns = static_cast<List*>(lfourth(values)),
-          .rechecks = static_cast<List*>(lfourth(expressions))};
+          .index_columns = static_cast<List*>(lthird(values)),
+          .rechecks = static_cast<List*>(lfourth(expressions)),
+          .early_quals = number(4),
+          .covers_early_quals = number(5) != 0,
+          .bitmap_cost = number(6),
+          .candidates_per_row = number(7)};
 }
 
 }  // namespace gpuivfpq

@@ -109,56 +109,21 @@ std::optional<DistanceDistribution> read_distribution(Relation index, std::optio
     const IndexFile file(index);
     if (!file.meta().trained()) return std::nullopt;
     VectorColumn column(index);
+    // The chosen plan may never use a malformed center, and a scan that does raises the error.
+    if (center && !column.is_valid(*center)) return std::nullopt;
     return DistanceDistribution(Model::of(file)->profile(), file.meta().trained_rows,
                                 center ? column.read(*center) : std::span<const float>());
   });
 }
 
-// Returns whether the error is about damage or a malformed vector.
-bool is_about_data(int sqlstate) {
-  const int category = ERRCODE_TO_CATEGORY(sqlstate);
-  return category == ERRCODE_INTERNAL_ERROR || category == ERRCODE_DATA_EXCEPTION ||
-         category == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
-}
-
-// Runs the function in a subtransaction, and ignores an error that is about data. The plan that is
-// chosen may never touch that data, and a scan that does raises the error itself.
-template <class Function>
-void ignoring_bad_data(Function function) {
-  MemoryContext context = CurrentMemoryContext;
-  ResourceOwner owner = CurrentResourceOwner;
-  ErrorData* volatile error = nullptr;
-  BeginInternalSubTransaction(nullptr);
-  MemoryContextSwitchTo(context);
-  PG_TRY();
-  {
-    pg::guard(function);
-    ReleaseCurrentSubTransaction();
-  }
-  PG_CATCH();
-  {
-    MemoryContextSwitchTo(context);
-    error = CopyErrorData();
-    FlushErrorState();
-    RollbackAndReleaseCurrentSubTransaction();
-  }
-  PG_END_TRY();
-  MemoryContextSwitchTo(context);
-  CurrentResourceOwner = owner;
-  if (error != nullptr && !is_about_data(error->sqlerrcode)) ReThrowError(error);
-}
-
 bool may_estimate(const PlannerInfo* root, const IndexOptInfo* index) {
-  // Before PostgreSQL 17, a parallel operation cannot start a subtransaction.
-  return !index->hypothetical && !IsInParallelMode() && !may_hide_rows(root) &&
-         may_read_vectors(root, index);
+  return !index->hypothetical && !may_hide_rows(root) && may_read_vectors(root, index);
 }
 
 std::optional<DistanceDistribution> distribution_of(const IndexOptInfo* index,
                                                     std::optional<Datum> center) {
-  std::optional<DistanceDistribution> distances;
   Relation relation = index_open(index->indexoid, NoLock);
-  ignoring_bad_data([&] { distances = read_distribution(relation, center); });
+  const auto distances = pg::guard([&] { return read_distribution(relation, center); });
   index_close(relation, NoLock);
   return distances;
 }

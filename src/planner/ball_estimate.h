@@ -1,7 +1,7 @@
 // Estimates how many rows lie in a ball, from the index's calibration. It reads the metapage and
 // the backend's cached Model, once for each ball of a query.
 //
-// It raises PostgreSQL errors directly, but none for a damaged index or a malformed center.
+// It raises PostgreSQL errors directly, but none for a malformed center.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,7 @@ struct BallEstimate {
 };
 
 // `ball` is an index condition with the vector on its left. Returns nothing if the radius is not
-// known yet, if the index is untrained or unreadable, or if rows may be hidden from the user.
+// known yet, if the index is untrained, or if rows may be hidden from the user.
 std::optional<BallEstimate> estimate_ball(PlannerInfo* root, IndexOptInfo* index, Expr* ball);
 
 // Returns the share of the indexed rows that an exact scan reads to find a typical query's 10

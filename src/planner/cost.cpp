@@ -142,7 +142,12 @@ ScanKind choose_kind(PlannerInfo* root, const IndexPath* path, const Balls& ball
   // An Index Scan shows how many rows its filter removed. If a policy is in that filter and the
   // scan stops early, the count would show whether a hidden row lies near the query.
   const bool leaks = least_unenforced_level(path, true) < root->qual_security_level;
-  return balls.own == NIL && !leaks ? ScanKind::kExactOrder : ScanKind::kUnordered;
+  // With a threshold, this path is the table's only range search, unless it is one that was made
+  // for a sort key of the extension's own.
+  const bool may_order =
+      balls.own == NIL || (may_share_center(path, balls.centers) &&
+                           !list_member_ptr(root->canon_pathkeys, linitial(path->path.pathkeys)));
+  return may_order && !leaks ? ScanKind::kExactOrder : ScanKind::kUnordered;
 }
 
 // A scan follows one distance at most. The planner sorts by any further keys itself.
@@ -313,6 +318,11 @@ void estimate_cost(PlannerInfo* root, IndexPath* path, double loops, Cost* start
     const Reads reads = range_reads(root, index, balls, passing, prices, loops);
     *selectivity = reads.share;
     *total = *startup + reads.cost;
+    // Without an estimate, the planner takes a third of the rows to pass, and so expects a table
+    // scan to find one at once. If it is right, a range search also finds one in its first lists.
+    if (derived.own != NIL &&
+        !estimate_ball(root, index, linitial_node(RestrictInfo, derived.own)->clause))
+      *startup = 0;
     return;
   }
 

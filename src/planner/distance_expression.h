@@ -37,4 +37,11 @@ Expr* center_of(PlannerInfo* root, IndexOptInfo* index, Expr* distance);
 // Returns whether the expression keeps one value throughout a scan of the index's table.
 bool known_before_scan(PlannerInfo* root, const IndexOptInfo* index, Expr* expression);
 
+// Returns whether the user may call a function. A query must not fail for want of the right to make
+// a call that the planner has added.
+inline bool may_call(PlannerInfo* root, Oid function) {
+  root->glob->dependsOnRole = true;
+  return pg::may_execute(function);
+}
+
 }  // namespace gpuivfpq

@@ -1,11 +1,16 @@
 // Nothing here has a destructor, so it calls PostgreSQL directly.
 #include "planner/node_path.h"
 
+#include "catalog/vector_column.h"
 #include "executor/node.h"
+#include "planner/bitmap_path.h"
 
 extern "C" {
 #include <nodes/makefuncs.h>
+#include <optimizer/clauses.h>
+#include <optimizer/paramassign.h>
 #include <optimizer/paths.h>
+#include <optimizer/restrictinfo.h>
 #include <optimizer/tlist.h>
 }
 
@@ -13,36 +18,108 @@ namespace gpuivfpq {
 namespace {
 
 struct NodePath {
-  CustomPath custom;
+  CustomPath custom;  // its child, if it has one, is a BitmapHeapPath
   const IndexPath* scan;
-  Expr* distance;
-  NodeMode mode;
-  Node* k;
+  NodeRequest request;
 };
+
+Expr* vector_of(const IndexOptInfo* index) {
+  return linitial_node(TargetEntry, index->indextlist)->expr;
+}
+
+// A test for NULL does not read a TOASTed value.
+bool reads_vector(const IndexOptInfo* index, const Expr* condition) {
+  const Expr* vector = vector_of(index);
+  if (IsA(condition, NullTest) && equal(reinterpret_cast<const NullTest*>(condition)->arg, vector))
+    return false;
+  return pg::any_node(condition, [&](const Node* node) { return equal(node, vector); });
+}
+
+// The table's conditions, as RestrictInfos.
+struct Conditions {
+  List* rechecks = NIL;  // those that the index tests too
+  List* early = NIL;     // those that are tested before a row's vector is read
+  List* late = NIL;
+};
+
+// `all` is in security order. A condition moves ahead of a late one only if that can show nothing.
+Conditions sort_conditions(const NodePath& path, List* all) {
+  const IndexOptInfo* index = path.scan->indexinfo;
+  // Every row of a partial index meets the conditions that its predicate implies. They matter only
+  // for rows that a filter finds by itself.
+  const bool finds_rows = path.request.has_join_filter || index->indrestrictinfo != NIL ||
+                          path.custom.path.param_info != nullptr;
+  Conditions conditions;
+  Index late_level = UINT_MAX;
+  for (int i = 0; i < list_length(all); ++i) {
+    auto* condition = list_nth_node(RestrictInfo, all, i);
+    if (condition->pseudoconstant || !finds_rows) continue;
+    if (is_redundant_with_indexclauses(condition, path.scan->indexclauses)) {
+      conditions.rechecks = lappend(conditions.rechecks, condition);
+      continue;
+    }
+    const bool implied = list_member_ptr(index->rel->baserestrictinfo, condition) &&
+                         !list_member_ptr(index->indrestrictinfo, condition);
+    const bool late =
+        (!implied && reads_vector(index, condition->clause)) ||
+        (condition->security_level > late_level && !condition->leakproof) ||
+        (conditions.late != NIL && contain_volatile_functions(reinterpret_cast<Node*>(condition)));
+    if (late) late_level = std::min(late_level, condition->security_level);
+    List*& list = late ? conditions.late : conditions.early;
+    list = lappend(list, condition);
+  }
+  return conditions;
+}
+
+// PostgreSQL does this to the node's other expressions, which must still match its scan tuple.
+template <class Expression>
+Expression* with_nested_loop_parameters(PlannerInfo* root, const NodePath& path,
+                                        Expression* value) {
+  if (path.custom.path.param_info == nullptr) return value;
+  const auto replace = [root](Node* node) -> Node* {
+    if (IsA(node, Var) && bms_is_member(castNode(Var, node)->varno, root->curOuterRels))
+      return reinterpret_cast<Node*>(replace_nestloop_param_var(root, castNode(Var, node)));
+    return nullptr;
+  };
+  return reinterpret_cast<Expression*>(pg::replace_nodes(reinterpret_cast<Node*>(value), replace));
+}
 
 // PostgreSQL makes every expression of the node refer to this list, so wherever the query repeats
 // the distance, it gets the one that the search computed.
-List* scan_target_list(const NodePath& path, List* conditions) {
-  List* expressions =
-      lappend(list_concat_copy(path.scan->path.pathtarget->exprs, conditions), path.distance);
+List* scan_target_list(PlannerInfo* root, const NodePath& path, List* conditions) {
+  Expr* distance = with_nested_loop_parameters(root, path, path.request.distance);
+  List* expressions = lappend(list_concat_copy(path.scan->path.pathtarget->exprs,
+                                               with_nested_loop_parameters(root, path, conditions)),
+                              distance);
   List* columns = pull_var_clause(reinterpret_cast<Node*>(expressions), PVC_RECURSE_PLACEHOLDERS);
-  return add_to_flat_tlist(NIL, lappend(columns, path.distance));
+  return add_to_flat_tlist(NIL, lappend(columns, distance));
 }
 
-// `conditions` are all of the table's, in their security order.
+// `all_conditions` are the table's, in their security order.
 Plan* make_plan(PlannerInfo* root, RelOptInfo* table, CustomPath* custom, List* target_list,
-                List* conditions, List* /*children*/) {
+                List* all_conditions, List* children) {
   const NodePath& path = *reinterpret_cast<const NodePath*>(custom);
   const IndexOptInfo* index = path.scan->indexinfo;
+  const Conditions conditions = sort_conditions(path, all_conditions);
+  List* rechecks = extract_actual_clauses(conditions.rechecks, false);
+  List* early = extract_actual_clauses(conditions.early, false);
+  const Selectivity passing = clauselist_selectivity(
+      root, conditions.early, static_cast<int>(table->relid), JOIN_INNER, nullptr);
   NodePlan plan{
       .index = index->indexoid,
-      .mode = path.mode,
+      .mode = path.request.mode,
+      .order = path.request.order,
       .row_security = root->qual_security_level > 0,
-      .query = static_cast<Expr*>(lsecond(linitial_node(OpExpr, path.scan->indexorderbys)->args)),
-      .k = reinterpret_cast<Expr*>(path.k),
+      .query = path.request.query,
+      .k = reinterpret_cast<Expr*>(path.request.k),
       .index_conditions = NIL,
       .index_columns = NIL,
-      .rechecks = NIL};
+      .rechecks = rechecks,
+      .early_quals = list_length(early),
+      .covers_early_quals =
+          predicate_implied_by(index->indpred, list_concat_copy(rechecks, early), false),
+      .bitmap_cost = 0,
+      .candidates_per_row = to_plan_integer(1 / std::max(passing, 1 / (table->tuples + 1)))};
   for (int i = 0; i < list_length(path.scan->indexclauses); ++i) {
     const auto* clause = list_nth_node(IndexClause, path.scan->indexclauses, i);
     for (int j = 0; j < list_length(clause->indexquals); ++j) {
@@ -52,56 +129,82 @@ Plan* make_plan(PlannerInfo* root, RelOptInfo* table, CustomPath* custom, List* 
     }
   }
 
-  List* quals = NIL;
-  for (int i = 0; i < list_length(conditions); ++i) {
-    auto* condition = list_nth_node(RestrictInfo, conditions, i);
-    // A partial index's predicate implies the conditions that indrestrictinfo leaves out.
-    if (condition->pseudoconstant || !list_member_ptr(index->indrestrictinfo, condition)) continue;
-    List*& list =
-        is_redundant_with_indexclauses(condition, path.scan->indexclauses) ? plan.rechecks : quals;
-    list = lappend(list, condition->clause);
-  }
-
   CustomScan* scan = makeNode(CustomScan);
+  if (children != NIL) {
+    scan->custom_plans = lappend(NIL, bitmap_plan_of(static_cast<Plan*>(linitial(children))));
+    plan.bitmap_cost =
+        to_plan_integer(bitmap_cost(linitial_node(BitmapHeapPath, custom->custom_paths)));
+  }
+  List* quals = list_concat_copy(early, extract_actual_clauses(conditions.late, false));
   scan->scan.plan.targetlist = target_list;
   scan->scan.plan.qual = quals;
   scan->scan.scanrelid = table->relid;
   scan->flags = custom->flags;
   scan->methods = &kNodeMethods;
   scan->custom_scan_tlist = scan_target_list(
-      path, list_concat(list_concat_copy(quals, plan.rechecks), plan.index_conditions));
+      root, path, list_concat(list_concat_copy(quals, rechecks), plan.index_conditions));
   plan.store(scan);
   return &scan->scan.plan;
-}
-
-// The planner has put the index's column on the left, whereas the query may have it on the right.
-// The sort key may also be another expression altogether, which a condition equates with the
-// distance.
-Expr* distance_of(const IndexPath* scan, Expr* sort_key) {
-  auto* distance = linitial_node(OpExpr, scan->indexorderbys);
-  if (IsA(sort_key, OpExpr)) {
-    const auto* written = castNode(OpExpr, sort_key);
-    if (written->opno == get_commutator(distance->opno) &&
-        equal(linitial(written->args), lsecond(distance->args)) &&
-        equal(lsecond(written->args), linitial(distance->args)))
-      return sort_key;
-  }
-  return &distance->xpr;
 }
 
 constexpr CustomPathMethods kPathMethods = {kNodeName, make_plan, nullptr};
 
 }  // namespace
 
-Path* make_node_path(const IndexPath* scan, Expr* sort_key, NodeMode mode, Node* k) {
+Path* make_node_path(PlannerInfo* root, const IndexPath* scan, const NodeRequest& request) {
   auto* path = static_cast<NodePath*>(palloc(sizeof(NodePath)));
-  *path = {{}, scan, distance_of(scan, sort_key), mode, k};
+  *path = {{}, scan, request};
+  if (request.distance == nullptr)
+    path->request.distance = make_distance(scan->indexinfo, request.query);
   path->custom.path = scan->path;
   path->custom.path.type = T_CustomPath;
   path->custom.path.pathtype = T_CustomScan;
   path->custom.flags = CUSTOMPATH_SUPPORT_PROJECTION;
   path->custom.methods = &kPathMethods;
+  if (BitmapHeapPath* bitmap = make_bitmap_path(root, scan->indexinfo))
+    path->custom.custom_paths = lappend(NIL, bitmap);
   return &path->custom.path;
+}
+
+// The planner has put the index's column on the left, whereas the query may have it on the right.
+// The sort key may also be another expression altogether, which a condition equates with the
+// distance.
+NodeRequest request_for(const IndexPath* scan, Expr* sort_key, NodeMode mode) {
+  auto* distance = linitial_node(OpExpr, scan->indexorderbys);
+  NodeRequest request{mode, static_cast<Expr*>(lsecond(distance->args)), &distance->xpr};
+  if (IsA(sort_key, OpExpr)) {
+    const auto* written = castNode(OpExpr, sort_key);
+    if (written->opno == get_commutator(distance->opno) &&
+        equal(linitial(written->args), lsecond(distance->args)) &&
+        equal(lsecond(written->args), linitial(distance->args)))
+      request.distance = sort_key;
+  }
+  return request;
+}
+
+Expr* make_distance(const IndexOptInfo* index, Expr* query) {
+  const Oid type = index->opcintype[0];
+  Expr* distance =
+      make_opclause(get_opfamily_member(index->opfamily[0], type, type, kDistanceStrategy),
+                    FLOAT8OID, false, vector_of(index), query, InvalidOid, InvalidOid);
+  set_opfuncid(castNode(OpExpr, distance));
+  return distance;
+}
+
+bool is_node_path(const Path* path) {
+  return IsA(path, CustomPath) &&
+         reinterpret_cast<const CustomPath*>(path)->methods == &kPathMethods;
+}
+
+bool has_other_conditions(const IndexPath* scan) {
+  List* conditions = scan->indexinfo->indrestrictinfo;
+  for (int i = 0; i < list_length(conditions); ++i) {
+    auto* condition = list_nth_node(RestrictInfo, conditions, i);
+    if (!condition->pseudoconstant &&
+        !is_redundant_with_indexclauses(condition, scan->indexclauses))
+      return true;
+  }
+  return false;
 }
 
 }  // namespace gpuivfpq

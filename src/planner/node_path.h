@@ -7,8 +7,29 @@
 
 namespace gpuivfpq {
 
-// Returns a path that scans what an ordered index path does, through the planner node. `sort_key`
-// is the first sort key as the query wrote it, and `k` is as in NodePlan.
-Path* make_node_path(const IndexPath* scan, Expr* sort_key, NodeMode mode, Node* k);
+struct NodeRequest {
+  NodeMode mode;
+  Expr* query;
+  // The distance as the query writes it, so that the node's own result can take its place. If this
+  // is null, it is the index's operator.
+  Expr* distance = nullptr;
+  Node* k = nullptr;  // as in NodePlan
+  SpecialOrder order{};
+  bool has_join_filter = false;
+};
+
+// Returns a path that scans what an index path does, through the planner node.
+Path* make_node_path(PlannerInfo* root, const IndexPath* scan, const NodeRequest& request);
+
+// Returns the request for an ordered index path. `sort_key` is as the query wrote it.
+NodeRequest request_for(const IndexPath* scan, Expr* sort_key, NodeMode mode);
+
+// Returns the index's distance operator, applied to its column and the query.
+Expr* make_distance(const IndexOptInfo* index, Expr* query);
+
+bool is_node_path(const Path* path);
+
+// Returns whether the table has conditions that the index path does not test.
+bool has_other_conditions(const IndexPath* scan);
 
 }  // namespace gpuivfpq

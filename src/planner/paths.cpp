@@ -5,14 +5,8 @@
 #include "planner/threshold_rows.h"
 #include "postgres/settings.h"
 
-extern "C" {
-#include <optimizer/paths.h>
-}
-
 namespace gpuivfpq {
 namespace {
-
-set_rel_pathlist_hook_type previous_hook = nullptr;
 
 // Has the planner make the paths of one index again, as if the table had these conditions too. It
 // takes a path's outer relations from its conditions, so they may be join conditions.
@@ -50,10 +44,13 @@ void offer_index(PlannerInfo* root, IndexOptInfo* index) {
     index->indrestrictinfo = list_concat_copy(index->indrestrictinfo, balls.own);
 }
 
+}  // namespace
+
 // pg_hint_plan's hook throws a hinted table's paths away, and makes them again under the hint. So
 // the previous hook runs while the balls and the shortened order are still in place: its new paths
 // then include those offered here, and a hint that forbids them is obeyed.
-void offer_paths(PlannerInfo* root, RelOptInfo* table, Index number, RangeTblEntry* entry) {
+void offer_index_paths(PlannerInfo* root, RelOptInfo* table, Index number, RangeTblEntry* entry,
+                       set_rel_pathlist_hook_type previous_hook) {
   List* const order = root->query_pathkeys;
   List* offered = NIL;
   List* conditions = NIL;
@@ -74,13 +71,6 @@ void offer_paths(PlannerInfo* root, RelOptInfo* table, Index number, RangeTblEnt
     list_nth_node(IndexOptInfo, offered, i)->indrestrictinfo =
         static_cast<List*>(list_nth(conditions, i));
   }
-}
-
-}  // namespace
-
-void install_path_hook() {
-  previous_hook = set_rel_pathlist_hook;
-  set_rel_pathlist_hook = offer_paths;
 }
 
 }  // namespace gpuivfpq

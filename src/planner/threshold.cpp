@@ -82,12 +82,6 @@ Expr* make_safe_cast(Expr* number) {
   return &cast->xpr;
 }
 
-// The user did not write these calls, and so must not fail for want of the right to make them.
-bool may_call(PlannerInfo* root, Oid function) {
-  root->glob->dependsOnRole = true;
-  return pg::may_execute(function);
-}
-
 // Returns an expression for the distance at which the line reaches the limit, with room for
 // rounding. Returns null if the operator class has no function for that.
 Expr* make_radius(PlannerInfo* root, const IndexOptInfo* index, const Line& line, Expr* limit) {

@@ -1,57 +1,28 @@
-// Nothing here has a destructor, so it calls PostgreSQL directly. Paths share their inputs, so each
-// is copied before it is changed.
+// Nothing here has a destructor, so it calls PostgreSQL directly.
 #include "planner/top_k_paths.h"
 
+#include <algorithm>
+
 #include "planner/cost.h"
+#include "planner/filter_paths.h"
 #include "planner/node_path.h"
+#include "planner/path_tree.h"
 #include "planner/top_k.h"
 
 extern "C" {
 #include <optimizer/paramassign.h>
 #include <optimizer/pathnode.h>
 #include <optimizer/paths.h>
-#include <optimizer/planner.h>
 #include <optimizer/tlist.h>
 }
 
 namespace gpuivfpq {
 namespace {
 
-create_upper_paths_hook_type previous_hook = nullptr;
-
-// Replaces the path with a copy, and returns that.
-template <class Kind>
-Kind* copy_as(Path*& path) {
-  auto* copy = static_cast<Kind*>(palloc(sizeof(Kind)));
-  *copy = *reinterpret_cast<const Kind*>(path);
-  path = reinterpret_cast<Path*>(copy);
-  return copy;
-}
-
-// Replaces a path that has one input with a copy, and returns where the copy keeps its input.
-// Returns null for a kind of path that has no place in a top-k.
-Path** copy_for_input(Path*& path) {
-  switch (nodeTag(path)) {
-    case T_LimitPath:
-      return &copy_as<LimitPath>(path)->subpath;
-    case T_LockRowsPath:
-      return &copy_as<LockRowsPath>(path)->subpath;
-    case T_ProjectionPath:
-      return &copy_as<ProjectionPath>(path)->subpath;
-    case T_ProjectSetPath:
-      return &copy_as<ProjectSetPath>(path)->subpath;
-    case T_IncrementalSortPath:
-      return &copy_as<IncrementalSortPath>(path)->spath.subpath;
-    case T_UpperUniquePath:
-      return &copy_as<UpperUniquePath>(path)->subpath;
-    case T_WindowAggPath:
-      return &copy_as<WindowAggPath>(path)->subpath;
-    case T_NestPath:
-      return &copy_as<NestPath>(path)->jpath.outerjoinpath;
-    default:
-      return nullptr;
-  }
-}
+// In a table of fewer rows, no way of applying a filter saves much.
+constexpr double kFewRows = 1000;
+// A top-k of more than this share of the table is left to the estimates.
+constexpr double kLargestShare = 0.05;
 
 Path* without_projection(Path* path) {
   return IsA(path, ProjectionPath) ? castNode(ProjectionPath, path)->subpath : path;
@@ -68,9 +39,12 @@ class TopKPlanner {
   // Changes a finished path if it has a shape that allows it.
   void rewrite(Path*& finished) {
     Path* path = finished;
-    const bool changed = k_ == nullptr ? use_node(path, NodeMode::kCursor)
+    const bool changed = k_ == nullptr ? use_node(path, {NodeMode::kCursor})
                                        : IsA(path, LimitPath) && choose_rows(*copy_for_input(path));
     if (!changed) return;
+    if (k_ != nullptr)
+      path->parallel_safe =
+          path->parallel_safe && castNode(LimitPath, path)->subpath->parallel_safe;
     // Only the inner Limit may evaluate a volatile count.
     if (is_volatile_) castNode(LimitPath, path)->limitCount = nullptr;
     finished = path;
@@ -88,41 +62,68 @@ class TopKPlanner {
         ->em_expr;
   }
 
-  bool use_node_in_each(List*& inputs, const Path* append, NodeMode mode) {
+  // Where a path stands, as seen from the top.
+  struct Place {
+    NodeMode mode;
+    const JoinFilterPaths* join = nullptr;  // for the nested loops above
+    bool in_append = false;
+  };
+
+  // Returns how many of the inputs it changed.
+  int use_node_in_each(List*& inputs, const Path* append, Place place) {
+    place.in_append = true;
     inputs = list_copy(inputs);
-    bool changed = false;
+    int changed = 0;
     for (int i = 0; i < list_length(inputs); ++i) {
       auto* input = static_cast<Path*>(list_nth(inputs, i));
       // An input in another order gets a Sort of its own, which reads all of it.
-      if (!pathkeys_contained_in(append->pathkeys, input->pathkeys) || !use_node(input, mode))
+      if (!pathkeys_contained_in(append->pathkeys, input->pathkeys) || !use_node(input, place))
         continue;
       lfirst(list_nth_cell(inputs, i)) = input;
-      changed = true;
+      ++changed;
     }
     return changed;
   }
 
-  // Replaces the index scans from which the path has its order. Returns false if there are none.
-  bool use_node(Path*& path, NodeMode mode) {
-    // A LockRows passes on its input's order, but claims none, since it may return newer versions.
-    if (!follows_distance(path) && !IsA(path, LockRowsPath) && !IsA(path, LimitPath)) return false;
-    if (IsA(path, IndexPath)) {
-      const auto* scan = castNode(IndexPath, path);
-      if (!is_gpuivfpq(scan->indexinfo) || scan->indextotalcost >= pg::kDisabledCost) return false;
-      path = make_node_path(scan, sort_key_for(path), mode, is_volatile_ ? nullptr : k_);
-      return true;
-    }
+  // Takes the scan of a table, or of all its partitions.
+  bool use_node_for_table(Path*& path, const Place& place) {
+    int nodes = 1;
     if (IsA(path, MergeAppendPath)) {
       auto* append = copy_as<MergeAppendPath>(path);
-      return use_node_in_each(append->subpaths, path, mode);
-    }
-    if (IsA(path, AppendPath)) {
+      nodes = use_node_in_each(append->subpaths, path, place);
+    } else if (IsA(path, AppendPath)) {
       auto* append = copy_as<AppendPath>(path);
-      return use_node_in_each(append->subpaths, path, mode);
+      nodes = use_node_in_each(append->subpaths, path, place);
+    } else {
+      if (!is_usable_index_scan(path)) return false;
+      const auto* scan = castNode(IndexPath, path);
+      NodeRequest request = request_for(scan, sort_key_for(path), place.mode);
+      request.k = is_volatile_ ? nullptr : k_;
+      request.has_join_filter = place.join != nullptr;
+      path = make_node_path(root_, scan, request);
+    }
+    if (place.in_append || nodes == 0) return nodes > 0;
+    if (place.join != nullptr || (nodes > 1 && IS_SIMPLE_REL(path->parent))) {
+      hand_up_distance(path);
+      path = make_group_path(path, place.join);
+    }
+    return true;
+  }
+
+  // Replaces the index scans from which the path has its order. Returns false if there are none.
+  bool use_node(Path*& path, Place place) {
+    // A LockRows passes on its input's order, but claims none, since it may return newer versions.
+    if (!follows_distance(path) && !IsA(path, LockRowsPath) && !IsA(path, LimitPath)) return false;
+    std::optional<JoinFilterPaths> join;
+    if (IsA(path, NestPath) && place.join == nullptr && !place.in_append) {
+      join = make_join_filter(root_, castNode(NestPath, path));
+      if (join) place.join = &*join;
     }
     Path** input = copy_for_input(path);
-    if (input == nullptr || !use_node(*input, mode)) return false;
+    if (input == nullptr) return use_node_for_table(path, place);
+    if (!use_node(*input, place)) return false;
     if (IsA(path, ProjectionPath) || IsA(path, NestPath)) hand_up_distance(*input);
+    path->parallel_safe = path->parallel_safe && (*input)->parallel_safe;
     return true;
   }
 
@@ -164,7 +165,7 @@ class TopKPlanner {
   // windows see only those rows, in their true order.
   bool choose_rows_early(Path*& path) {
     if (!is_volatile_ && list_length(order_) == 1 && IsA(without_projection(path), IndexPath))
-      return use_node(path, NodeMode::kTopK);
+      return use_node(path, {NodeMode::kTopK});
 
     // Without windows the select list may be part of this path, and must move above the Sort.
     PathTarget* output = path->pathtarget;
@@ -172,7 +173,7 @@ class TopKPlanner {
     const bool postponed =
         !root_->parse->hasWindowFuncs && !equal(output->exprs, sort_input->exprs);
     if (postponed) path = &create_projection_path(root_, path->parent, path, sort_input)->path;
-    if (!use_node(path, NodeMode::kStream)) return false;
+    if (!use_node(path, {NodeMode::kStream})) return false;
     if (!pathkeys_contained_in(order_, path->pathkeys)) {
       Path* input = path;
       path = reinterpret_cast<Path*>(
@@ -188,7 +189,9 @@ class TopKPlanner {
     // Windows belong to an upper relation, so the first path that does not is a scan or a join.
     if (!IS_UPPER_REL(path->parent)) return choose_rows_early(path);
     Path** input = copy_for_input(path);
-    return input != nullptr && choose_rows_below_windows(*input);
+    if (input == nullptr || !choose_rows_below_windows(*input)) return false;
+    path->parallel_safe = path->parallel_safe && (*input)->parallel_safe;
+    return true;
   }
 
   // `path` is the input of the query's own Limit.
@@ -200,7 +203,7 @@ class TopKPlanner {
         query->limitOption != LIMIT_OPTION_WITH_TIES) {
       return choose_rows_early(path);
     }
-    if (!use_node(path, NodeMode::kStream)) return false;
+    if (!use_node(path, {NodeMode::kStream})) return false;
     path = track_current_row(limit_and_sort(path));
     return true;
   }
@@ -222,10 +225,54 @@ bool scans_our_index(const PlannerInfo* root) {
   return false;
 }
 
-void finish_paths(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* input, RelOptInfo* output,
-                  void* extra) {
-  if (previous_hook != nullptr) previous_hook(root, stage, input, output, extra);
-  if (stage != UPPERREL_FINAL || root->sort_pathkeys == NIL || !scans_our_index(root)) return;
+// Returns the rows of the table, or of all its partitions.
+double rows_in(const PlannerInfo* root, const RelOptInfo* table) {
+  double rows = 0;
+  for (int number = 1; number < root->simple_rel_array_size; ++number) {
+    const RelOptInfo* other = root->simple_rel_array[number];
+    if (other != nullptr && other->indexlist != NIL && !root->simple_rte_array[number]->inh &&
+        (other == table || bms_equal(other->top_parent_relids, table->relids)))
+      rows += other->tuples;
+  }
+  return rows;
+}
+
+// Like the planner, it takes a LIMIT whose value is unknown for a tenth of the rows.
+Cost cost_under_limit(const PlannerInfo* root, const Path* path) {
+  const double share = root->limit_tuples > 0 ? root->limit_tuples / path->rows : 0.1;
+  return path->startup_cost + (path->total_cost - path->startup_cost) * std::min(share, 1.0);
+}
+
+}  // namespace
+
+// The estimates may favour a sort of the few rows that they expect to pass. If they are right, the
+// planner node finds those rows in the same way and costs about as much. If not, it is far cheaper.
+void prefer_adaptive_path(PlannerInfo* root, RelOptInfo* input, RelOptInfo* ordered) {
+  if (IS_UPPER_REL(input) || root->sort_pathkeys == NIL || root->parse->limitCount == nullptr ||
+      root->parse->hasTargetSRFs || !scans_our_index(root))
+    return;
+  Path* path = adaptive_path(root, input);
+  if (path == nullptr || pg::is_disabled(path)) return;
+  const double rows = rows_in(root, outermost_input(path)->parent);
+  if (rows < kFewRows || root->limit_tuples > kLargestShare * rows) return;
+
+  Cost least = INFINITY;
+  for (int i = 0; i < list_length(ordered->pathlist); ++i)
+    least =
+        std::min(least, cost_under_limit(root, static_cast<Path*>(list_nth(ordered->pathlist, i))));
+  path = &create_projection_path(root, input, path, input->reltarget)->path;
+  if (!pathkeys_contained_in(root->sort_pathkeys, path->pathkeys)) {
+    path = reinterpret_cast<Path*>(create_incremental_sort_path(
+        root, ordered, path, root->sort_pathkeys, 1, root->limit_tuples));
+  }
+  if (pg::is_disabled(path) || cost_under_limit(root, path) <= least) return;
+  path = &create_projection_path(root, ordered, path, root->upper_targets[UPPERREL_ORDERED])->path;
+  path->startup_cost = path->total_cost = 0.9 * least;
+  add_path(ordered, path);
+}
+
+void finish_top_k_paths(PlannerInfo* root, RelOptInfo* output) {
+  if (root->sort_pathkeys == NIL || !scans_our_index(root)) return;
   const QueryKind kind = kind_of_query(root);
   if (kind == QueryKind::kExact) return;
   TopKPlanner planner(root, output, kind);
@@ -234,13 +281,6 @@ void finish_paths(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* input,
     planner.rewrite(path);
     lfirst(list_nth_cell(output->pathlist, i)) = path;
   }
-}
-
-}  // namespace
-
-void install_top_k_hook() {
-  previous_hook = create_upper_paths_hook;
-  create_upper_paths_hook = finish_paths;
 }
 
 }  // namespace gpuivfpq

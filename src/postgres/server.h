@@ -31,6 +31,7 @@ extern "C" {
 #include <funcapi.h>
 #include <lib/dshash.h>
 #include <miscadmin.h>
+#include <nodes/extensible.h>
 #include <nodes/nodeFuncs.h>
 #include <nodes/supportnodes.h>
 #include <optimizer/cost.h>
@@ -94,6 +95,7 @@ extern "C" {
   extern "C" PGDLLEXPORT Datum name([[maybe_unused]] FunctionCallInfo fcinfo)
 
 #include <cstddef>
+#include <initializer_list>
 
 namespace gpuivfpq::pg {
 
@@ -138,6 +140,52 @@ inline uint32 add_pages([[maybe_unused]] Relation relation, [[maybe_unused]] For
   for (uint32 i = 0; i < added; ++i) ReleaseBuffer(buffers[i]);
 #endif
   return added;
+}
+
+// PostgreSQL's list_make macros are not C++.
+inline List* list_of(std::initializer_list<void*> items) {
+  List* list = NIL;
+  for (void* item : items) list = lappend(list, item);
+  return list;
+}
+
+// Returns how often this backend has asked for a page, as EXPLAIN (BUFFERS) counts it.
+inline int64 pages_read() {
+  return pgBufferUsage.shared_blks_hit + pgBufferUsage.shared_blks_read +
+         pgBufferUsage.local_blks_hit + pgBufferUsage.local_blks_read;
+}
+
+// Visits the nodes of an expression, each before its arguments, until `visit` returns true.
+template <class Visit>
+bool any_node(const void* expression, Visit visit) {
+  bool (*walk)(Node*, void*) = [](Node* node, void* context) {
+    return any_node(node, *static_cast<Visit*>(context));
+  };
+  auto* node = static_cast<Node*>(const_cast<void*>(expression));
+#if PG_VERSION_NUM >= 160000
+  return node != nullptr && (visit(node) || expression_tree_walker(node, walk, &visit));
+#else
+  return node != nullptr &&
+         (visit(node) ||
+          expression_tree_walker(
+              node, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(walk)), &visit));
+#endif
+}
+
+// Returns a copy of an expression, in which each node for which `replace` returns another is that.
+template <class Replace>
+Node* replace_nodes(Node* node, Replace replace) {
+  if (node == nullptr) return nullptr;
+  if (Node* replacement = replace(node)) return replacement;
+  Node* (*mutate)(Node*, void*) = [](Node* each, void* context) {
+    return replace_nodes(each, *static_cast<Replace*>(context));
+  };
+#if PG_VERSION_NUM >= 160000
+  return expression_tree_mutator(node, mutate, &replace);
+#else
+  return expression_tree_mutator(
+      node, reinterpret_cast<Node* (*)()>(reinterpret_cast<void (*)()>(mutate)), &replace);
+#endif
 }
 
 inline bool is_heap(Relation table) { return table->rd_tableam == GetHeapamTableAmRoutine(); }
@@ -249,12 +297,31 @@ inline void test_for_old_snapshot([[maybe_unused]] Snapshot snapshot,
 // Whether the planner itself uses a distance order for the first of several sort keys.
 inline constexpr bool kOrdersByFirstKey = PG_VERSION_NUM >= 170000;
 
+#if PG_VERSION_NUM >= 180000
+inline bool is_descending(const PathKey* key) { return key->pk_cmptype == COMPARE_GT; }
+inline void set_ascending(PathKey* key) { key->pk_cmptype = COMPARE_LT; }
+#else
+inline bool is_descending(const PathKey* key) {
+  return key->pk_strategy == BTGreaterStrategyNumber;
+}
+inline void set_ascending(PathKey* key) { key->pk_strategy = BTLessStrategyNumber; }
+#endif
+
 inline void copy_costs(const Path* from, Path* to) {
 #if PG_VERSION_NUM >= 180000
   to->disabled_nodes = from->disabled_nodes;
 #endif
   to->startup_cost = from->startup_cost;
   to->total_cost = from->total_cost;
+}
+
+// Returns whether a path has a step that an enable_ setting or a hint has turned off.
+inline bool is_disabled(const Path* path) {
+#if PG_VERSION_NUM >= 180000
+  return path->disabled_nodes > 0;
+#else
+  return path->startup_cost >= disable_cost;
+#endif
 }
 
 inline constexpr Cost kDisabledCost = 1e20;

@@ -17,6 +17,7 @@ class Reranker {
   Reranker(Relation table, Relation index, Snapshot snapshot, MemoryContext memory);
 
   Relation table() const { return table_; }
+  Snapshot snapshot() const { return snapshot_; }
 
   // Returns a slot that holds the row's visible version, or null if it has none. The slot is valid
   // until another row is read.

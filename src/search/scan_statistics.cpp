@@ -23,6 +23,7 @@ ScanStatistics& ScanStatistics::operator+=(const ScanStatistics& other) {
   rows_probed += other.rows_probed;
   rows_scored += other.rows_scored;
   rows_reranked += other.rows_reranked;
+  filter_methods.insert(other.filter_methods.begin(), other.filter_methods.end());
   if (!other.fallback.empty()) fallback = other.fallback;
   return *this;
 }

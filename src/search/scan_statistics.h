@@ -1,6 +1,7 @@
 // The work that a search has done, for EXPLAIN, gpuivfpq_stats and the debug log.
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "client/engine_batch.h"
@@ -15,7 +16,8 @@ struct ScanStatistics {
   uint64_t rows_probed = 0;   // over all rounds
   uint64_t rows_scored = 0;   // over all rounds
   uint64_t rows_reranked = 0;
-  std::string fallback;  // why the GPU last could not be used; empty if it always could
+  std::set<std::string> filter_methods{};  // the ways in which queries applied a RowFilter
+  std::string fallback{};  // why the GPU last could not be used; empty if it always could
 
   // Adds a round of the one query that these statistics are for.
   void add_round(const EngineResult& result);

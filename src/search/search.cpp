@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "search/ordered_scan.h"
+#include "search/range_scan.h"
 #include "table/indexed_vectors.h"
 #include "training_queue/requests.h"
 
@@ -49,6 +51,15 @@ void Search::start(SearchSpec spec) {
   submit();
 }
 
+// Rows that this snapshot does not see may have set the index's dimension. A standby may even see
+// rows of a dimension that the primary has forgotten, so there the operator checks each row.
+bool Search::has_wrong_dimensions(std::span<const float> query) {
+  const uint32_t dimensions = file().meta().dimensions;
+  return dimensions != 0 && query.size() != dimensions &&
+         (column_.declared_dimensions() != 0 ||
+          (!snapshot_->takenDuringRecovery && holds_vector(reranker_.table(), index_, snapshot_)));
+}
+
 std::unique_ptr<Search::Query> Search::read_query(size_t number) {
   auto query = std::make_unique<Query>();
   query->number = number;
@@ -58,18 +69,23 @@ std::unique_ptr<Search::Query> Search::read_query(size_t number) {
     query->value = copy_detoasted(*value);
     copy = PointerGetDatum(query->value.data());
     vector = column_.read(*copy);
-    // Rows that this snapshot does not see may have set the index's dimension. A standby may even
-    // see rows of a dimension that the primary has forgotten, so there the operator checks each
-    // row.
-    const uint32_t dimensions = file().meta().dimensions;
-    if (dimensions != 0 && vector.size() != dimensions &&
-        (column_.declared_dimensions() != 0 ||
-         (!snapshot_->takenDuringRecovery && holds_vector(reranker_.table(), index_, snapshot_)))) {
-      column_.require_dimensions(vector, dimensions);
-    }
   }
-  query->scan.emplace(open_index(), vector, spec_,
-                      [this, copy](RowId id) { return reranker_.distance(id, copy); });
+  Scan::Rerank rerank = [this, copy](RowId id) { return reranker_.distance(id, copy); };
+  if (copy && has_wrong_dimensions(vector)) {
+    const uint32_t dimensions = file().meta().dimensions;
+    if (spec_.filter.empty() && spec_.row_filter == nullptr)
+      column_.require_dimensions(vector, dimensions);
+    // As in a table scan, that is an error only if a row with a vector passes the filter.
+    rerank = [this, copy, dimensions](RowId id) {
+      if (reranker_.vector(id)) column_.require_dimensions(column_.read(*copy), dimensions);
+      return reranker_.distance(id, copy);
+    };
+  }
+  if (spec_.ordered) {
+    query->scan = std::make_unique<OrderedScan>(open_index(), vector, spec_, std::move(rerank));
+  } else {
+    query->scan = std::make_unique<RangeScan>(open_index(), vector, spec_, std::move(rerank));
+  }
   return query;
 }
 
@@ -89,16 +105,16 @@ void Search::submit() {
   submitted_.swap(prepared_);
   batch_scans_.clear();
   for (const auto& query : submitted_) {
-    if (query->scan->first_round() != nullptr) batch_scans_.push_back(&*query->scan);
+    if (query->scan->first_round() != nullptr) batch_scans_.push_back(query->scan.get());
   }
   if (batch_scans_.empty()) return;
   // The queries of one message must have one precision.
-  std::partition(batch_scans_.begin(), batch_scans_.end(), [](const QueryScan* scan) {
+  std::partition(batch_scans_.begin(), batch_scans_.end(), [](const Scan* scan) {
     return scan->first_round()->precision == Precision::kHalf;
   });
   std::vector<EngineQuery> rounds(batch_scans_.size());
   std::ranges::transform(batch_scans_, rounds.begin(),
-                         [](const QueryScan* scan) { return *scan->first_round(); });
+                         [](const Scan* scan) { return *scan->first_round(); });
   batch_.emplace(*open_index_, std::move(rounds)).submit();
 }
 

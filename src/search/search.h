@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "catalog/vector_column.h"
-#include "search/query_scan.h"
 #include "search/reranker.h"
+#include "search/scan.h"
 
 namespace gpuivfpq {
 
@@ -28,6 +28,8 @@ class Search {
 
   // Returns the generation of the index that the next start() will use.
   const IndexFile& file();
+  // Returns the size of the table's vectors, or 0 if the index has seen none.
+  size_t vector_bytes() { return file().meta().dimensions * column_.component_bytes(); }
   // Ends any earlier search, and reads the first queries of the new one.
   void start(SearchSpec spec);
   // Returns the rows of one query after another, and then nothing.
@@ -44,11 +46,12 @@ class Search {
   struct Query {
     size_t number;
     std::vector<char> value;  // a copy of the detoasted query, or empty for NULL
-    std::optional<QueryScan> scan;
+    std::unique_ptr<Scan> scan;
   };
   using Queries = std::deque<std::unique_ptr<Query>>;
 
   const std::shared_ptr<const OpenIndex>& open_index();
+  bool has_wrong_dimensions(std::span<const float> query);
   std::unique_ptr<Query> read_query(size_t number);
   void prepare();
   void submit();
@@ -70,7 +73,7 @@ class Search {
   Queries prepared_;
   Queries submitted_;
   Queries answered_;
-  std::vector<QueryScan*> batch_scans_;  // those of submitted_ that need an engine
+  std::vector<Scan*> batch_scans_;  // those of submitted_ that need an engine
   std::optional<EngineBatch> batch_;
 };
 

@@ -9,6 +9,7 @@
 #include "engine/filter.h"
 #include "postgres/distance.h"
 #include "postgres/server.h"
+#include "search/row_filter.h"
 #include "search/row_queue.h"
 
 namespace gpuivfpq {
@@ -23,6 +24,8 @@ struct Radius {
     return distance <= most || (with_nan && distance == Distance(NAN));
   }
 };
+
+enum class DistanceKind { kAny, kNull, kNan };
 
 // The defaults ask for every row in its true order. No search ever drops a row that it has found,
 // so one that is read to its end returns every row, unless a radius or a limit ends it sooner.
@@ -39,11 +42,19 @@ struct SearchSpec {
   std::optional<uint64_t> k;
   // If this is false, the search is a range search: it is exact, and returns rows in any order.
   bool ordered = true;
+  // A range search may ask for only the rows that ORDER BY puts apart from the numbers.
+  DistanceKind only = DistanceKind::kAny;
 
   // The index conditions, as intervals of filter words. They may pass too many rows.
   std::vector<Interval> filter;
   std::optional<Radius> radius;
-  // Decides whether a row is returned, and so counts towards k. It sees each row at most once.
+  // Conditions that need no distance. Only a search with one query may have them.
+  RowFilter* row_filter = nullptr;
+  // These two guide the choice of a way to apply row_filter.
+  uint64_t expected_rows = 0;  // the number that the caller will read
+  bool toasted = false;        // whether the table's vectors are likely to be TOASTed
+  // Decides whether a reranked row is returned, and so counts towards k. It sees each row at most
+  // once.
   std::function<bool(const RankedRow&)> test;
 
   // An index with fine codes then ranks rows by those, and returns them without reading the table.
@@ -53,7 +64,13 @@ struct SearchSpec {
   // Whether the search is added to pg_stat_user_indexes and gpuivfpq_stats.
   bool counted = true;
 
-  bool admits(Distance distance) const { return !radius || radius->admits(distance); }
+  bool admits(Distance distance) const {
+    const bool of_kind =
+        only == DistanceKind::kAny ||
+        distance == (only == DistanceKind::kNull ? Distance::null() : Distance(NAN));
+    return of_kind && (!radius || radius->admits(distance));
+  }
+  bool passes(const RankedRow& row) const { return !test || test(row); }
 };
 
 }  // namespace gpuivfpq

@@ -2,10 +2,11 @@
 #include "access/callbacks.h"
 #include "catalog/options.h"
 #include "catalog/vector_column.h"
+#include "executor/candidate_node.h"
+#include "executor/group_node.h"
 #include "executor/node.h"
 #include "planner/cost.h"
-#include "planner/paths.h"
-#include "planner/top_k_paths.h"
+#include "planner/hooks.h"
 #include "postgres/settings.h"
 
 namespace gpuivfpq {
@@ -27,9 +28,10 @@ PG_MODULE_MAGIC;
 PGDLLEXPORT void _PG_init() {
   gpuivfpq::define_settings();
   gpuivfpq::define_options();
-  gpuivfpq::install_path_hook();
-  gpuivfpq::install_top_k_hook();
+  gpuivfpq::install_planner_hooks();
   RegisterCustomScanMethods(&gpuivfpq::kNodeMethods);
+  RegisterCustomScanMethods(&gpuivfpq::kGroupMethods);
+  RegisterCustomScanMethods(&gpuivfpq::kCandidateMethods);
 }
 }
 

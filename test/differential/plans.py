@@ -10,7 +10,7 @@ RANGE_SEARCH = "range search"
 def vector_scans(plan):
     """The set of the kinds of scan above that the plan has."""
     kinds = set().union(*map(vector_scans, plan.get("Plans", [])))
-    if plan.get("Custom Plan Provider") == "gpuivfpq":
+    if plan.get("Search") == "approximate":
         kinds.add(TOP_K_NODE)
     elif "Order By" in plan:
         kinds.add(EXACT_SCAN)

@@ -4,7 +4,8 @@
 #include <cstring>
 #include <fstream>
 
-#include "search/query_scan.h"
+#include "search/ordered_scan.h"
+#include "search/range_scan.h"
 #include "specimens.h"
 #include "storage/audit.h"
 #include "storage/changes.h"
@@ -65,9 +66,8 @@ void scan(Relation relation, DeviceChoice device, double recall, bool filtered) 
   ordered.use_fine_codes = !filtered;
   range.ordered = false;
   range.radius = {Distance(1), true};
-  for (const SearchSpec* spec : {&ordered, &range}) {
-    for (QueryScan rows(index, query, *spec, measure); rows.next();) pg::poll();
-  }
+  for (OrderedScan rows(index, query, ordered, measure); rows.next();) pg::poll();
+  for (RangeScan rows(index, query, range, measure); rows.next();) pg::poll();
 }
 
 void insert(Relation index) {

@@ -12,7 +12,7 @@ namespace {
 
 bool passes(const std::optional<std::vector<Interval>>& intervals, const Word* words) {
   return intervals &&
-         Filter{intervals->data(), static_cast<uint32_t>(intervals->size())}.passes(words, 1);
+         Filter{intervals->data(), static_cast<uint32_t>(intervals->size())}.passes(1, words, 1);
 }
 
 TEST(Filters, PassExactlyTheRowsThatMeetEveryCondition) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "engine/cpu_quantizer.h"
+#include "model/row_bloom_builder.h"
 #include "support.h"
 
 namespace gpuivfpq::test {
@@ -101,6 +102,63 @@ TEST_P(Prefilters, UnderAFilterTheNearestListsAreProbedUntilEnoughRowsPass) {
     EXPECT_EQ(sorted_ids(sorted_result(*stream, q)), std::vector(expected.begin(), expected.end()))
         << "case " << q;
     EXPECT_EQ(stream->counts(q).passed, expected.size()) << "case " << q;
+  }
+}
+
+TEST_P(Prefilters, ASetOfRowsLetsAllOfThemPassAndFewOthers) {
+  const Shape shape{40, 4, 2};
+  Rows rows = random_rows(shape, 9000);
+  rows.add_words(1, [](size_t r, size_t /*word*/) { return r % 2; });
+  const auto index = rows.load(engine());
+  const auto vector = normal(8, 14);
+  const Interval odd{1, 1, 0, 1};
+
+  // The second set has far too few words, so that other rows pass too.
+  const std::array<size_t, 2> words = {4096, 30};
+  std::vector<RowBloomBuilder> sets;
+  std::vector<EngineQuery> queries;
+  for (const size_t most_words : words) {
+    RowBloomBuilder& set = sets.emplace_back(300, most_words);
+    for (RowId id = 15; id <= 4500; id += 15) set.add(id);
+    EngineQuery& query = queries.emplace_back(query_for(vector, 1, 9000));
+    query.min_passing_rows = 9000;
+    query.filter = {&odd, 1, set.bloom()};
+  }
+  const auto stream = engine().search_stream(StreamPriority::kHigh);
+  stream->start(*index, queries);
+  for (size_t q = 0; q < queries.size(); ++q) {
+    std::vector<RowId> expected;
+    for (RowId id = 2; id <= 9000; id += 2) {
+      const bool passes = queries[q].filter.rows.may_contain(id);
+      EXPECT_TRUE(passes || id % 15 != 0 || id > 4500) << id;
+      if (passes) expected.push_back(id);
+    }
+    EXPECT_EQ(sorted_ids(sorted_result(*stream, q)), expected);
+    EXPECT_LE(expected.size(), q == 0 ? 151U : 600U);
+  }
+}
+
+TEST_P(Prefilters, ARangeOfListsGivesTheirRowsAndNoOther) {
+  const Shape shape{600, 2, 2};
+  Rows rows = random_rows(shape, 4000);
+  rows.add_words(1, [](size_t r, size_t /*word*/) { return r % 3; });
+  const auto index = rows.load(engine());
+  const auto vector = normal(4, 15);
+  const Interval third{0, 0, 0, 1};
+  for (const ListRange lists : {ListRange{0, 1}, {7, 580}, {599, 600}}) {
+    for (const uint32_t intervals : {0, 1}) {
+      EngineQuery query = query_for(vector, lists.size(shape), 4000);
+      query.lists = lists;
+      query.filter = {&third, intervals};
+      std::set<RowId> expected;
+      for (uint32_t list = lists.first; list < lists.end; ++list) {
+        for (const size_t r : rows.members[list]) {
+          if (intervals == 0 || r % 3 == 0) expected.insert(r + 1);
+        }
+      }
+      EXPECT_EQ(sorted_ids(search(engine(), *index, query)),
+                std::vector(expected.begin(), expected.end()));
+    }
   }
 }
 

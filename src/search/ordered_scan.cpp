@@ -1,11 +1,10 @@
-#include "search/query_scan.h"
+#include "search/ordered_scan.h"
 
 #include <algorithm>
 #include <cinttypes>
 #include <cmath>
 #include <utility>
 
-#include "model/sizing.h"
 #include "postgres/settings.h"
 
 namespace gpuivfpq {
@@ -19,9 +18,9 @@ constexpr uint32_t kFirstCountWithinRadius = 1024;
 // A scan reranks several candidates for each row that it returns, so this many dead rows or freed
 // slots count as one rank of depth.
 constexpr uint64_t kDeadRowsPerRank = 4;
-// Freed slots come back as candidates. An index with more slots than this is slow to search
-// through once most of them are freed.
-constexpr uint64_t kManySlots = 1 << 16;
+// When most candidates are rejected, a round is sized for the depth that the pass rate so far
+// suggests, but for no more than this many times the depth reached.
+constexpr uint64_t kMostDepthGrowth = 16;
 
 // All copies of one vector have a lower bound just short of their distance, so all of them would be
 // read before the first is returned. An approximate scan stops waiting after this many in a row.
@@ -30,32 +29,17 @@ constexpr uint64_t kTiesBeforeReturning = 256;
 // than that leaves room for rows that are really nearer.
 constexpr double kTieTolerance = 1e-3;
 
-// A range search reads its candidates in the table's order, a batch at a time. The first batches
-// are small, for a caller that wants only a row or two.
-constexpr size_t kFirstRangeBatch = 256;
-constexpr size_t kLargestRangeBatch = 1 << 18;
-
-// Whether too few rows are left to train on, so that reading them is quicker than searching.
-bool is_mostly_empty(const OpenIndex& index) {
-  return index.summary.coded_rows < kMinTrainingRows &&
-         index.summary.coded_pages * index.file.meta().layout(0).capacity() > kManySlots &&
-         index.summary.coded_pages > index.file.meta().shape.lists;
-}
-
 }  // namespace
 
-QueryScan::QueryScan(std::shared_ptr<const OpenIndex> index, std::span<const float> query,
-                     const SearchSpec& spec, Rerank rerank)
-    : spec_(spec),
-      query_(query.begin(), query.end()),
-      rerank_(std::move(rerank)),
-      range_batch_size_(kFirstRangeBatch) {
-  statistics_.queries = 1;
+OrderedScan::OrderedScan(std::shared_ptr<const OpenIndex> index, std::span<const float> query,
+                         const SearchSpec& spec, Rerank rerank)
+    : spec_(spec), query_(query.begin(), query.end()), rerank_(std::move(rerank)) {
   start_on(std::move(index));
+  if (filter_.narrow_before_search(*index_, prepared_ ? stage_.probes : 0)) use_filter_rows();
 }
 
 // The rows that have been reranked stay valid from one generation to the next.
-void QueryScan::start_on(std::shared_ptr<const OpenIndex> index) {
+void OrderedScan::start_on(std::shared_ptr<const OpenIndex> index) {
   replace_result({});
   prepared_.reset();
   index_ = std::move(index);
@@ -71,9 +55,11 @@ void QueryScan::start_on(std::shared_ptr<const OpenIndex> index) {
   }
   target_ = {spec_.target_recall, static_cast<uint32_t>(settings().probes),
              spec_.use_fine_codes && spec_.target_recall < 1 && file().meta().shape.refined != 0,
-             !spec_.filter.empty()};
+             !filter_.engine_filter().empty()};
   passing_rows_ = index_->summary.coded_rows;
   stage_ = stage_for(kStart);
+  first_probes_ = stage_.probes;
+  depth_of_lists_ = stage_.until.depth;
   start_stage();
   // Starting as widely as k rows need saves rounds, unless a radius ends the scan long before k.
   if (spec_.k > 0 && !spec_.radius) widen_for(*spec_.k - 1, -INFINITY);
@@ -81,22 +67,22 @@ void QueryScan::start_on(std::shared_ptr<const OpenIndex> index) {
 
 // Widening.
 
-Stage QueryScan::stage_for(const Progress& progress) const {
+Stage OrderedScan::stage_for(const Progress& progress) const {
   return stage_at(index_->model->profile(), target_, passing_rows_, progress);
 }
 
 // A new margin changes every key, and new lists add rows at any key, so the stage starts from the
 // lowest key again.
-void QueryScan::start_stage() {
+void OrderedScan::start_stage() {
   const uint32_t lists = file().meta().shape.lists;
   round_ = prepared_->engine_query(stage_.margin, settings().lookup_table());
-  round_.filter = {spec_.filter.data(), static_cast<uint32_t>(spec_.filter.size())};
+  round_.filter = filter_.engine_filter();
   round_.refine = target_.fine_codes;
   // Fine-code distances reach the user, so remove the rounding allowance.
   if (target_.fine_codes) round_.scoring.ceiling = 1;
   round_.probes = stage_.probes;
   round_.count = stage_.candidates;
-  if (!spec_.filter.empty()) {
+  if (!round_.filter.empty()) {
     round_.min_passing_rows =
         std::max<uint64_t>(index_->summary.coded_rows * stage_.probes / lists, round_.count);
   }
@@ -108,7 +94,7 @@ void QueryScan::start_stage() {
   freed_slots_ = 0;
 }
 
-void QueryScan::widen_for(uint64_t depth, double distance) {
+void OrderedScan::widen_for(uint64_t depth, double distance) {
   const Progress progress{depth, prepared_->rank(distance)};
   if (stage_.covers(progress)) return;
   const Stage before = std::exchange(stage_, stage_for(progress));
@@ -119,13 +105,48 @@ void QueryScan::widen_for(uint64_t depth, double distance) {
 
 // Dead rows and freed slots count as depth, since they show that the index was denser when it was
 // calibrated. This may lower the bound.
-void QueryScan::widen_to_return(Distance distance) {
+void OrderedScan::widen_to_return(Distance distance) {
   if (!in_key_order()) return;
   widen_for(std::max(depth_, (invisible_rows_ + most_freed_slots_) / kDeadRowsPerRank),
             distance.value());
+  widen_for_rejections();
 }
 
-void QueryScan::accept(EngineResult result) {
+// A row that comes after many rejected ones lies as deep in the lists as if they had passed. Its
+// key is no less accurate for that, so the margin goes by the rows that passed.
+void OrderedScan::widen_for_rejections() {
+  const uint64_t depth = filter_.rejected() + depth_;
+  if (filter_.rejected() == 0 || depth < depth_of_lists_) return;
+  const uint64_t wanted = std::max(spec_.expected_rows, read_ahead(target_, spec_.expected_rows));
+  const uint64_t expected =
+      std::clamp<uint64_t>(std::min(wanted, passing_rows_) *
+                               (filter_.rejected() + filter_.passed()) / (filter_.passed() + 1),
+                           depth, kMostDepthGrowth * depth);
+  const Stage deeper = stage_for({expected, -INFINITY});
+  depth_of_lists_ = deeper.until.depth;
+  if (deeper.probes <= stage_.probes) return;
+  stage_.probes = deeper.probes;
+  stage_.candidates = std::clamp<uint64_t>(2 * expected, stage_.candidates,
+                                           std::max(stage_.candidates, deeper.candidates));
+  start_stage();
+}
+
+bool OrderedScan::finds_filter_rows() {
+  return filter_.mostly_rejects() && !filter_.ranks_all() &&
+         filter_.narrow_if_due(*index_, prepared_ ? first_probes_ : 0,
+                               needs_round() ? stage_.probes : 0);
+}
+
+// Goes on among the rows of the filter's new set. The reranked rows stay.
+void OrderedScan::use_filter_rows() {
+  if (!filter_.ranks_all()) return start_on(index_);
+  replace_result({});
+  prepared_.reset();
+  enter(Part::kListed);
+  listed_ = RowSet::Cursor(*filter_.rows());
+}
+
+void OrderedScan::accept(EngineResult result) {
   statistics_.add_round(result);
   if (result.source != result_.source) freed_slots_ = 0;
   replace_result(std::move(result));
@@ -147,7 +168,7 @@ void QueryScan::accept(EngineResult result) {
 
 // Candidates.
 
-void QueryScan::enter(Part part) {
+void OrderedScan::enter(Part part) {
   part_ = part;
   walk_ = {};
   const auto walk_codeless_list = [this](RowKind kind) {
@@ -166,8 +187,10 @@ void QueryScan::enter(Part part) {
 }
 
 // No candidate that is still to come is nearer than this, as surely as the stage's margin says.
-Distance QueryScan::lower_bound() const {
-  if (query_.empty() || part_ >= Part::kNull) return Distance::null();
+Distance OrderedScan::lower_bound() const {
+  if (query_.empty()) return Distance::null();
+  if (part_ == Part::kListed && !listed_.done()) return Distance::lowest();
+  if (part_ >= Part::kNull) return Distance::null();
   if (part_ == Part::kUndefined) return Distance(NAN);
   if (part_ == Part::kCoded && !prepared_) return coded_bound_;
   const auto& candidates = result_.candidates;
@@ -177,14 +200,14 @@ Distance QueryScan::lower_bound() const {
 }
 
 // Most scans end within their first result, and so never fill the set.
-void QueryScan::replace_result(EngineResult result) {
+void OrderedScan::replace_result(EngineResult result) {
   for (const Candidate& taken : std::span(result_.candidates).first(std::exchange(taken_, 0))) {
     seen_.add(taken.id);
   }
   result_ = std::move(result);
 }
 
-void QueryScan::run_next_round() {
+void OrderedScan::run_next_round() {
   if (!result_.candidates.empty()) {
     round_.from = result_.candidates.back().position;
     ++round_.from.row;
@@ -193,40 +216,44 @@ void QueryScan::run_next_round() {
   accept(std::move(EngineBatch(*index_, {round_}, result_.source).wait().front()));
 }
 
-std::optional<QueryScan::RerankCandidate> QueryScan::step_by_key() {
+std::optional<OrderedScan::RerankCandidate> OrderedScan::step_by_key() {
   if (taken_ == result_.candidates.size()) {
     run_next_round();
     return std::nullopt;
   }
   const Candidate& candidate = result_.candidates[taken_++];
   if (candidate.id == kNoRow) most_freed_slots_ = std::max(most_freed_slots_, ++freed_slots_);
-  if (candidate.id == kNoRow || seen_.contains(candidate.id)) return std::nullopt;
+  if (candidate.id == kNoRow || seen_.contains(candidate.id) || filter_.excludes(candidate.id))
+    return std::nullopt;
   if (!target_.fine_codes) return RerankCandidate{candidate.id, std::nullopt};
   return RerankCandidate{candidate.id, prepared_->distance(candidate.refined)};
 }
 
 // Moves on by one candidate, page, round or part. A part that lies beyond the radius is skipped.
-std::optional<QueryScan::RerankCandidate> QueryScan::step() {
-  const bool part_done =
-      in_key_order() ? taken_ == result_.candidates.size() && result_.exhausted : walk_.done();
+std::optional<OrderedScan::RerankCandidate> OrderedScan::step() {
+  const bool part_done = in_key_order() ? taken_ == result_.candidates.size() && result_.exhausted
+                                        : walk_.done() && listed_.done();
   if (part_done || !spec_.admits(lower_bound())) {
     enter(static_cast<Part>(static_cast<int>(part_) + 1));
     return std::nullopt;
   }
   if (in_key_order()) return step_by_key();
   const std::optional<RowId> id =
-      walk_.step(file(), {spec_.filter.data(), static_cast<uint32_t>(spec_.filter.size())});
-  if (!id || seen_.contains(*id)) return std::nullopt;
+      part_ == Part::kListed ? listed_.next() : walk_.step(file(), filter_.engine_filter());
+  if (!id || seen_.contains(*id) || filter_.excludes(*id)) return std::nullopt;
   seen_.add(*id);
   return RerankCandidate{*id, std::nullopt};
 }
 
 // Takes one step, which may or may not yield a candidate. If a training has replaced the index's
 // pages meanwhile, the scan starts over on the new ones.
-std::optional<QueryScan::RerankCandidate> QueryScan::next_candidate() {
+std::optional<OrderedScan::RerankCandidate> OrderedScan::next_candidate() {
   pg::poll();
   try {
-    return step();
+    if (needs_round()) widen_for_rejections();
+    if (!finds_filter_rows()) return step();
+    use_filter_rows();
+    return std::nullopt;
   } catch (const GenerationReplaced&) {
     start_on(retry_if_replaced([&] { return std::make_shared<OpenIndex>(file().relation()); }));
     return std::nullopt;
@@ -235,7 +262,7 @@ std::optional<QueryScan::RerankCandidate> QueryScan::next_candidate() {
 
 // Reranking.
 
-bool QueryScan::may_read_table() {
+bool OrderedScan::may_read_table() {
   if (spec_.max_table_reads == 0 || table_reads_++ < spec_.max_table_reads) return true;
   if (std::exchange(cut_short_, true)) return false;
   pg::report(WARNING,
@@ -245,15 +272,21 @@ bool QueryScan::may_read_table() {
   return false;
 }
 
-std::optional<Distance> QueryScan::read_distance(RowId id) {
+std::optional<Distance> OrderedScan::read_distance(RowId id) {
   if (!may_read_table()) return std::nullopt;
+  const RowFilter::Verdict verdict = filter_.test(id);
+  if (verdict != RowFilter::Verdict::kPassed) {
+    invisible_rows_ += verdict == RowFilter::Verdict::kInvisible;
+    target_.filtered = target_.filtered || filter_.rejected() > filter_.passed() + 1;
+    return std::nullopt;
+  }
   ++statistics_.rows_reranked;
   const std::optional<Distance> distance = rerank_(id);
   if (!distance) ++invisible_rows_;
   return distance;
 }
 
-void QueryScan::rerank(const RerankCandidate& candidate) {
+void OrderedScan::rerank(const RerankCandidate& candidate) {
   const std::optional<Distance> distance =
       candidate.fine_distance ? Distance(*candidate.fine_distance) : read_distance(candidate.id);
   if (!distance || !spec_.admits(*distance)) return;
@@ -264,7 +297,7 @@ void QueryScan::rerank(const RerankCandidate& candidate) {
 }
 
 // Returns whether no further candidate needs reading before the nearest reranked row is taken.
-bool QueryScan::nearest_is_final() const {
+bool OrderedScan::nearest_is_final() const {
   if (reranked_.empty()) return false;
   if (cut_short_) return true;
   if (in_key_order() && depth_ + reranked_.size() < read_ahead(target_, depth_)) return false;
@@ -276,7 +309,7 @@ bool QueryScan::nearest_is_final() const {
 }
 
 // The caller reads a row that was ranked by its fine code, so that read counts here.
-std::optional<RankedRow> QueryScan::take_nearest() {
+std::optional<RankedRow> OrderedScan::take_nearest() {
   const RankedRow row = reranked_.top();
   if (row.unread && !may_read_table()) return std::nullopt;
   reranked_.pop();
@@ -285,7 +318,7 @@ std::optional<RankedRow> QueryScan::take_nearest() {
   return row;
 }
 
-std::optional<RankedRow> QueryScan::next_nearest() {
+std::optional<RankedRow> OrderedScan::next_nearest() {
   // Widening now could put a late row between rows that tie, which WITH TIES needs side by side.
   if (!reranked_.empty() && reranked_.top().distance == last_taken_) return take_nearest();
   while (true) {
@@ -300,39 +333,21 @@ std::optional<RankedRow> QueryScan::next_nearest() {
   }
 }
 
-std::optional<RankedRow> QueryScan::next_in_range() {
-  while (true) {
-    if (range_batch_.empty()) {
-      while (range_batch_.size() < range_batch_size_ && part_ != Part::kEnd) {
-        if (const auto candidate = next_candidate()) range_batch_.push_back(candidate->id);
-      }
-      if (range_batch_.empty()) return std::nullopt;
-      std::ranges::sort(range_batch_, std::greater<>());
-      range_batch_size_ = std::min(kGrowth * range_batch_size_, kLargestRangeBatch);
-    }
-    const RowId id = range_batch_.back();
-    range_batch_.pop_back();
-    pg::poll();
-    const std::optional<Distance> distance = read_distance(id);
-    if (distance && spec_.admits(*distance)) return RankedRow{*distance, id, false};
-  }
-}
-
 // Once k rows have passed, it also takes any reranked row that is nearer than the farthest of them.
-void QueryScan::collect_top_k() {
+void OrderedScan::collect_top_k() {
   RowQueue& rows = top_k_.emplace();
   Distance farthest = Distance::lowest();
   while (rows.size() < *spec_.k || (!reranked_.empty() && reranked_.top().distance < farthest)) {
     pg::poll();
     const std::optional<RankedRow> row = rows.size() < *spec_.k ? next_nearest() : take_nearest();
     if (!row) return;
-    if (!passes(*row)) continue;
+    if (!spec_.passes(*row)) continue;
     rows.push(*row);
     farthest = std::max(farthest, row->distance);
   }
 }
 
-std::optional<RankedRow> QueryScan::next() {
+std::optional<RankedRow> OrderedScan::next() {
   if (returned_ == spec_.k) return std::nullopt;
   std::optional<RankedRow> row;
   if (spec_.k && spec_.target_recall < 1) {
@@ -343,8 +358,8 @@ std::optional<RankedRow> QueryScan::next() {
   } else {
     do {
       pg::poll();
-      row = spec_.ordered ? next_nearest() : next_in_range();
-    } while (row && !passes(*row));
+      row = next_nearest();
+    } while (row && !spec_.passes(*row));
   }
   returned_ += row.has_value();
   return row;

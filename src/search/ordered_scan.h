@@ -1,8 +1,7 @@
-// The part of a Search that serves one query. It takes candidates from an engine, reranks them by
+// Finds one query's rows, nearest first. It takes candidates from an engine, reranks them by
 // their true distances, and makes every decision to widen. docs/design.md, "Searches", explains it.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,35 +9,27 @@
 
 #include "model/prepared_query.h"
 #include "model/schedule.h"
-#include "search/scan_statistics.h"
-#include "search/search_spec.h"
+#include "search/candidate_filter.h"
+#include "search/scan.h"
 #include "storage/list_walk.h"
 #include "table/row_set.h"
 
 namespace gpuivfpq {
 
-class QueryScan {
+class OrderedScan final : public Scan {
  public:
-  // Returns a table row's distance from the query, or nothing if the row is not visible.
-  using Rerank = std::function<std::optional<Distance>(RowId)>;
-
   // An empty query stands for NULL. The spec must outlive the scan.
-  QueryScan(std::shared_ptr<const OpenIndex> index, std::span<const float> query,
-            const SearchSpec& spec, Rerank rerank);
-  QueryScan(const QueryScan&) = delete;
-  QueryScan& operator=(const QueryScan&) = delete;
+  OrderedScan(std::shared_ptr<const OpenIndex> index, std::span<const float> query,
+              const SearchSpec& spec, Rerank rerank);
 
-  // These two let a caller run the first rounds of many scans as one batch. Otherwise next() runs
-  // the round. The first returns null if the scan needs no engine.
-  const EngineQuery* first_round() const { return prepared_ ? &round_ : nullptr; }
-  void accept(EngineResult result);
-
-  std::optional<RankedRow> next();
-  const ScanStatistics& statistics() const { return statistics_; }
+  const EngineQuery* first_round() const override { return prepared_ ? &round_ : nullptr; }
+  void accept(EngineResult result) override;
+  std::optional<RankedRow> next() override;
 
  private:
-  // Candidates come part by part, in this order.
-  enum class Part { kUncoded, kCoded, kUndefined, kNull, kEnd };
+  // Candidates come part by part, in this order. kListed is empty unless the filter's rows are all
+  // to be reranked, and then the scan skips to it.
+  enum class Part { kUncoded, kCoded, kUndefined, kNull, kListed, kEnd };
 
   struct RerankCandidate {
     RowId id;
@@ -53,10 +44,16 @@ class QueryScan {
   void start_stage();
   void widen_for(uint64_t depth, double distance);
   void widen_to_return(Distance distance);
+  void widen_for_rejections();
+  bool finds_filter_rows();
+  void use_filter_rows();
 
   // Candidates.
   void enter(Part part);
   bool in_key_order() const { return part_ == Part::kCoded && prepared_; }
+  bool needs_round() const {
+    return in_key_order() && taken_ == result_.candidates.size() && !result_.exhausted;
+  }
   Distance lower_bound() const;
   void replace_result(EngineResult result);
   void run_next_round();
@@ -71,14 +68,12 @@ class QueryScan {
   bool nearest_is_final() const;
   std::optional<RankedRow> take_nearest();
   std::optional<RankedRow> next_nearest();
-  std::optional<RankedRow> next_in_range();
-  bool passes(const RankedRow& row) const { return !spec_.test || spec_.test(row); }
   void collect_top_k();
 
   const SearchSpec& spec_;
   std::vector<float> query_;
   Rerank rerank_;
-  ScanStatistics statistics_;
+  CandidateFilter filter_{spec_, statistics_};
 
   // These depend on the index's generation.
   std::shared_ptr<const OpenIndex> index_;
@@ -87,11 +82,14 @@ class QueryScan {
   RecallTarget target_{};
   uint64_t passing_rows_ = 0;  // coded rows that pass the filter; all of them until that is known
   Stage stage_{};
+  uint32_t first_probes_ = 0;    // those of the first stage
+  uint64_t depth_of_lists_ = 0;  // stage_'s lists suffice to this depth, rejected rows included
   EngineQuery round_;
   EngineResult result_;
   size_t taken_ = 0;  // the number of result_'s candidates that have been taken
   Part part_ = Part::kUncoded;
   ListWalk walk_;  // yields the part's rows, unless they come in key order
+  RowSet::Cursor listed_;
 
   // Candidates that were taken before result_. A wider round or a new generation repeats them.
   RowSet seen_;
@@ -110,9 +108,6 @@ class QueryScan {
 
   std::optional<RowQueue> top_k_;  // the result of an approximate search for k rows
   uint64_t returned_ = 0;
-
-  std::vector<RowId> range_batch_;  // candidates of a range search; the next is at the back
-  size_t range_batch_size_;
 };
 
 }  // namespace gpuivfpq

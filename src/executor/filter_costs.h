@@ -1,0 +1,17 @@
+// How many pages a scan may spend on rows that its filter rejects, before it finds the passing rows
+// in the way that a query without the index would. Together the two then read at most three times
+// what that query does, plus 1,000 pages.
+#pragma once
+
+#include "search/row_filter.h"
+
+namespace gpuivfpq {
+
+// A query may spend this much, however little the other way costs.
+inline constexpr double kFreePages = 500;
+
+// `pages` is what the other way reads. Vectors that lie in their rows have those pages read once
+// more, to be ranked.
+inline double allowed_waste(double pages, bool toasted) { return pages * (toasted ? 1.5 : 0.75); }
+
+}  // namespace gpuivfpq

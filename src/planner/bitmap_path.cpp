@@ -1,0 +1,66 @@
+// Nothing here has a destructor, so it calls PostgreSQL directly.
+#include "planner/bitmap_path.h"
+
+extern "C" {
+#include <optimizer/paths.h>
+}
+
+namespace gpuivfpq {
+namespace {
+
+// These are in page reads: finding the first entry of an index, and adding a row to a bitmap.
+constexpr double kDescentCost = 5;
+constexpr double kRowCost = 0.04;
+
+double cost_of(const Path* bitmap) {
+  if (IsA(bitmap, IndexPath)) {
+    const auto* scan = reinterpret_cast<const IndexPath*>(bitmap);
+    return kDescentCost + kRowCost * scan->indexselectivity * bitmap->parent->tuples;
+  }
+  const List* inputs = IsA(bitmap, BitmapAndPath)
+                           ? reinterpret_cast<const BitmapAndPath*>(bitmap)->bitmapquals
+                           : reinterpret_cast<const BitmapOrPath*>(bitmap)->bitmapquals;
+  double cost = 0;
+  for (int i = 0; i < list_length(inputs); ++i)
+    cost += cost_of(static_cast<Path*>(list_nth(inputs, i)));
+  return cost;
+}
+
+}  // namespace
+
+// A table's own path list may have dropped its bitmap scan for another path. So the planner is
+// shown the table again, with no paths and no joins, and with indexes that can only make bitmaps.
+BitmapHeapPath* make_bitmap_path(PlannerInfo* root, const IndexOptInfo* index) {
+  RelOptInfo* table = index->rel;
+  if (!enable_bitmapscan || index->indrestrictinfo == NIL || table->lateral_relids != nullptr)
+    return nullptr;
+  List* indexes = NIL;
+  for (int i = 0; i < list_length(table->indexlist); ++i) {
+    const auto* other = list_nth_node(IndexOptInfo, table->indexlist, i);
+    if (!other->amhasgetbitmap) continue;
+    IndexOptInfo* copy = makeNode(IndexOptInfo);
+    *copy = *other;
+    copy->amhasgettuple = false;
+    indexes = lappend(indexes, copy);
+  }
+  if (indexes == NIL) return nullptr;
+
+  const RelOptInfo before = *table;
+  table->indexlist = indexes;
+  table->pathlist = table->joininfo = NIL;
+  table->has_eclass_joins = table->consider_parallel = false;
+  create_index_paths(root, table);
+  List* paths = table->pathlist;
+  *table = before;
+  return paths != NIL ? linitial_node(BitmapHeapPath, paths) : nullptr;
+}
+
+double bitmap_cost(const BitmapHeapPath* path) { return cost_of(path->bitmapqual); }
+
+// A Result that tests a constant condition may stand above the scan.
+Plan* bitmap_plan_of(Plan* plan) {
+  while (!IsA(plan, BitmapHeapScan)) plan = outerPlan(plan);
+  return outerPlan(plan);
+}
+
+}  // namespace gpuivfpq

@@ -1,0 +1,23 @@
+// The paths of the group node and of its candidate node, and their conversion to plans.
+//
+// It raises PostgreSQL errors directly.
+#pragma once
+
+#include "executor/join_filter.h"
+
+namespace gpuivfpq {
+
+// The plans of a JoinFilter, as paths.
+struct JoinFilterPaths {
+  Path* test;
+  Path* source;  // may be null
+  JoinEstimates estimates;
+};
+
+// Returns a path that passes on the rows of `scans`, which has planner nodes. `join` may be null.
+Path* make_group_path(Path* scans, const JoinFilterPaths* join);
+
+// Returns a path that stands in for `scan` in a JoinFilter's test.
+Path* make_candidate_path(const Path* scan);
+
+}  // namespace gpuivfpq

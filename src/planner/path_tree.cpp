@@ -1,0 +1,75 @@
+// Nothing here has a destructor, so it calls PostgreSQL directly.
+#include "planner/path_tree.h"
+
+#include "planner/cost.h"
+
+namespace gpuivfpq {
+
+Path* copy_scan_or_join(Path* path) {
+  switch (nodeTag(path)) {
+    case T_IndexPath:
+      return &copy_as<IndexPath>(path)->path;
+    case T_AppendPath:
+      return &copy_as<AppendPath>(path)->path;
+    case T_MergeAppendPath:
+      return &copy_as<MergeAppendPath>(path)->path;
+    case T_NestPath:
+      return &copy_as<NestPath>(path)->jpath.path;
+    case T_HashPath:
+      return &copy_as<HashPath>(path)->jpath.path;
+    case T_MergePath:
+      return &copy_as<MergePath>(path)->jpath.path;
+    default:
+      return nullptr;
+  }
+}
+
+Path** copy_for_input(Path*& path) {
+  switch (nodeTag(path)) {
+    case T_LimitPath:
+      return &copy_as<LimitPath>(path)->subpath;
+    case T_LockRowsPath:
+      return &copy_as<LockRowsPath>(path)->subpath;
+    case T_ProjectionPath:
+      return &copy_as<ProjectionPath>(path)->subpath;
+    case T_ProjectSetPath:
+      return &copy_as<ProjectSetPath>(path)->subpath;
+    case T_IncrementalSortPath:
+      return &copy_as<IncrementalSortPath>(path)->spath.subpath;
+    case T_UpperUniquePath:
+      return &copy_as<UpperUniquePath>(path)->subpath;
+    case T_WindowAggPath:
+      return &copy_as<WindowAggPath>(path)->subpath;
+    case T_NestPath:
+      return &copy_as<NestPath>(path)->jpath.outerjoinpath;
+    default:
+      return nullptr;
+  }
+}
+
+bool is_usable_index_scan(const Path* path) {
+  const auto* scan = reinterpret_cast<const IndexPath*>(path);
+  return IsA(path, IndexPath) && is_gpuivfpq(scan->indexinfo) &&
+         scan->indextotalcost < pg::kDisabledCost;
+}
+
+bool is_ordered_by_index(const PlannerInfo* root, const Path* path) {
+  if (path->pathkeys == NIL || linitial(path->pathkeys) != linitial(root->sort_pathkeys))
+    return false;
+  if (IsA(path, NestPath))
+    return is_ordered_by_index(root, reinterpret_cast<const JoinPath*>(path)->outerjoinpath);
+  const List* inputs = NIL;
+  if (IsA(path, MergeAppendPath)) inputs = reinterpret_cast<const MergeAppendPath*>(path)->subpaths;
+  if (IsA(path, AppendPath)) inputs = reinterpret_cast<const AppendPath*>(path)->subpaths;
+  for (int i = 0; i < list_length(inputs); ++i) {
+    if (is_ordered_by_index(root, static_cast<const Path*>(list_nth(inputs, i)))) return true;
+  }
+  return is_usable_index_scan(path);
+}
+
+Path* outermost_input(Path* path) {
+  while (IsA(path, NestPath)) path = castNode(NestPath, path)->jpath.outerjoinpath;
+  return path;
+}
+
+}  // namespace gpuivfpq

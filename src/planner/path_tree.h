@@ -1,0 +1,36 @@
+// Copies and inspects the paths of a top-k query. Paths share their inputs, so each is copied
+// before it is changed.
+//
+// It raises PostgreSQL errors directly.
+#pragma once
+
+#include "postgres/server.h"
+
+namespace gpuivfpq {
+
+// Replaces the path with a copy, and returns that.
+template <class Kind>
+Kind* copy_as(Path*& path) {
+  auto* copy = static_cast<Kind*>(palloc(sizeof(Kind)));
+  *copy = *reinterpret_cast<const Kind*>(path);
+  path = reinterpret_cast<Path*>(copy);
+  return copy;
+}
+
+// Returns a copy of an index scan, a join or an append; or null, for any other path.
+Path* copy_scan_or_join(Path* path);
+
+// Replaces a path that has one input with a copy, and returns where the copy keeps its input.
+// Returns null for a kind of path that has no place in a top-k.
+Path** copy_for_input(Path*& path);
+
+// Returns whether the path is a scan of a gpuivfpq index that the user has not turned off.
+bool is_usable_index_scan(const Path* path);
+
+// Returns whether a scan or a join has the query's first sort key from such scans.
+bool is_ordered_by_index(const PlannerInfo* root, const Path* path);
+
+// Returns the outermost input of a chain of nested loops.
+Path* outermost_input(Path* path);
+
+}  // namespace gpuivfpq

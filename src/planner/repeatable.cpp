@@ -1,0 +1,83 @@
+// Nothing here has a destructor, so it calls PostgreSQL directly.
+#include "planner/repeatable.h"
+
+namespace gpuivfpq {
+namespace {
+
+bool is_repeatable_query(PlannerInfo* root);
+
+bool is_repeatable(PlannerInfo* root, void* expression) {
+  const auto is_unrepeatable_subquery = [root](Node* node) {
+    return IsA(node, SubPlan) &&
+           !is_repeatable_query(list_nth_node(PlannerInfo, root->glob->subroots,
+                                              castNode(SubPlan, node)->plan_id - 1));
+  };
+  return !contain_volatile_functions(static_cast<Node*>(expression)) &&
+         !pg::any_node(expression, is_unrepeatable_subquery);
+}
+
+bool are_repeatable(PlannerInfo* root, List* conditions) {
+  for (int i = 0; i < list_length(conditions); ++i) {
+    if (!is_repeatable(root, list_nth_node(RestrictInfo, conditions, i)->clause)) return false;
+  }
+  return true;
+}
+
+// Making a plan changes the planner's own record of these, so it cannot be done twice.
+bool can_be_planned_twice(const PlannerInfo* root) {
+  if (root->append_rel_list != NIL || root->minmax_aggs != NIL ||
+      root->parse->groupingSets != NIL || root->parse->cteList != NIL)
+    return false;
+  for (int number = 1; number < root->simple_rel_array_size; ++number) {
+    const RelOptInfo* relation = root->simple_rel_array[number];
+    if (relation != nullptr && relation->subroot != nullptr &&
+        !can_be_planned_twice(relation->subroot))
+      return false;
+  }
+  return true;
+}
+
+bool is_repeatable_scan(PlannerInfo* root, const RelOptInfo* relation) {
+  const RangeTblEntry* entry = root->simple_rte_array[relation->relid];
+  return relation->fdwroutine == nullptr && entry->tablesample == nullptr &&
+         !entry->self_reference && is_repeatable(root, entry->functions) &&
+         is_repeatable(root, entry->values_lists) && is_repeatable(root, entry->tablefunc) &&
+         is_repeatable(root, relation->reltarget->exprs) &&
+         are_repeatable(root, relation->baserestrictinfo) &&
+         are_repeatable(root, relation->joininfo) &&
+         (relation->subroot == nullptr || is_repeatable_query(relation->subroot));
+}
+
+// A LIMIT, a window and DISTINCT ON choose among rows that tie, and another plan may choose others.
+bool is_repeatable_query(PlannerInfo* root) {
+  if (root == nullptr) return false;
+  const Query* query = root->parse;
+  if (query->rowMarks != NIL || query->limitCount != nullptr || query->limitOffset != nullptr ||
+      query->hasWindowFuncs || query->hasDistinctOn || !is_repeatable(root, query->targetList) ||
+      !is_repeatable(root, query->havingQual) || !is_repeatable(root, query->jointree))
+    return false;
+  for (int number = 1; number < root->simple_rel_array_size; ++number) {
+    const RelOptInfo* relation = root->simple_rel_array[number];
+    if (relation != nullptr && !is_repeatable_scan(root, relation)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+// Equalities between relations are in no joininfo, so the whole join tree is looked at too.
+bool is_repeatable_join(PlannerInfo* root, Relids relations) {
+  for (int number = 1; number < root->simple_rel_array_size; ++number) {
+    const RelOptInfo* relation = root->simple_rel_array[number];
+    if (relation == nullptr ||
+        !bms_overlap(relations,
+                     IS_OTHER_REL(relation) ? relation->top_parent_relids : relation->relids))
+      continue;
+    if (!is_repeatable_scan(root, relation) ||
+        (relation->subroot != nullptr && !can_be_planned_twice(relation->subroot)))
+      return false;
+  }
+  return is_repeatable(root, root->parse->jointree);
+}
+
+}  // namespace gpuivfpq
