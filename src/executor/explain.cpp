@@ -13,10 +13,12 @@ namespace gpuivfpq {
 // The labels are those of an Index Scan, which tools that read plans already know.
 void explain_plan(CustomScan* scan, List* ancestors, ExplainState* output) {
   const NodePlan plan = NodePlan::of(scan);
-  const char* name = get_rel_name(plan.index);
-  ExplainPropertyText(
-      "Index Name", output->format == EXPLAIN_FORMAT_TEXT ? quote_identifier(name) : name, output);
-
+  const auto show_index = [output](const char* label, Oid index) {
+    const char* name = get_rel_name(index);
+    ExplainPropertyText(
+        label, output->format == EXPLAIN_FORMAT_TEXT ? quote_identifier(name) : name, output);
+  };
+  show_index("Index Name", plan.index);
   const bool exact = plan.mode == NodeMode::kExact;
   ExplainPropertyText("Search",
                       plan.mode == NodeMode::kRange ? "range"
@@ -32,12 +34,16 @@ void explain_plan(CustomScan* scan, List* ancestors, ExplainState* output) {
         output);
   };
   if (plan.index_conditions != NIL) show("Index Cond", make_ands_explicit(plan.index_conditions));
+  if (OidIsValid(plan.key_index)) show_index("Join Key Index", plan.key_index);
   if (plan.mode != NodeMode::kRange)
     show("Order By", llast_node(TargetEntry, scan->custom_scan_tlist)->expr);
 }
 
-void explain_statistics(const CustomScan* scan, const ScanStatistics& statistics,
+void explain_statistics(const CustomScan* scan, const ScanStatistics& statistics, uint64_t sorts,
                         ExplainState* output) {
+  const bool row_security = pg::call([&] { return NodePlan::of(scan).row_security; });
+  if (sorts > 0 && !row_security)
+    pg::call([&] { ExplainPropertyUInteger("Table Sorts", nullptr, sorts, output); });
   if (statistics.queries == 0) return;
   std::string methods;
   for (const std::string& method : statistics.filter_methods)
@@ -46,7 +52,7 @@ void explain_statistics(const CustomScan* scan, const ScanStatistics& statistics
     ExplainPropertyText("Engine", statistics.engine(), output);
     if (!statistics.fallback.empty())
       ExplainPropertyText("Fallback", statistics.fallback.c_str(), output);
-    if (NodePlan::of(scan).row_security) return;
+    if (row_security) return;
     if (!methods.empty()) ExplainPropertyText("Filter Method", methods.c_str(), output);
     ExplainPropertyUInteger("Lists Probed", nullptr, statistics.lists_probed, output);
     ExplainPropertyUInteger("Rows Scored", nullptr, statistics.rows_scored, output);

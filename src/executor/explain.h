@@ -8,7 +8,7 @@ namespace gpuivfpq {
 // This raises PostgreSQL errors directly.
 void explain_plan(CustomScan* scan, List* ancestors, ExplainState* output);
 
-void explain_statistics(const CustomScan* scan, const ScanStatistics& statistics,
+void explain_statistics(const CustomScan* scan, const ScanStatistics& statistics, uint64_t sorts,
                         ExplainState* output);
 
 }  // namespace gpuivfpq

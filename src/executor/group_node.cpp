@@ -67,9 +67,10 @@ void begin(CustomScanState* custom, EState* executor, int flags) {
   PlanState* candidate = test;
   while (outerPlanState(candidate) != nullptr) candidate = outerPlanState(candidate);
   const List* numbers = scan->custom_private;
-  const JoinEstimates estimates{linitial_int(numbers), lsecond_int(numbers), lthird_int(numbers)};
+  const JoinSource about{linitial_int(numbers), lsecond_int(numbers), lthird_int(numbers),
+                         lfourth_int(numbers)};
   group.join = pg::guard([&] {
-    return pg::make_owned<JoinFilter>(executor->es_query_cxt, test, candidate, source, estimates);
+    return pg::make_owned<JoinFilter>(executor->es_query_cxt, test, candidate, source, about);
   });
 }
 
@@ -108,10 +109,10 @@ Node* create_state(CustomScan* /*scan*/) {
 
 const CustomScanMethods kGroupMethods = {kGroupName, create_state};
 
-List* store_estimates(const JoinEstimates& estimates) {
+List* store_source(const JoinSource& about) {
   List* numbers = NIL;
   for (const int number :
-       {estimates.source_cost, estimates.source_table_pages, estimates.candidates_per_row})
+       {about.cost, about.scanned_pages, about.candidates_per_row, about.rows_per_key})
     numbers = lappend_int(numbers, number);
   return numbers;
 }

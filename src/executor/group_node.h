@@ -12,6 +12,6 @@ namespace gpuivfpq {
 extern const CustomScanMethods kGroupMethods;
 
 // Returns the CustomScan's private list. It raises PostgreSQL errors directly.
-List* store_estimates(const JoinEstimates& estimates);
+List* store_source(const JoinSource& about);
 
 }  // namespace gpuivfpq

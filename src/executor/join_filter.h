@@ -1,8 +1,9 @@
 // The joins above a top-k's scans, used as a filter of those scans. One copy of the joins tests a
-// candidate. Another plan of them, the source, lists every row that they keep; it runs a little at
-// a time, as the candidates that fail make that worth its cost.
+// candidate. Another plan, the source, lists the rows that they keep, or else the keys by which a
+// B-tree finds those. It runs a little at a time, as rejected candidates make that worth its cost.
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 
 #include "postgres/server.h"
@@ -10,50 +11,72 @@
 
 namespace gpuivfpq {
 
-// The planner's estimates, in page reads.
-struct JoinEstimates {
-  int source_cost;
-  int source_table_pages;  // of the tables that the source reads whole, so a sure lower bound
-  int candidates_per_row;  // for each one that the joins keep
+// What the planner says of the source. Costs are in page reads.
+struct JoinSource {
+  int cost;                // an estimate
+  int scanned_pages;       // of the tables that it reads whole before its first row
+  int candidates_per_row;  // an estimate, for each one that the joins keep
+  int rows_per_key;        // an estimate; or 0, if the source returns a ctid and a tableoid
 };
+
+// Returns what one row of a source costs beyond the source's own pages, its look-up included.
+double source_row_cost(int rows_per_key);
 
 class JoinFilter {
  public:
-  // `candidate` is the leaf of `test`. `source` returns a ctid and a tableoid, and may be null.
-  JoinFilter(PlanState* test, PlanState* candidate, PlanState* source, JoinEstimates estimates)
-      : test_(test), candidate_(candidate), source_(source), estimates_(estimates) {}
+  // `candidate` is the leaf of `test`. `source` may be null.
+  JoinFilter(PlanState* test, PlanState* candidate, PlanState* source, JoinSource about)
+      : test_(test), candidate_(candidate), source_(source), about_(about) {}
 
   // Takes a scan's output for a row, and returns whether the joins keep that row.
   bool keeps(TupleTableSlot* output);
   // Adds to what the scans have spent on rejected rows.
-  void add_waste(double pages) { waste_ += pages; }
+  void add_waste(double pages) { run_.waste += pages; }
 
   // Each of these may run the source further.
   void run_if_cheaper_than_search(double search_cost, uint64_t rows_wanted);
   void run_for_waste(bool toasted);
+  void run_to_end() {
+    while (is_running()) step();
+  }
 
   bool has_source() const { return source_ != nullptr; }
-  // Returns the table's rows that the joins keep, or null until the source has ended.
+  // Returns whether the source lists rows, and so tests the table's own conditions too.
+  bool lists_rows() const { return source_ != nullptr && about_.rows_per_key == 0; }
+  // These return nothing until the source has ended: the table's rows, or an array of keys.
   const RowSet* rows_of(Relation table);
+  std::optional<Datum> keys();
+
   // Prepares for another search, after the plans have been told which parameters changed.
   void restart();
+  // Rises whenever earlier rows and keys cease to hold.
+  uint64_t restarts() const { return restarts_; }
 
  private:
+  struct Run {
+    enum class State { kRunning, kEnded, kAbandoned } state = State::kRunning;
+    double waste = 0;
+    double pages = 0;
+    double rows = 0;
+    ArrayBuildState* keys = nullptr;
+    Datum array = 0;
+    // Both go by the table's OID. The source names versions, whereas an index names their chains.
+    std::unordered_map<Oid, RowSet> versions;
+    std::unordered_map<Oid, RowSet> chains;
+  };
+
+  bool is_running() const { return source_ != nullptr && run_.state == Run::State::kRunning; }
+  double source_pages() const;
   double source_cost() const;
+  void add_key(TupleTableSlot* row);
   void step();
 
   PlanState* test_;
   PlanState* candidate_;
   PlanState* source_;
-  JoinEstimates estimates_;
-  double waste_ = 0;
-
-  bool ended_ = false;
-  double source_pages_ = 0;
-  double source_rows_ = 0;
-  // Both go by the table's OID. The source names versions, whereas an index names their chains.
-  std::unordered_map<Oid, RowSet> versions_;
-  std::unordered_map<Oid, RowSet> rows_;
+  JoinSource about_;
+  Run run_;
+  uint64_t restarts_ = 0;
 };
 
 }  // namespace gpuivfpq

@@ -8,7 +8,7 @@
 
 #include "executor/condition_keys.h"
 #include "executor/explain.h"
-#include "executor/node_filter.h"
+#include "executor/sort_fallback.h"
 #include "keys/scan_keys.h"
 #include "postgres/context_owned.h"
 #include "postgres/custom_scan.h"
@@ -39,17 +39,20 @@ struct NodeState {
   ExprState* k;
   ConditionKeys keys;
   NodeConditions conditions;
-  ExprState* distance_of_row;  // only EvalPlanQual evaluates it
+  ExprState* distance_of_row;  // for rows that come from no search
 
   // The first search makes these. The filter is null if there is nothing to test.
   Search* search;
   NodeFilter* filter;
+  SortFallback* fallback;
 
   bool started;
+  bool may_fall_back;  // during this search
   // The rows that SpecialOrder puts first come from searches of their own, before the one for kAny.
   SpecialOrder order;
   DistanceKind pass;
-  uint64_t rows_left;
+  uint64_t returned;
+  uint64_t most_rows;
   Distance distance = Distance::null();  // of the row that table_scan returned last
 };
 
@@ -84,19 +87,26 @@ uint64_t evaluate_k(NodeState& node) {
   return null ? kAllRows : DatumGetInt64(k);
 }
 
+int scans_of(const NodeState& node) { return node.group != nullptr ? node.group->size : 1; }
+
 void open_search(NodeState& node) {
   const EState* executor = node.custom.ss.ps.state;
   pg::call([&] { PredicateLockRelation(node.index, executor->es_snapshot); });
   node.search = pg::make_owned<Search>(executor->es_query_cxt, node.custom.ss.ss_currentRelation,
                                        node.index, executor->es_snapshot, executor->es_query_cxt);
   JoinFilter* join = node.group != nullptr ? node.group->join : nullptr;
-  if (!node.conditions.has_early() && join == nullptr) return;
-  List* children = node.custom.custom_ps;
-  node.filter = pg::make_owned<NodeFilter>(
+  if (node.conditions.has_early() || join != nullptr) {
+    List* children = node.custom.custom_ps;
+    auto* bitmap = children != NIL ? static_cast<PlanState*>(linitial(children)) : nullptr;
+    node.filter = pg::make_owned<NodeFilter>(
+        executor->es_query_cxt,
+        NodeFilter::Parts{node.plan, node.conditions, node.search->reranker(), bitmap, join,
+                          scans_of(node)});
+  }
+  node.fallback = pg::make_owned<SortFallback>(
       executor->es_query_cxt,
-      NodeFilter::Parts{node.plan, node.conditions, node.search->reranker(),
-                        children != NIL ? static_cast<PlanState*>(linitial(children)) : nullptr,
-                        join, node.group != nullptr ? node.group->size : 1});
+      SortFallback::Parts{&node.custom, node.conditions, node.search->reranker(), node.filter,
+                          node.distance_of_row, scans_of(node)});
 }
 
 SearchSpec read_spec(NodeState& node) {
@@ -134,12 +144,29 @@ DistanceKind pass_after(SpecialOrder order, std::optional<DistanceKind> done) {
   return done != DistanceKind::kNan && order.nan_first ? DistanceKind::kNan : DistanceKind::kAny;
 }
 
+// A sort would evaluate a volatile late condition again, and knows only the default order. It reads
+// rows that the index may lack, and all of them unless a join can list its own.
+bool may_sort(const NodeState& node, const SearchSpec& spec) {
+  const JoinFilter* join = node.group != nullptr ? node.group->join : nullptr;
+  return node.plan.may_sort && node.plan.mode != NodeMode::kRange && !node.order.nulls_first &&
+         !node.order.nan_first && !node.conditions.late_is_volatile() &&
+         node.plan.covers_early_quals && (join == nullptr || join->has_source()) &&
+         spec.max_table_reads == 0 && spec.query_count > 0;
+}
+
+// An index condition may end a search long before its LIMIT.
+bool should_sort_at_once(const NodeState& node, const SearchSpec& spec) {
+  return !spec.radius && spec.filter.empty() &&
+         node.fallback->is_cheaper_for(spec.expected_rows, spec.toasted);
+}
+
 void start_next_pass(NodeState& node) {
   const uint64_t k = pg::call([&] { return evaluate_k(node); });
   SearchSpec spec = read_spec(node);
   const bool first = !std::exchange(node.started, true);
   if (first) {
-    node.rows_left = node.plan.mode == NodeMode::kExact ? k : kAllRows;
+    node.returned = 0;
+    node.most_rows = node.plan.mode == NodeMode::kExact ? k : kAllRows;
     // All distances from NULL are NULL, and so in order however they come.
     node.order = spec.query_count > 0 && spec.query(0) ? node.plan.order : SpecialOrder{};
   }
@@ -153,13 +180,51 @@ void start_next_pass(NodeState& node) {
   spec.ordered = node.plan.mode != NodeMode::kRange && pass == DistanceKind::kAny;
   spec.counted = pass == DistanceKind::kAny;
   spec.test = [&node](const RankedRow& row) { return test_row(node, row); };
-  if (node.filter != nullptr) {
-    if (node.k != nullptr) spec.expected_rows = k / (node.group != nullptr ? node.group->size : 1);
-    spec.toasted = node.search->vector_bytes() > TOAST_TUPLE_THRESHOLD;
-    node.filter->attach(spec);
-  }
+  if (node.k != nullptr) spec.expected_rows = k / scans_of(node);
+  spec.toasted = node.plan.toasted || node.search->vector_bytes() > TOAST_TUPLE_THRESHOLD;
+  if (node.filter != nullptr) node.filter->attach(spec);
   node.distance = Distance::lowest();
+
+  const bool sorts = may_sort(node, spec);
+  if (sorts && should_sort_at_once(node, spec)) return node.fallback->sort(node.distance);
+  node.may_fall_back = sorts && !spec.toasted;
+  if (node.may_fall_back) spec.before_read = [&node] { node.fallback->check(); };
   node.search->start(std::move(spec));
+}
+
+TupleTableSlot* search_for_row(NodeState& node) {
+  while (!node.fallback->has_sorted()) {
+    if (const std::optional<Search::Row> row = node.search->next()) {
+      node.distance = row->distance;
+      if (TupleTableSlot* slot = node.search->reranker().fetch(row->id)) return slot;
+    } else if (node.pass != DistanceKind::kAny) {
+      start_next_pass(node);
+    } else {
+      break;
+    }
+  }
+  return nullptr;
+}
+
+// Returns null if the node has turned to a sort.
+TupleTableSlot* search_within_allowance(NodeState& node) {
+  SortFallback& fallback = *node.fallback;
+  try {
+    fallback.resume();
+    fallback.check();
+    TupleTableSlot* row = search_for_row(node);
+    fallback.pause();
+    if (row != nullptr) fallback.note_returned(row);
+    return row;
+  } catch (const SortFallback::Due&) {
+    node.search->stop();
+  }
+  fallback.sort(node.plan.mode == NodeMode::kCursor ? node.distance : Distance::lowest());
+  return nullptr;
+}
+
+bool has_sorted(const NodeState& node) {
+  return node.fallback != nullptr && node.fallback->has_sorted();
 }
 
 TupleTableSlot* next_row(ScanState* table_scan) {
@@ -167,38 +232,28 @@ TupleTableSlot* next_row(ScanState* table_scan) {
   start_search(&node.custom.ss.ps);
   if (node.group != nullptr && !std::exchange(node.group->started, true))
     node.group->start_scans(node.group->scans);
-  return pg::guard([&]() -> TupleTableSlot* {
-    while (node.rows_left > 0) {
-      if (const std::optional<Search::Row> row = node.search->next()) {
-        node.distance = row->distance;
-        TupleTableSlot* slot = node.search->reranker().fetch(row->id);
-        if (slot == nullptr) continue;
-        --node.rows_left;
-        return slot;
-      }
-      if (node.pass == DistanceKind::kAny) break;
-      start_next_pass(node);
-    }
-    return nullptr;
-  });
+  if (has_sorted(node)) return nullptr;
+  return pg::guard(
+      [&] { return node.may_fall_back ? search_within_allowance(node) : search_for_row(node); });
 }
 
 // EvalPlanQual tests the newest version of a row, whose vector may have changed.
 bool recheck_row(ScanState* table_scan, TupleTableSlot* row) {
   NodeState& node = state_of(table_scan);
   if (!node.conditions.meets_early(row)) return false;
-  ExprContext* context = table_scan->ps.ps_ExprContext;
-  context->ecxt_scantuple = row;
-  bool null = false;
-  const Datum distance = ExecEvalExprSwitchContext(node.distance_of_row, context, &null);
-  node.distance = null ? Distance::null() : Distance(DatumGetFloat8(distance));
+  node.distance = node.conditions.evaluate_distance(node.distance_of_row, row);
   return node.conditions.meets_late(row, node.distance);
 }
 
 TupleTableSlot* execute(CustomScanState* custom) {
   NodeState& node = state_of(custom);
-  TupleTableSlot* row = ExecScan(&node.table_scan, next_row, recheck_row);
-  if (!TupIsNull(row)) return node.conditions.project(row, node.distance);
+  if (!node.started || node.returned < node.most_rows) {
+    TupleTableSlot* row =
+        has_sorted(node) ? nullptr : ExecScan(&node.table_scan, next_row, recheck_row);
+    ++node.returned;
+    if (!TupIsNull(row)) return node.conditions.project(row, node.distance);
+    if (has_sorted(node)) return node.fallback->next();
+  }
   ExecClearTuple(custom->ss.ss_ScanTupleSlot);
   return ExecClearTuple(custom->ss.ps.ps_ResultTupleSlot);
 }
@@ -248,6 +303,7 @@ void rescan(CustomScanState* custom) {
     if (std::exchange(node.started, false)) node.search->stop();
     if (changed) node.filter->forget();
   });
+  if (node.fallback != nullptr) node.fallback->reset();
   pg::pass_changed_parameters(custom);
   ExecScanReScan(&node.table_scan);
 }
@@ -255,6 +311,7 @@ void rescan(CustomScanState* custom) {
 void end(CustomScanState* custom) {
   NodeState& node = state_of(custom);
   if (node.search != nullptr) pg::guard([&] { node.search->close(); });
+  if (node.fallback != nullptr) node.fallback->reset();
   if (node.index != nullptr) index_close(node.index, NoLock);
   pg::end_children(custom);
 }
@@ -264,7 +321,8 @@ void explain(CustomScanState* custom, List* ancestors, ExplainState* output) {
   auto* scan = castNode(CustomScan, custom->ss.ps.plan);
   explain_plan(scan, ancestors, output);
   if (!output->analyze || node.search == nullptr) return;
-  pg::guard([&] { explain_statistics(scan, node.search->statistics(), output); });
+  pg::guard(
+      [&] { explain_statistics(scan, node.search->statistics(), node.fallback->sorts(), output); });
 }
 
 constexpr CustomExecMethods kExecutorMethods = [] {

@@ -7,6 +7,15 @@ extern "C" {
 }
 
 namespace gpuivfpq {
+namespace {
+
+// A subquery's own functions and locks cannot be seen from here.
+bool is_volatile(List* conditions) {
+  auto* node = reinterpret_cast<Node*>(conditions);
+  return contain_volatile_functions(node) || contain_subplans(node);
+}
+
+}  // namespace
 
 void NodeConditions::prepare(CustomScanState* node, const NodePlan& plan) {
   node_ = node;
@@ -19,14 +28,15 @@ void NodeConditions::prepare(CustomScanState* node, const NodePlan& plan) {
   };
   rechecks_ = ExecInitQual(plan.rechecks, state);
   early_ = prepare_part(early);
-  late_ = prepare_part(list_copy_tail(quals, plan.early_quals));
+  List* late = list_copy_tail(quals, plan.early_quals);
+  late_ = prepare_part(late);
+  late_volatile_ = is_volatile(late);
   to_scan_tuple_ = build_projection(nullptr);
   if (!has_early()) return;
 
   early_expressions_ = list_concat_copy(plan.rechecks, early);
   auto* expressions = reinterpret_cast<Node*>(early_expressions_);
-  // A subquery's own functions and locks cannot be seen from here.
-  volatile_ = contain_volatile_functions(expressions) || contain_subplans(expressions);
+  early_volatile_ = is_volatile(early_expressions_);
   Bitmapset* columns = bms_make_singleton(0);
   pull_varattnos(expressions, static_cast<Index>(INDEX_VAR), &columns);
   to_early_tuple_ = build_projection(columns);
@@ -80,6 +90,15 @@ bool NodeConditions::meets_early(TupleTableSlot* row) {
   if (!has_early()) return true;
   store_scan_tuple(to_early_tuple_, row, Distance::null());
   return ExecQual(rechecks_, node_->ss.ps.ps_ExprContext) && meets(early_);
+}
+
+Distance NodeConditions::evaluate_distance(ExprState* distance, TupleTableSlot* row) {
+  ExprContext* context = node_->ss.ps.ps_ExprContext;
+  ResetExprContext(context);
+  context->ecxt_scantuple = row;
+  bool null = false;
+  const Datum value = ExecEvalExprSwitchContext(distance, context, &null);
+  return null ? Distance::null() : Distance(DatumGetFloat8(value));
 }
 
 bool NodeConditions::meets_late(TupleTableSlot* row, Distance distance) {

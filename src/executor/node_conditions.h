@@ -15,12 +15,15 @@ class NodeConditions {
 
   bool has_early() const { return rechecks_ != nullptr || early_ != nullptr; }
   bool has_late() const { return late_ != nullptr; }
-  // Returns whether testing a row twice might give another answer, or repeat a side effect.
-  bool early_is_volatile() const { return volatile_; }
+  // These return whether testing a row twice might give another answer, or repeat a side effect.
+  bool early_is_volatile() const { return early_volatile_; }
+  bool late_is_volatile() const { return late_volatile_; }
   // Returns whether the early conditions use one of these parameters.
   bool early_depends_on(const Bitmapset* parameters) const;
 
   bool meets_early(TupleTableSlot* row);
+  // Takes the node's distance, prepared for table rows.
+  Distance evaluate_distance(ExprState* distance, TupleTableSlot* row);
   bool meets_late(TupleTableSlot* row, Distance distance);
   // Returns the node's output for a row. It is valid until another row is tested or projected.
   TupleTableSlot* project(TupleTableSlot* row, Distance distance);
@@ -32,7 +35,8 @@ class NodeConditions {
 
   CustomScanState* node_ = nullptr;
   bool counts_rejections_ = false;
-  bool volatile_ = false;
+  bool early_volatile_ = false;
+  bool late_volatile_ = false;
   List* early_expressions_ = NIL;
   ExprState* rechecks_ = nullptr;
   ExprState* early_ = nullptr;

@@ -1,13 +1,17 @@
 #include "executor/node_filter.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "executor/filter_costs.h"
 #include "postgres/guard.h"
 #include "postgres/row_id.h"
+#include "table/btree_rows.h"
 #include "table/row_collector.h"
+
+extern "C" {
+#include <catalog/pg_am.h>
+}
 
 namespace gpuivfpq {
 namespace {
@@ -20,26 +24,22 @@ constexpr uint64_t kLeastRowsWanted = 16;
 constexpr double kSparedShareOfSearch = 0.25;
 // A bitmap is read once rejected rows have cost this share of its estimate.
 constexpr double kWasteBeforeBitmap = 0.5;
-
-constexpr std::array kSourceNames = {"", "bitmap", "bitmap heap scan", "table scan", "join"};
+// A B-tree is given up at this multiple of the cost that justified reading it.
+constexpr double kOverrun = 4;
 
 }  // namespace
 
 void NodeFilter::attach(SearchSpec& spec) {
+  if (known_.read_keys && known_.join_restarts != parts_.join->restarts()) forget();
   spec.row_filter = this;
   rows_wanted_ = std::max(spec.expected_rows, kLeastRowsWanted);
   max_table_reads_ = spec.max_table_reads;
   toasted_ = spec.toasted;
-  given_ = Source::kNone;
+  given_ = nullptr;
+  narrowed_ = known_.rows.has_value();
+  given_join_rows_ = false;
   index_pages_ = 0;
-  waste_at_last_pass_ = waste_;
-}
-
-void NodeFilter::forget() {
-  source_ = Source::kNone;
-  for (RowSet* rows : {&rows_, &tested_, &passed_}) rows->clear();
-  blocks_to_scan_.reset();
-  waste_ = 0;
+  waste_at_last_pass_ = known_.waste;
 }
 
 // Tests.
@@ -50,11 +50,11 @@ bool NodeFilter::meets_conditions(TupleTableSlot* row) {
   };
   if (!parts_.conditions.early_is_volatile()) return evaluate();
   const RowId version = to_row_id(&row->tts_tid);
-  if (!tested_.contains(version)) {
-    tested_.add(version);
-    if (evaluate()) passed_.add(version);
+  if (!known_.tested.contains(version)) {
+    known_.tested.add(version);
+    if (evaluate()) known_.passed.add(version);
   }
-  return passed_.contains(version);
+  return known_.passed.contains(version);
 }
 
 bool NodeFilter::meets_conditions(RowId id) {
@@ -63,7 +63,7 @@ bool NodeFilter::meets_conditions(RowId id) {
 }
 
 void NodeFilter::add_waste(double pages) {
-  waste_ += pages;
+  known_.waste += pages;
   if (parts_.join != nullptr) parts_.join->add_waste(pages);
 }
 
@@ -76,115 +76,165 @@ RowFilter::Verdict NodeFilter::test(RowId id) {
   bool passes = meets_conditions(row);
   // The first test may also fill a subquery's hash table.
   if (tests_++ > 0) pages_of_conditions_ += static_cast<double>(pg::pages_read() - fetched);
-  if (passes && parts_.join != nullptr && given_ != Source::kJoin) {
+  if (passes && parts_.join != nullptr && !given_join_rows_) {
     passes = parts_.join->keeps(
         pg::call([&] { return parts_.conditions.project(row, Distance::null()); }));
   }
   if (passes) {
-    waste_at_last_pass_ = waste_;
+    waste_at_last_pass_ = known_.waste;
     return Verdict::kPassed;
   }
   add_waste(std::max(kLeastTestCost, static_cast<double>(pg::pages_read() - before)));
   return Verdict::kRejected;
 }
 
-// Sources.
+// Steps that narrow the set.
+
+void NodeFilter::narrow(RowSet rows, const char* source) {
+  if (known_.rows) rows.intersect(*known_.rows);
+  known_.rows = std::move(rows);
+  known_.source = source;
+  known_.blocks.reset();
+  known_.waste = waste_at_last_pass_ = 0;
+  narrowed_ = true;
+}
 
 bool NodeFilter::may_read_bitmap() const {
-  return parts_.bitmap != nullptr && source_ == Source::kNone && pg::is_heap(parts_.table.table());
+  return parts_.bitmap != nullptr && !known_.read_bitmap && !known_.scanned &&
+         pg::is_heap(parts_.table.table());
 }
 
-void NodeFilter::read_bitmap() {
-  auto* bitmap = pg::call([&] {
-    ExecReScan(parts_.bitmap);
-    return reinterpret_cast<TIDBitmap*>(MultiExecProcNode(parts_.bitmap));
-  });
-  rows_ = gpuivfpq::read_bitmap(parts_.table.table(), bitmap,
-                                [this](RowId id) { return meets_conditions(id); });
+double NodeFilter::bitmap_cost() const {
+  return std::max<double>(parts_.plan.bitmap_cost, known_.least_bitmap_cost);
+}
+
+// Only the scan of a single B-tree can be given up.
+std::optional<RowSet> NodeFilter::read_bitmap(double budget) {
+  PlanState* plan = parts_.bitmap;
+  Relation table = parts_.table.table();
+  pg::call([&] { ExecReScan(plan); });  // which evaluates the scan keys
+  auto* scan = reinterpret_cast<BitmapIndexScanState*>(plan);
+  if (IsA(plan, BitmapIndexScanState) && scan->biss_RelationDesc->rd_rel->relam == BTREE_AM_OID) {
+    const auto most = static_cast<uint64_t>(std::min(budget / kBtreeRowCost, 1e18));
+    if (plan->instrument != nullptr) pg::call([&] { InstrStartNode(plan->instrument); });
+    std::optional<RowSet> rows =
+        read_btree(table, scan->biss_RelationDesc, parts_.table.snapshot(),
+                   {scan->biss_ScanKeys, static_cast<size_t>(scan->biss_NumScanKeys)}, most);
+    const auto count = static_cast<double>(rows ? rows->size() : most);
+    if (plan->instrument != nullptr) pg::call([&] { InstrStopNode(plan->instrument, count); });
+    return rows;
+  }
+  auto* bitmap = pg::call([&] { return reinterpret_cast<TIDBitmap*>(MultiExecProcNode(plan)); });
+  RowSet rows = rows_in_bitmap(table, bitmap, [this](RowId id) { return meets_conditions(id); });
   pg::call([&] { tbm_free(bitmap); });
-  source_ = Source::kBitmap;
-  blocks_to_scan_.reset();
-  waste_ = 0;
+  return rows;
 }
 
-// A range search already reads the table in its order, and a join's source tests these conditions
-// too.
+void NodeFilter::try_bitmap(double justified_cost) {
+  const double budget = kOverrun * justified_cost;
+  if (std::optional<RowSet> rows = read_bitmap(budget)) {
+    known_.read_bitmap = true;
+    narrow(std::move(*rows), "bitmap");
+  } else {
+    known_.least_bitmap_cost = 2 * budget;
+  }
+}
+
+void NodeFilter::try_keys() {
+  const std::optional<Datum> keys = parts_.join != nullptr ? parts_.join->keys() : std::nullopt;
+  if (!keys || !OidIsValid(parts_.plan.key_index) || std::exchange(known_.read_keys, true)) return;
+  known_.join_restarts = parts_.join->restarts();
+  narrow(look_up_keys(parts_.table.table(), parts_.plan.key_index, parts_.table.snapshot(),
+                      parts_.plan.key_equality, *keys),
+         "join");
+}
+
+// A range search already reads the table in its order.
 bool NodeFilter::may_scan() const {
-  const double rows = source_ == Source::kNone ? parts_.table.table()->rd_rel->reltuples
-                                               : static_cast<double>(rows_.size());
-  return source_ <= Source::kBitmap && !may_read_bitmap() && parts_.conditions.has_early() &&
-         parts_.plan.mode != NodeMode::kRange &&
-         (parts_.join == nullptr || !parts_.join->has_source()) &&
+  const double rows = known_.rows ? static_cast<double>(known_.rows->size())
+                                  : parts_.table.table()->rd_rel->reltuples;
+  return !known_.scanned && parts_.conditions.has_early() && parts_.plan.mode != NodeMode::kRange &&
+         (parts_.join == nullptr || !parts_.join->lists_rows()) &&
          (max_table_reads_ == 0 || (rows >= 0 && rows <= static_cast<double>(max_table_reads_)));
 }
 
 // Returns the pages that scan() would read.
 double NodeFilter::scan_pages() {
   Relation table = parts_.table.table();
-  const bool whole = source_ == Source::kNone;
-  if (!blocks_to_scan_) blocks_to_scan_ = whole ? pg::block_count(table) : rows_.blocks();
-  const double rows = whole ? table->rd_rel->reltuples : static_cast<double>(rows_.size());
-  return *blocks_to_scan_ +
-         std::max(rows, *blocks_to_scan_) * pages_of_conditions_ / static_cast<double>(tests_ + 1);
+  if (!known_.blocks) known_.blocks = known_.rows ? known_.rows->blocks() : pg::block_count(table);
+  const double rows =
+      known_.rows ? static_cast<double>(known_.rows->size()) : table->rd_rel->reltuples;
+  return *known_.blocks +
+         std::max(rows, *known_.blocks) * pages_of_conditions_ / static_cast<double>(tests_ + 1);
 }
 
-// Tests the rows of the bitmap, or else those of the whole table, in the table's order.
+// Tests the rows of the set, or else those of the whole table, in the table's order.
 void NodeFilter::scan() {
-  if (source_ == Source::kNone) {
-    rows_ = scan_table(parts_.table.table(), parts_.table.snapshot(),
-                       [this](TupleTableSlot* row) { return meets_conditions(row); });
-    source_ = Source::kTableScan;
-    return;
+  known_.scanned = true;
+  if (!known_.rows) {
+    return narrow(passing_rows(parts_.table.table(), parts_.table.snapshot(),
+                               [this](TupleTableSlot* row) { return meets_conditions(row); }),
+                  "table scan");
   }
   RowSet passing;
-  for (RowSet::Cursor cursor(rows_); !cursor.done();) {
+  for (RowSet::Cursor cursor(*known_.rows); !cursor.done();) {
     pg::poll();
     const RowId id = cursor.next();
     if (meets_conditions(id)) passing.add(id);
   }
-  rows_ = std::move(passing);
-  source_ = Source::kBitmapHeapScan;
+  narrow(std::move(passing), "bitmap heap scan");
+}
+
+PassingRows NodeFilter::give(const RowSet& rows, const char* source) {
+  given_ = &rows;
+  given_blocks_ = static_cast<double>(rows.blocks());
+  return {&rows, source};
 }
 
 // Returns the smallest set that is known, unless the search already has it.
 std::optional<PassingRows> NodeFilter::new_rows() {
+  try_keys();
   const RowSet* joined =
       parts_.join != nullptr ? parts_.join->rows_of(parts_.table.table()) : nullptr;
-  const Source best = joined != nullptr ? Source::kJoin : source_;
-  if (std::exchange(given_, best) == best) return std::nullopt;
-  return PassingRows{joined != nullptr ? joined : &rows_, kSourceNames[static_cast<size_t>(best)]};
+  given_join_rows_ = joined != nullptr;
+  if (given_join_rows_) return give(*joined, "join");
+  if (!std::exchange(narrowed_, false) || !known_.rows) return std::nullopt;
+  return give(*known_.rows, known_.source);
 }
 
 // Choices.
+
+const RowSet* NodeFilter::find_rows() {
+  if (parts_.join != nullptr) parts_.join->run_to_end();
+  if (may_read_bitmap()) try_bitmap(INFINITY);
+  new_rows();
+  return given_;
+}
 
 std::optional<PassingRows> NodeFilter::find_before_search(double search_cost) {
   if (!parts_.plan.covers_early_quals) return std::nullopt;
   if (const auto known = new_rows()) return known;
   const double spared = kSparedShareOfSearch * search_cost;
-  const auto wanted = static_cast<double>(rows_wanted_);
-  if (may_read_bitmap() &&
-      parts_.plan.bitmap_cost <= spared + wanted * parts_.plan.candidates_per_row) {
-    read_bitmap();
-  } else if (parts_.join != nullptr) {
+  const double tests = static_cast<double>(rows_wanted_) * parts_.plan.candidates_per_row;
+  if (may_read_bitmap() && bitmap_cost() <= spared + tests)
+    try_bitmap(std::min(spared + tests, bitmap_cost() + spared));
+  if (parts_.join != nullptr && !known_.rows)
     parts_.join->run_if_cheaper_than_search(spared, rows_wanted_);
-  }
-  // So many candidates would cost more than a scan, even if none were rejected.
-  if (wanted > kFreePages && may_scan() &&
-      wanted > kFreePages + allowed_waste(scan_pages(), toasted_))
-    scan();
   return new_rows();
 }
 
 std::optional<PassingRows> NodeFilter::find_after_rejections(double index_pages) {
-  if (!parts_.plan.covers_early_quals || given_ == Source::kJoin) return std::nullopt;
+  if (!parts_.plan.covers_early_quals || given_join_rows_) return std::nullopt;
   add_waste(index_pages - std::exchange(index_pages_, index_pages));
+  const double waste = known_.waste;
   const double free_pages = kFreePages / parts_.scans;
-  // The estimate may be far too high, so a long run of rejections also leads to the bitmap.
-  if (may_read_bitmap() && (waste_ > kWasteBeforeBitmap * parts_.plan.bitmap_cost ||
-                            waste_ > waste_at_last_pass_ + free_pages)) {
-    read_bitmap();
-  } else if (waste_ > free_pages && may_scan() &&
-             waste_ > free_pages + allowed_waste(scan_pages(), toasted_)) {
+  // The estimate may be far too high, so a long run of rejections also leads to one attempt.
+  const bool stuck = waste > waste_at_last_pass_ + free_pages && known_.least_bitmap_cost == 0;
+  const bool scan_is_due = waste > free_pages && may_scan() &&
+                           waste > free_pages + allowed_waste(scan_pages(), toasted_);
+  if (may_read_bitmap() && (stuck || scan_is_due || waste > kWasteBeforeBitmap * bitmap_cost())) {
+    try_bitmap(scan_is_due ? INFINITY : waste);
+  } else if (scan_is_due) {
     scan();
   } else if (parts_.join != nullptr) {
     parts_.join->run_for_waste(toasted_);

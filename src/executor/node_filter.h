@@ -1,5 +1,5 @@
 // The planner node's RowFilter. It tests candidates against the early conditions and the joins, and
-// decides when to find the passing rows instead: from a bitmap, a join or a table scan.
+// decides when to find the passing rows instead: from another index, a join or a table scan.
 // docs/design.md, "Other conditions", gives the rules.
 #pragma once
 
@@ -28,45 +28,67 @@ class NodeFilter final : public RowFilter {
   // Prepares for a search, and becomes its row_filter.
   void attach(SearchSpec& spec);
   // Call this when the conditions may give other answers than before.
-  void forget();
+  void forget() { known_ = {}; }
 
   Verdict test(RowId id) override;
   std::optional<PassingRows> find_before_search(double search_cost) override;
   std::optional<PassingRows> find_after_rejections(double index_pages) override;
 
- private:
-  // Each of these gives a subset of the one before.
-  enum class Source { kNone, kBitmap, kBitmapHeapScan, kTableScan, kJoin };
-
+  // Tests the early conditions alone.
   bool meets_conditions(TupleTableSlot* row);
+  // Returns the last set that was found for this search, or null.
+  const RowSet* rows() const { return given_; }
+  // Returns the number of blocks that hold those rows.
+  double blocks() const { return given_blocks_; }
+  // Returns the smallest set that other indexes and the joins give, whatever it costs; or null, if
+  // they give none.
+  const RowSet* find_rows();
+
+ private:
+  // What has been learned of the conditions. It serves later searches too, until forget().
+  struct Knowledge {
+    std::optional<RowSet> rows;  // each step below narrows this
+    const char* source = nullptr;
+    bool read_bitmap = false;
+    bool read_keys = false;
+    bool scanned = false;
+    uint64_t join_restarts = 0;    // when the keys were read
+    double least_bitmap_cost = 0;  // shown by an attempt that was given up
+    std::optional<double> blocks;  // of `rows`, or else of the table
+    double waste = 0;              // pages spent on rejected rows since the last step
+    // Volatile conditions' answers, by the version's own address.
+    RowSet tested;
+    RowSet passed;
+  };
+
   bool meets_conditions(RowId id);
   void add_waste(double pages);
 
+  void narrow(RowSet rows, const char* source);
   bool may_read_bitmap() const;
-  void read_bitmap();
+  double bitmap_cost() const;
+  std::optional<RowSet> read_bitmap(double budget);
+  void try_bitmap(double budget);
+  void try_keys();
   bool may_scan() const;
   double scan_pages();
   void scan();
+  PassingRows give(const RowSet& rows, const char* source);
   std::optional<PassingRows> new_rows();
 
   Parts parts_;
-
-  // These outlast a search, until forget().
-  Source source_ = Source::kNone;
-  RowSet rows_;
-  std::optional<double> blocks_to_scan_;
-  double waste_ = 0;  // pages spent since rows_ was found, for rows that were rejected
+  Knowledge known_;
   uint64_t tests_ = 0;
   double pages_of_conditions_ = 0;  // what the conditions themselves read, as for a subquery
-  // Volatile conditions' answers, by the version's own address.
-  RowSet tested_;
-  RowSet passed_;
 
   // These belong to one search.
   uint64_t rows_wanted_ = 0;
   uint64_t max_table_reads_ = 0;
   bool toasted_ = false;
-  Source given_ = Source::kNone;
+  const RowSet* given_ = nullptr;
+  double given_blocks_ = 0;
+  bool narrowed_ = false;  // since a set was last given
+  bool given_join_rows_ = false;
   double index_pages_ = 0;
   double waste_at_last_pass_ = 0;
 };

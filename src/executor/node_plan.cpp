@@ -8,23 +8,27 @@ void NodePlan::store(CustomScan* scan) const {
   List* numbers = NIL;
   for (const int number : std::initializer_list<int>{
            static_cast<int>(mode), order.nulls_first, order.nan_first, row_security, early_quals,
-           covers_early_quals, bitmap_cost, candidates_per_row}) {
+           covers_early_quals, bitmap_cost, candidates_per_row, toasted, may_sort}) {
     numbers = lappend_int(numbers, number);
   }
-  scan->custom_private = pg::list_of({lappend_oid(NIL, index), numbers, index_columns});
+  List* objects = lappend_oid(lappend_oid(lappend_oid(NIL, index), key_index), key_equality);
+  scan->custom_private = pg::list_of({objects, numbers, index_columns});
   scan->custom_exprs = pg::list_of({query, k, index_conditions, rechecks});
 }
 
 NodePlan NodePlan::of(const CustomScan* scan) {
   const List* values = scan->custom_private;
   const List* expressions = scan->custom_exprs;
+  const auto* objects = static_cast<List*>(linitial(values));
   const auto number = [values](int place) {
     return list_nth_int(static_cast<List*>(lsecond(values)), place);
   };
-  return {.index = linitial_oid(static_cast<List*>(linitial(values))),
+  return {.index = linitial_oid(objects),
           .mode = static_cast<NodeMode>(number(0)),
           .order = {number(1) != 0, number(2) != 0},
           .row_security = number(3) != 0,
+          .toasted = number(8) != 0,
+          .may_sort = number(9) != 0,
           .query = static_cast<Expr*>(linitial(expressions)),
           .k = static_cast<Expr*>(lsecond(expressions)),
           .index_conditions = static_cast<List*>(lthird(expressions)),
@@ -32,6 +36,8 @@ NodePlan NodePlan::of(const CustomScan* scan) {
           .rechecks = static_cast<List*>(lfourth(expressions)),
           .early_quals = number(4),
           .covers_early_quals = number(5) != 0,
+          .key_index = lsecond_oid(objects),
+          .key_equality = lthird_oid(objects),
           .bitmap_cost = number(6),
           .candidates_per_row = number(7)};
 }

@@ -35,6 +35,8 @@ struct NodePlan {
   NodeMode mode;
   SpecialOrder order;
   bool row_security;  // EXPLAIN must then show no count that depends on hidden rows
+  bool toasted;       // whether ANALYZE found the vectors outside their rows
+  bool may_sort;      // whether the node may give up the index, and sort the table's rows
 
   Expr* query;
   Expr* k;  // LIMIT plus OFFSET, as a bigint; null if there is none, or if the LIMIT is volatile
@@ -45,6 +47,10 @@ struct NodePlan {
   int early_quals;  // the first so many quals are tested before a row's vector is read
   // Whether every row that meets those is in the index. If not, rows must come from the index.
   bool covers_early_quals;
+  // The B-tree that finds the rows for a JoinFilter's keys, if it has keys, and the operator to
+  // use.
+  Oid key_index;
+  Oid key_equality;
   // These two are estimates. The first is in page reads.
   int bitmap_cost;
   int candidates_per_row;  // for each one that meets the early quals

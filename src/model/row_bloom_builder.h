@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "engine/row_bloom.h"
@@ -10,10 +11,9 @@ namespace gpuivfpq {
 
 class RowBloomBuilder {
  public:
-  // A small set must stand out among millions of other rows, so each row gets several words if
-  // `most_words` allows. With r rows to a word, about 36 / r bits for each pass the fewest others.
-  RowBloomBuilder(uint64_t rows, size_t most_words)
-      : words_(std::clamp<uint64_t>(4 * rows, std::min<size_t>(256, most_words), most_words)),
+  // With r rows to a word, it is best to set about 36 / r bits for each.
+  RowBloomBuilder(uint64_t rows, uint64_t other_rows, size_t most_words)
+      : words_(std::min(words_for(rows, other_rows), most_words)),
         bits_per_row_(std::clamp<uint64_t>(36 * words_.size() / (rows + words_.size()), 1,
                                            RowBloom::kMaxBitsPerRow)) {}
 
@@ -28,6 +28,14 @@ class RowBloomBuilder {
   }
 
  private:
+  // With r rows to a word, about r³ in 15,000 other rows pass. Those should be a twentieth of the
+  // set.
+  static size_t words_for(uint64_t rows, uint64_t other_rows) {
+    const double share = static_cast<double>(rows + 1) / static_cast<double>(other_rows + 1);
+    const double rows_per_word = std::cbrt(15000.0 / 20 * std::min(share, 0.1));
+    return 64 + static_cast<size_t>(static_cast<double>(rows) / rows_per_word);
+  }
+
   std::vector<uint64_t> words_;
   uint32_t bits_per_row_;
 };

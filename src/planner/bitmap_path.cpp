@@ -1,28 +1,30 @@
 // Nothing here has a destructor, so it calls PostgreSQL directly.
 #include "planner/bitmap_path.h"
 
+#include "executor/filter_costs.h"
+
 extern "C" {
+#include <catalog/pg_am.h>
 #include <optimizer/paths.h>
 }
 
 namespace gpuivfpq {
 namespace {
 
-// These are in page reads: finding the first entry of an index, and adding a row to a bitmap.
+// Finding the first entry of an index, in page reads.
 constexpr double kDescentCost = 5;
-constexpr double kRowCost = 0.04;
 
-double cost_of(const Path* bitmap) {
+double cost_of(const Path* bitmap, double row_cost) {
   if (IsA(bitmap, IndexPath)) {
     const auto* scan = reinterpret_cast<const IndexPath*>(bitmap);
-    return kDescentCost + kRowCost * scan->indexselectivity * bitmap->parent->tuples;
+    return kDescentCost + row_cost * scan->indexselectivity * bitmap->parent->tuples;
   }
   const List* inputs = IsA(bitmap, BitmapAndPath)
                            ? reinterpret_cast<const BitmapAndPath*>(bitmap)->bitmapquals
                            : reinterpret_cast<const BitmapOrPath*>(bitmap)->bitmapquals;
   double cost = 0;
   for (int i = 0; i < list_length(inputs); ++i)
-    cost += cost_of(static_cast<Path*>(list_nth(inputs, i)));
+    cost += cost_of(static_cast<Path*>(list_nth(inputs, i)), row_cost);
   return cost;
 }
 
@@ -55,7 +57,13 @@ BitmapHeapPath* make_bitmap_path(PlannerInfo* root, const IndexOptInfo* index) {
   return paths != NIL ? linitial_node(BitmapHeapPath, paths) : nullptr;
 }
 
-double bitmap_cost(const BitmapHeapPath* path) { return cost_of(path->bitmapqual); }
+double bitmap_cost(const BitmapHeapPath* path) {
+  const Path* bitmap = path->bitmapqual;
+  const bool one_btree =
+      IsA(bitmap, IndexPath) &&
+      reinterpret_cast<const IndexPath*>(bitmap)->indexinfo->relam == BTREE_AM_OID;
+  return cost_of(bitmap, one_btree ? kBtreeRowCost : kBitmapRowCost);
+}
 
 // A Result that tests a constant condition may stand above the scan.
 Plan* bitmap_plan_of(Plan* plan) {

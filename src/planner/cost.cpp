@@ -166,13 +166,6 @@ bool is_usable(PlannerInfo* root, const IndexOptInfo* index) {
   return false;
 }
 
-// ANALYZE records the width of a value as it stands in the row, which for these is a TOAST pointer.
-bool is_toasted(const PlannerInfo* root, const IndexOptInfo* index) {
-  const auto column = static_cast<AttrNumber>(index->indexkeys[0]);
-  return column != 0 && get_attavgwidth(root->simple_rte_array[index->rel->relid]->relid, column) ==
-                            TOAST_POINTER_SIZE;
-}
-
 struct Conditions {
   List* filters = NIL;
   List* balls = NIL;
@@ -275,6 +268,13 @@ Reads range_reads(PlannerInfo* root, IndexOptInfo* index, List* balls, Selectivi
 }
 
 }  // namespace
+
+// ANALYZE records the width of a value as it stands in the row, which for these is a TOAST pointer.
+bool is_toasted(const PlannerInfo* root, const IndexOptInfo* index) {
+  const auto column = static_cast<AttrNumber>(index->indexkeys[0]);
+  return column != 0 && get_attavgwidth(root->simple_rte_array[index->rel->relid]->relid, column) ==
+                            TOAST_POINTER_SIZE;
+}
 
 void estimate_cost(PlannerInfo* root, IndexPath* path, double loops, Cost* startup, Cost* total,
                    Selectivity* selectivity, double* correlation, double* pages) {

@@ -12,6 +12,9 @@ namespace gpuivfpq {
 void estimate_cost(PlannerInfo* root, IndexPath* path, double loops, Cost* startup, Cost* total,
                    Selectivity* selectivity, double* correlation, double* pages);
 
+// Returns whether ANALYZE found the indexed vectors outside their rows.
+bool is_toasted(const PlannerInfo* root, const IndexOptInfo* index);
+
 inline bool is_gpuivfpq(const IndexOptInfo* index) {
   return reinterpret_cast<void*>(index->amcostestimate) == reinterpret_cast<void*>(estimate_cost);
 }

@@ -151,9 +151,25 @@ double scanned_pages(const Path* path, bool whole) {
 
 Path* with_candidate(Path* path) {
   if (!IsA(path, NestPath)) return make_candidate_path(path);
-  Path*& outer = copy_as<NestPath>(path)->jpath.outerjoinpath;
-  outer = with_candidate(outer);
+  auto* loop = copy_as<NestPath>(path);
+  loop->jpath.outerjoinpath = with_candidate(loop->jpath.outerjoinpath);
+  shrink_memoize(loop);
   return path;
+}
+
+Path* with_output(PlannerInfo* root, Path* path, List* expressions) {
+  PathTarget* target = create_empty_pathtarget();
+  target->exprs = expressions;
+  return &create_projection_path(root, path->parent, path, target)->path;
+}
+
+// Keys mostly come from one range of an index, whose pages the planner prices as random reads.
+JoinSource describe_source(const Path* source, double candidates_per_row, int rows_per_key) {
+  const double cost = rows_per_key == 0 ? source->total_cost
+                                        : source->total_cost / random_page_cost +
+                                              source->rows * source_row_cost(rows_per_key);
+  return {to_plan_integer(cost), to_plan_integer(scanned_pages(source, false)),
+          to_plan_integer(candidates_per_row), rows_per_key};
 }
 
 }  // namespace
@@ -209,17 +225,20 @@ std::optional<JoinFilterPaths> make_join_filter(PlannerInfo* root, NestPath* loo
   if (!may_reject_rows(loops->jpath) || !can_filter(root, loops)) return std::nullopt;
   RelOptInfo* join = loops->jpath.path.parent;
   const RelOptInfo* table = outermost_input(&loops->jpath.path)->parent;
-  JoinFilterPaths paths{with_candidate(&loops->jpath.path), nullptr, {}};
+  JoinFilterPaths paths{
+      with_candidate(&loops->jpath.path), nullptr, {}, find_join_key(root, loops)};
   paths.test->pathtarget = create_empty_pathtarget();
 
-  Path* source = notes_of(root, join).unordered;
-  if (source == nullptr) return paths;
-  paths.source = copy_scan_or_join(source);
-  paths.source->pathtarget = create_empty_pathtarget();
-  paths.source->pathtarget->exprs = notes_of(root, table).row_ids;
-  paths.estimates = {to_plan_integer(source->total_cost),
-                     to_plan_integer(scanned_pages(source, false)),
-                     to_plan_integer(std::max(table->tuples, table->rows) / join->rows)};
+  const double rows = std::max(table->tuples, table->rows);
+  if (paths.key) {
+    Path* others = paths.key->others;
+    paths.source = with_output(root, others, lappend(NIL, paths.key->value));
+    paths.about = describe_source(others, rows / join->rows,
+                                  to_plan_integer(join->rows / others->rows * rows / table->rows));
+  } else if (Path* source = notes_of(root, join).unordered) {
+    paths.source = with_output(root, source, notes_of(root, table).row_ids);
+    paths.about = describe_source(source, rows / join->rows, 0);
+  }
   return paths;
 }
 

@@ -58,7 +58,7 @@ Path* make_group_path(Path* scans, const JoinFilterPaths* join) {
   CustomPath* group = make_path(kGroupPathMethods, scans);
   group->custom_paths = lappend(NIL, scans);
   if (join == nullptr) return &group->path;
-  group->custom_private = store_estimates(join->estimates);
+  group->custom_private = store_source(join->about);
   for (Path* child : {join->test, join->source}) {
     if (child == nullptr) continue;
     group->custom_paths = lappend(group->custom_paths, child);

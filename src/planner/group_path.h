@@ -4,6 +4,7 @@
 #pragma once
 
 #include "executor/join_filter.h"
+#include "planner/join_keys.h"
 
 namespace gpuivfpq {
 
@@ -11,7 +12,8 @@ namespace gpuivfpq {
 struct JoinFilterPaths {
   Path* test;
   Path* source;  // may be null
-  JoinEstimates estimates;
+  JoinSource about;
+  std::optional<JoinKey> key;  // set if the source returns keys
 };
 
 // Returns a path that passes on the rows of `scans`, which has planner nodes. `join` may be null.

@@ -4,6 +4,7 @@
 #include "catalog/vector_column.h"
 #include "executor/node.h"
 #include "planner/bitmap_path.h"
+#include "planner/cost.h"
 
 extern "C" {
 #include <nodes/makefuncs.h>
@@ -21,6 +22,8 @@ struct NodePath {
   CustomPath custom;  // its child, if it has one, is a BitmapHeapPath
   const IndexPath* scan;
   NodeRequest request;
+  Oid key_index;
+  Oid key_equality;
 };
 
 Expr* vector_of(const IndexOptInfo* index) {
@@ -45,19 +48,16 @@ struct Conditions {
 // `all` is in security order. A condition moves ahead of a late one only if that can show nothing.
 Conditions sort_conditions(const NodePath& path, List* all) {
   const IndexOptInfo* index = path.scan->indexinfo;
-  // Every row of a partial index meets the conditions that its predicate implies. They matter only
-  // for rows that a filter finds by itself.
-  const bool finds_rows = path.request.has_join_filter || index->indrestrictinfo != NIL ||
-                          path.custom.path.param_info != nullptr;
   Conditions conditions;
   Index late_level = UINT_MAX;
   for (int i = 0; i < list_length(all); ++i) {
     auto* condition = list_nth_node(RestrictInfo, all, i);
-    if (condition->pseudoconstant || !finds_rows) continue;
+    if (condition->pseudoconstant) continue;
     if (is_redundant_with_indexclauses(condition, path.scan->indexclauses)) {
       conditions.rechecks = lappend(conditions.rechecks, condition);
       continue;
     }
+    // A partial index's predicate implies this one, but the node also finds rows outside the index.
     const bool implied = list_member_ptr(index->rel->baserestrictinfo, condition) &&
                          !list_member_ptr(index->indrestrictinfo, condition);
     const bool late =
@@ -110,6 +110,8 @@ Plan* make_plan(PlannerInfo* root, RelOptInfo* table, CustomPath* custom, List* 
       .mode = path.request.mode,
       .order = path.request.order,
       .row_security = root->qual_security_level > 0,
+      .toasted = is_toasted(root, index),
+      .may_sort = enable_seqscan,
       .query = path.request.query,
       .k = reinterpret_cast<Expr*>(path.request.k),
       .index_conditions = NIL,
@@ -118,6 +120,8 @@ Plan* make_plan(PlannerInfo* root, RelOptInfo* table, CustomPath* custom, List* 
       .early_quals = list_length(early),
       .covers_early_quals =
           predicate_implied_by(index->indpred, list_concat_copy(rechecks, early), false),
+      .key_index = path.key_index,
+      .key_equality = path.key_equality,
       .bitmap_cost = 0,
       .candidates_per_row = to_plan_integer(1 / std::max(passing, 1 / (table->tuples + 1)))};
   for (int i = 0; i < list_length(path.scan->indexclauses); ++i) {
@@ -153,7 +157,12 @@ constexpr CustomPathMethods kPathMethods = {kNodeName, make_plan, nullptr};
 
 Path* make_node_path(PlannerInfo* root, const IndexPath* scan, const NodeRequest& request) {
   auto* path = static_cast<NodePath*>(palloc(sizeof(NodePath)));
-  *path = {{}, scan, request};
+  *path = {{}, scan, request, InvalidOid, InvalidOid};
+  path->request.join = nullptr;
+  if (request.join != nullptr && request.join->key) {
+    path->key_index = find_key_index(&scan->path, *request.join->key)->indexoid;
+    path->key_equality = request.join->key->equality;
+  }
   if (request.distance == nullptr)
     path->request.distance = make_distance(scan->indexinfo, request.query);
   path->custom.path = scan->path;
@@ -194,17 +203,6 @@ Expr* make_distance(const IndexOptInfo* index, Expr* query) {
 bool is_node_path(const Path* path) {
   return IsA(path, CustomPath) &&
          reinterpret_cast<const CustomPath*>(path)->methods == &kPathMethods;
-}
-
-bool has_other_conditions(const IndexPath* scan) {
-  List* conditions = scan->indexinfo->indrestrictinfo;
-  for (int i = 0; i < list_length(conditions); ++i) {
-    auto* condition = list_nth_node(RestrictInfo, conditions, i);
-    if (!condition->pseudoconstant &&
-        !is_redundant_with_indexclauses(condition, scan->indexclauses))
-      return true;
-  }
-  return false;
 }
 
 }  // namespace gpuivfpq

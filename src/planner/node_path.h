@@ -4,6 +4,7 @@
 #pragma once
 
 #include "executor/node_plan.h"
+#include "planner/group_path.h"
 
 namespace gpuivfpq {
 
@@ -15,7 +16,7 @@ struct NodeRequest {
   Expr* distance = nullptr;
   Node* k = nullptr;  // as in NodePlan
   SpecialOrder order{};
-  bool has_join_filter = false;
+  const JoinFilterPaths* join = nullptr;  // need not outlive make_node_path()
 };
 
 // Returns a path that scans what an index path does, through the planner node.
@@ -28,8 +29,5 @@ NodeRequest request_for(const IndexPath* scan, Expr* sort_key, NodeMode mode);
 Expr* make_distance(const IndexOptInfo* index, Expr* query);
 
 bool is_node_path(const Path* path);
-
-// Returns whether the table has conditions that the index path does not test.
-bool has_other_conditions(const IndexPath* scan);
 
 }  // namespace gpuivfpq

@@ -58,13 +58,22 @@ bool is_ordered_by_index(const PlannerInfo* root, const Path* path) {
     return false;
   if (IsA(path, NestPath))
     return is_ordered_by_index(root, reinterpret_cast<const JoinPath*>(path)->outerjoinpath);
-  const List* inputs = NIL;
-  if (IsA(path, MergeAppendPath)) inputs = reinterpret_cast<const MergeAppendPath*>(path)->subpaths;
-  if (IsA(path, AppendPath)) inputs = reinterpret_cast<const AppendPath*>(path)->subpaths;
+  const List* inputs = inputs_of_append(path);
   for (int i = 0; i < list_length(inputs); ++i) {
     if (is_ordered_by_index(root, static_cast<const Path*>(list_nth(inputs, i)))) return true;
   }
   return is_usable_index_scan(path);
+}
+
+List* inputs_of_append(const Path* path) {
+  if (IsA(path, MergeAppendPath)) return reinterpret_cast<const MergeAppendPath*>(path)->subpaths;
+  return IsA(path, AppendPath) ? reinterpret_cast<const AppendPath*>(path)->subpaths : NIL;
+}
+
+void shrink_memoize(NestPath* loop) {
+  constexpr uint32 kFirstEntries = 64;
+  Path*& inner = loop->jpath.innerjoinpath;
+  if (IsA(inner, MemoizePath)) copy_as<MemoizePath>(inner)->est_entries = kFirstEntries;
 }
 
 Path* outermost_input(Path* path) {

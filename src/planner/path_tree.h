@@ -30,6 +30,13 @@ bool is_usable_index_scan(const Path* path);
 // Returns whether a scan or a join has the query's first sort key from such scans.
 bool is_ordered_by_index(const PlannerInfo* root, const Path* path);
 
+// Returns NIL for any other kind of path.
+List* inputs_of_append(const Path* path);
+
+// A Memoize starts with a table for all of its outer rows, which takes longer than a top-k does.
+// This makes that of a copied loop start small.
+void shrink_memoize(NestPath* loop);
+
 // Returns the outermost input of a chain of nested loops.
 Path* outermost_input(Path* path);
 

@@ -99,7 +99,7 @@ class TopKPlanner {
       const auto* scan = castNode(IndexPath, path);
       NodeRequest request = request_for(scan, sort_key_for(path), place.mode);
       request.k = is_volatile_ ? nullptr : k_;
-      request.has_join_filter = place.join != nullptr;
+      request.join = place.join;
       path = make_node_path(root_, scan, request);
     }
     if (place.in_append || nodes == 0) return nodes > 0;
@@ -122,6 +122,7 @@ class TopKPlanner {
     Path** input = copy_for_input(path);
     if (input == nullptr) return use_node_for_table(path, place);
     if (!use_node(*input, place)) return false;
+    if (IsA(path, NestPath)) shrink_memoize(castNode(NestPath, path));
     if (IsA(path, ProjectionPath) || IsA(path, NestPath)) hand_up_distance(*input);
     path->parallel_safe = path->parallel_safe && (*input)->parallel_safe;
     return true;

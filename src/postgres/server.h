@@ -188,6 +188,14 @@ Node* replace_nodes(Node* node, Replace replace) {
 #endif
 }
 
+inline IndexScanDesc begin_index_scan(Relation table, Relation index, Snapshot snapshot, int keys) {
+#if PG_VERSION_NUM >= 180000
+  return index_beginscan(table, index, snapshot, nullptr, keys, 0);
+#else
+  return index_beginscan(table, index, snapshot, keys, 0);
+#endif
+}
+
 inline bool is_heap(Relation table) { return table->rd_tableam == GetHeapamTableAmRoutine(); }
 
 inline void set_toast_snapshot(SnapshotData& snapshot) {

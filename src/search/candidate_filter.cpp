@@ -21,11 +21,20 @@ double share_of_lists(const OpenIndex& index, uint32_t probes) {
   return probes == 0 ? 1 : static_cast<double>(probes) / index.file.meta().shape.lists;
 }
 
+double rows_in(const OpenIndex& index) {
+  return static_cast<double>(index.summary.coded_rows +
+                             index.summary.codeless[static_cast<size_t>(RowKind::kUncoded)].rows);
+}
+
 }  // namespace
 
 CandidateFilter::CandidateFilter(const SearchSpec& spec, ScanStatistics& statistics)
     : spec_(spec), statistics_(statistics) {
   if (spec.row_filter != nullptr) statistics.filter_methods = {"test candidates"};
+}
+
+double CandidateFilter::row_cost() const {
+  return spec_.toasted ? kToastedRowCost : kInlineRowCost;
 }
 
 bool CandidateFilter::uses_gpu(const OpenIndex& index) const {
@@ -42,7 +51,7 @@ bool CandidateFilter::narrow_before_search(const OpenIndex& index, uint32_t prob
   if (spec_.row_filter == nullptr) return false;
   // Under a narrow condition on a filter column, the engine looks through every list.
   const double share = spec_.filter.empty() ? share_of_lists(index, probes) : 1;
-  const double cost = probes == 0 ? INFINITY : round_cost(index, share);
+  const double cost = probes > 0 ? round_cost(index, share) : rows_in(index) * (1 + row_cost());
   return adopt(spec_.row_filter->find_before_search(cost), index, probes);
 }
 
@@ -70,17 +79,17 @@ bool CandidateFilter::adopt(const std::optional<PassingRows>& found, const OpenI
   bloom_.reset();
 
   const auto rows = static_cast<double>(rows_->size());
-  const double row_cost = spec_.toasted ? kToastedRowCost : kInlineRowCost;
-  const double ranking = static_cast<double>(rows_->blocks()) + rows * row_cost;
+  const double ranking = static_cast<double>(rows_->blocks()) + rows * row_cost();
   // The engine probes lists until as many rows have passed as it would score with no filter.
   const double share = share_of_lists(index, probes) *
                        static_cast<double>(index.summary.coded_rows) / std::max(rows, 1.0);
   const auto reranked = static_cast<double>(std::max(kLeastReranked, spec_.expected_rows));
-  const double searching = reranked * (1 + row_cost) + rows * kBloomRowCost;
+  const double searching = reranked * (1 + row_cost()) + rows * kBloomRowCost;
   const bool search = probes > 0 && searching < ranking &&
                       searching + round_cost(index, std::min(share, 1.0)) < ranking;
   if (search) {
-    RowBloomBuilder bloom(rows_->size(), bloom_words_per_message(index, engine_filter()));
+    RowBloomBuilder bloom(rows_->size(), index.summary.coded_rows,
+                          bloom_words_per_message(index, engine_filter()));
     rows_->for_each([&](RowId id) { bloom.add(id); });
     bloom_ = std::move(bloom);
   }

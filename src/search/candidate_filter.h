@@ -43,6 +43,7 @@ class CandidateFilter {
   static constexpr uint64_t kRejectionsBetweenAsks = 16;
 
   bool adopt(const std::optional<PassingRows>& found, const OpenIndex& index, uint32_t probes);
+  double row_cost() const;
   bool uses_gpu(const OpenIndex& index) const;
   double round_cost(const OpenIndex& index, double share_of_lists) const;
 

@@ -274,6 +274,7 @@ bool OrderedScan::may_read_table() {
 
 std::optional<Distance> OrderedScan::read_distance(RowId id) {
   if (!may_read_table()) return std::nullopt;
+  if (spec_.before_read) spec_.before_read();
   const RowFilter::Verdict verdict = filter_.test(id);
   if (verdict != RowFilter::Verdict::kPassed) {
     invisible_rows_ += verdict == RowFilter::Verdict::kInvisible;

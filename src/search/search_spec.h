@@ -61,6 +61,8 @@ struct SearchSpec {
   bool use_fine_codes = false;
   // After so many table rows a query ends early, with a warning. 0 is no limit.
   uint64_t max_table_reads = 0;
+  // This is called before each table row of an ordered search is read. It may throw.
+  std::function<void()> before_read;
   // Whether the search is added to pg_stat_user_indexes and gpuivfpq_stats.
   bool counted = true;
 

@@ -51,29 +51,36 @@ OffsetNumber last_offset(Relation table, BlockNumber block) {
 
 }  // namespace
 
-RowSet scan_table(Relation table, Snapshot snapshot,
-                  const std::function<bool(TupleTableSlot*)>& passes) {
-  RowSet rows;
-  PageRoots roots;
+void scan_table(Relation table, Snapshot snapshot,
+                const std::function<void(TupleTableSlot*)>& visit) {
   TupleTableSlot* slot = pg::call([&] { return table_slot_create(table, nullptr); });
   TableScanDesc scan = pg::call([&] { return table_beginscan(table, snapshot, 0, nullptr); });
   while (pg::call([&] { return table_scan_getnextslot(scan, ForwardScanDirection, slot); })) {
     pg::poll();
-    if (!passes(slot)) continue;
-    RowId id = to_row_id(&slot->tts_tid);
-    const auto* held = reinterpret_cast<const BufferHeapTupleTableSlot*>(slot);
-    if (pg::is_heap(table) && HeapTupleIsHeapOnly(held->base.tuple))
-      id = pg::call([&] { return roots.root_of(held->buffer, id); });
-    rows.add(id);
+    visit(slot);
   }
   pg::call([&] {
     ExecDropSingleTupleTableSlot(slot);
     table_endscan(scan);
   });
+}
+
+RowSet passing_rows(Relation table, Snapshot snapshot,
+                    const std::function<bool(TupleTableSlot*)>& passes) {
+  RowSet rows;
+  PageRoots roots;
+  scan_table(table, snapshot, [&](TupleTableSlot* slot) {
+    if (!passes(slot)) return;
+    RowId id = to_row_id(&slot->tts_tid);
+    const auto* held = reinterpret_cast<const BufferHeapTupleTableSlot*>(slot);
+    if (pg::is_heap(table) && HeapTupleIsHeapOnly(held->base.tuple))
+      id = pg::call([&] { return roots.root_of(held->buffer, id); });
+    rows.add(id);
+  });
   return rows;
 }
 
-RowSet read_bitmap(Relation table, TIDBitmap* bitmap, const std::function<bool(RowId)>& passes) {
+RowSet rows_in_bitmap(Relation table, TIDBitmap* bitmap, const std::function<bool(RowId)>& passes) {
   RowSet rows;
   pg::BitmapReader page;
   pg::call([&] { page.begin(bitmap); });

@@ -71,6 +71,15 @@ class RowSet {
            (found->second[offset_of(id)] & bit_of(id)) != 0;
   }
 
+  // Keeps only the rows that the other set has too.
+  void intersect(const RowSet& other) {
+    RowSet both;
+    for_each([&](RowId id) {
+      if (other.contains(id)) both.add(id);
+    });
+    *this = std::move(both);
+  }
+
   // Returns the number of blocks that hold a row of the set.
   uint64_t blocks() const {
     uint64_t count = 0;

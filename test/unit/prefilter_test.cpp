@@ -118,7 +118,7 @@ TEST_P(Prefilters, ASetOfRowsLetsAllOfThemPassAndFewOthers) {
   std::vector<RowBloomBuilder> sets;
   std::vector<EngineQuery> queries;
   for (const size_t most_words : words) {
-    RowBloomBuilder& set = sets.emplace_back(300, most_words);
+    RowBloomBuilder& set = sets.emplace_back(300, 9000, most_words);
     for (RowId id = 15; id <= 4500; id += 15) set.add(id);
     EngineQuery& query = queries.emplace_back(query_for(vector, 1, 9000));
     query.min_passing_rows = 9000;
@@ -134,7 +134,7 @@ TEST_P(Prefilters, ASetOfRowsLetsAllOfThemPassAndFewOthers) {
       if (passes) expected.push_back(id);
     }
     EXPECT_EQ(sorted_ids(sorted_result(*stream, q)), expected);
-    EXPECT_LE(expected.size(), q == 0 ? 151U : 600U);
+    EXPECT_LE(expected.size(), q == 0 ? 175U : 600U);
   }
 }
 

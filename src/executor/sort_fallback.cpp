@@ -1,0 +1,71 @@
+#include "executor/sort_fallback.h"
+
+#include "postgres/guard.h"
+#include "postgres/row_id.h"
+#include "table/row_collector.h"
+
+namespace gpuivfpq {
+namespace {
+
+// A search may read this many pages, plus this multiple of what the sort would.
+constexpr double kFreeSearchPages = 800;
+constexpr double kSearchShare = 2;
+// A search reads about this many pages for each row that it returns.
+constexpr double kPagesPerRow = 2.2;
+
+}  // namespace
+
+bool SortFallback::exceeds_allowance(double pages) {
+  pages -= kFreeSearchPages / parts_.scans;
+  if (pages <= 0) return false;
+  if (parts_.filter != nullptr && parts_.filter->rows() != nullptr)
+    return pages > kSearchShare * parts_.filter->blocks();
+  if (!table_pages_) table_pages_ = pg::block_count(parts_.table.table());
+  return pages > kSearchShare * *table_pages_;
+}
+
+// A sort must read every TOASTed vector, so there it pays only if most rows are wanted.
+bool SortFallback::is_cheaper_for(uint64_t rows, bool toasted) {
+  const auto wanted = static_cast<double>(rows);
+  if (toasted && wanted < parts_.table.table()->rd_rel->reltuples / 2) return false;
+  return exceeds_allowance(kPagesPerRow * wanted);
+}
+
+void SortFallback::check() {
+  if (exceeds_allowance(static_cast<double>(pages_ + pg::pages_read() - resumed_at_))) throw Due();
+}
+
+void SortFallback::note_returned(TupleTableSlot* row) {
+  returned_.push_back(to_row_id(&row->tts_tid));
+}
+
+void SortFallback::sort(Distance least) {
+  ++sorts_;
+  RowSet returned;
+  for (const RowId version : returned_) returned.add(version);
+  pg::call([&] { sorter_.begin(parts_.node); });
+  const auto add = [&](TupleTableSlot* row) {
+    if (row == nullptr || returned.contains(to_row_id(&row->tts_tid)) ||
+        (parts_.filter != nullptr && !parts_.filter->meets_conditions(row)))
+      return;
+    pg::call([&] {
+      const Distance distance = parts_.conditions.evaluate_distance(parts_.distance, row);
+      if (distance >= least && parts_.conditions.meets_late(row, distance)) sorter_.add();
+    });
+  };
+  if (const RowSet* rows = parts_.filter != nullptr ? parts_.filter->find_rows() : nullptr) {
+    for (RowSet::Cursor cursor(*rows); !cursor.done(); pg::poll())
+      add(parts_.table.fetch(cursor.next()));
+  } else {
+    scan_table(parts_.table.table(), parts_.table.snapshot(), add);
+  }
+  pg::call([&] { sorter_.sort(); });
+}
+
+void SortFallback::reset() {
+  sorter_.end();
+  pages_ = 0;
+  returned_.clear();
+}
+
+}  // namespace gpuivfpq
