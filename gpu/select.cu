@@ -6,7 +6,7 @@ namespace gpuivfpq::gpu {
 namespace {
 
 // Results of up to this many rows are also sorted, which saves the caller time.
-constexpr uint32_t kMaxSorted = 1024;
+constexpr uint32_t kMaxSorted = 4096;
 
 // Returns the position of keys[place] in a stable sort of the keys.
 __device__ uint32_t rank_of(const Key* keys, uint32_t count, uint32_t place) {

@@ -37,7 +37,7 @@ ALTER TABLE "Two words" ENABLE ROW LEVEL SECURITY;
 CREATE POLICY shown ON "Two words" USING (id <> 51);
 SET LOCAL ROLE regress_gpuivfpq_reader;
 SELECT node->>'Engine' AS engine, node->'Rows Removed by Filter' AS removed,
-       node ?| '{Lists Probed,Rows Scored,Rows Reranked,Rounds}' AS counts
+       node ?| '{Filter Method,Lists Probed,Rows Scored,Rows Tested,Rows Reranked,Rounds}' AS counts
 FROM analyzed_node($$SELECT FROM "Two words" ORDER BY v <-> '{1,1}' LIMIT 1$$) node;
 -- An Index Scan would count that row, so a query that is no top-k does not get one.
 SET LOCAL enable_seqscan = off;

@@ -58,9 +58,10 @@ CREATE VIEW conditions AS
 -- The condition reaches the index, and the answer is a table scan's. The index reads few rows that
 -- fail it: only where values share a word, or a zone's offset is in doubt.
 SET LOCAL gpuivfpq.target_recall = 1;
+SET LOCAL enable_seqscan = off;
 SELECT name, count(*) AS conditions, bool_and(in_index(q, name)) AS in_index,
        array_agg(condition) FILTER (WHERE NOT agrees(q)) AS wrong,
-       count(*) FILTER (WHERE rows_read(q) > row_count(q)) AS loose
+       count(*) FILTER (WHERE (analyzed_node(q)->'Rows Tested')::int > row_count(q)) AS loose
 FROM conditions, nearest('typed WHERE ' || condition, 'v <-> sample(-1, 4)', 1) first,
      LATERAL (SELECT replace(first, 'LIMIT 1', 'LIMIT (SELECT 2000)') AS q) generic
 GROUP BY name ORDER BY name;

@@ -24,8 +24,8 @@ FROM unnest(ARRAY['half = 1', 'tenant = 5', 'cluster = 3', 'cluster < 12', 'id B
 SELECT recalls_well(nearest('tagged WHERE tenant = 5', 'v <=> sample($1)')) AS cosine,
        recalls_well(nearest('tagged WHERE tenant + 1 = 5', 'v[1:16] <#> sample($1, 16)')) AS inner_product;
 
--- Without the column in the index, the same query reads many times as much.
-SELECT rows_read(nearest('items WHERE id % 101 < 1', 'v <-> sample(-1)')) > 500;
+-- Without the column in the index, the same query tests many times as many rows.
+SELECT (analyzed_node(nearest('items WHERE id % 101 < 1', 'v <-> sample(-1)'))->'Rows Tested')::int > 200 AS many;
 
 -- When a handful of rows pass, a larger LIMIT gets every one of them, for any query.
 SELECT passing, bool_and(agrees(nearest(format('tagged WHERE id BETWEEN 501 AND %s', 500 + passing),
@@ -71,11 +71,11 @@ SELECT uses_index('SELECT id FROM tagged WHERE tenant = 5') AS alone,
        agrees(nearest('tagged WHERE tenant = 5', 'v <-> sample(-1)', NULL)) AS all_rows,
        in_index(nearest('(VALUES (1), (2)) t (n) JOIN tagged ON tenant = n', 'v <-> sample(-1)'), 'tenant') AS joined;
 
--- A B-tree and a sort win for a few rows, and lose for many.
+-- With a B-tree too, a few rows are ranked without an engine, and many are left to the index.
 BEGIN;
 CREATE INDEX ON tagged (id);
-SELECT uses_index(nearest('tagged WHERE id BETWEEN 5 AND 9', 'v <-> sample(-1)')) AS few,
-       uses_index(nearest('tagged WHERE id < 3000', 'v <-> sample(-1)')) AS many;
+SELECT analyzed_node(nearest('tagged WHERE id BETWEEN 5 AND 9', 'v <-> sample(-1)'))->>'Filter Method' AS few,
+       analyzed_node(nearest('tagged WHERE id < 6000', 'v <-> sample(-1)'))->>'Filter Method' AS many;
 ROLLBACK;
 
 -- A row follows its new value, also into a slot that VACUUM has freed.

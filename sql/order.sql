@@ -47,9 +47,9 @@ FROM format('SELECT id, v <-> sample(4) FROM items ORDER BY 2, v <-> sample(-3) 
 SET enable_seqscan = off;
 SELECT id FROM items ORDER BY v <-> filled(0), id DESC LIMIT 3;
 
--- The index does not serve the descending order, or NULLS FIRST.
+-- The index does not serve the descending order, and serves NULLS FIRST only exactly.
 SELECT uses_index('SELECT id FROM items ORDER BY v <-> sample(-1) DESC LIMIT 3') AS descending,
-       uses_index('SELECT id FROM items ORDER BY v <-> sample(-1) NULLS FIRST LIMIT 3') AS first;
+       uses_node('SELECT id FROM items ORDER BY v <-> sample(-1) NULLS FIRST LIMIT 3') AS first;
 
 -- WITH TIES sees all three zero vectors.
 SELECT row_count('SELECT id, v <-> filled(0) FROM items ORDER BY 2 FETCH FIRST ROW WITH TIES');

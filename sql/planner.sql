@@ -76,10 +76,10 @@ FROM unnest(ARRAY[
 -- An index serves only its own operator.
 SELECT uses_index(nearest('toasted', 'v <=> sample(-1, 1536)'));
 
--- A selective B-tree condition wins over the vector index.
+-- A selective B-tree condition spares the search.
 BEGIN;
 CREATE INDEX ON items (id);
-SELECT uses_index(nearest('items WHERE id = 5', 'v <-> sample(-1)'));
+SELECT analyzed_node(nearest('items WHERE id = 5', 'v <-> sample(-1)'))->'Rounds' AS rounds;
 ROLLBACK;
 
 -- Partitions that are empty, tiny and large merge into one order, NaN and NULL included.

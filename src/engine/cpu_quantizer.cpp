@@ -185,7 +185,7 @@ std::vector<Candidate> CpuQuantizer::search(const EngineQuery& query, ProbeCount
     uint32_t failed = 0;
     uint32_t norm_too_small = 0;
     for (uint32_t slot = 0; slot < run.count; ++slot) {
-      if (has_prefilter && !run[slot].passes(query.filter)) {
+      if (has_prefilter && !run.passes(slot, query.filter)) {
         ++failed;
       } else if (has_prefilter &&
                  scoring.norm_too_small(selection.limit().key, run[slot].original_norm)) {

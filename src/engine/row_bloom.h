@@ -14,7 +14,7 @@ using RowId = uint64_t;
 inline constexpr RowId kNoRow = 0;
 
 struct RowBloom {
-  static constexpr uint32_t kMaxBitsPerRow = 10;
+  static constexpr uint32_t kMaxBitsPerRow = 6;
 
   const uint64_t* words = nullptr;
   uint32_t size = 0;  // in words; 0 stands for every row
@@ -36,7 +36,7 @@ struct RowBloom {
     if (size == 0) return true;
     const uint64_t hashed = hash(id);
     const uint64_t word = words[word_of(hashed)];
-    return word != 0 && (bits_of(hashed) & ~word) == 0;
+    return (bits_of(hashed) & ~word) == 0;
   }
 };
 

@@ -52,9 +52,12 @@ class RowLayout {
   size_t bytes() const { return capacity_ * row_bytes() + spare_bytes(); }
 
   GPUIVFPQ_SHARED RowId id(const std::byte* run, uint32_t slot) const {
-    RowId id = 0;
-    memcpy(&id, run + id_offset(slot), kIdBytes);
-    return id;
+    // Copying six bytes into one word would stall the read of that word.
+    uint32_t low = 0;
+    uint16_t high = 0;
+    memcpy(&low, run + id_offset(slot), sizeof low);
+    memcpy(&high, run + id_offset(slot) + sizeof low, sizeof high);
+    return RowId{high} << 32 | low;
   }
 
   GPUIVFPQ_SHARED Entry read(const std::byte* run, uint32_t slot) const {
@@ -119,6 +122,10 @@ struct RowRun {
   uint32_t count = 0;
 
   GPUIVFPQ_SHARED Entry operator[](uint32_t slot) const { return layout.read(bytes, slot); }
+  bool passes(uint32_t slot, const Filter& filter) const {
+    return filter.passes(layout.id(bytes, slot), reinterpret_cast<const Word*>(bytes) + slot,
+                         layout.capacity());
+  }
 };
 
 }  // namespace gpuivfpq

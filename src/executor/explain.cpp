@@ -56,6 +56,8 @@ void explain_statistics(const CustomScan* scan, const ScanStatistics& statistics
     if (!methods.empty()) ExplainPropertyText("Filter Method", methods.c_str(), output);
     ExplainPropertyUInteger("Lists Probed", nullptr, statistics.lists_probed, output);
     ExplainPropertyUInteger("Rows Scored", nullptr, statistics.rows_scored, output);
+    if (!methods.empty())
+      ExplainPropertyUInteger("Rows Tested", nullptr, statistics.rows_tested, output);
     ExplainPropertyUInteger("Rows Reranked", nullptr, statistics.rows_reranked, output);
     ExplainPropertyUInteger("Rounds", nullptr, statistics.rounds(), output);
   });

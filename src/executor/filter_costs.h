@@ -13,7 +13,7 @@ inline constexpr double kFreePages = 500;
 // These are in page reads: taking a row from a B-tree, and one from any other index. The latter
 // goes through a TIDBitmap, which hashes and sorts its pages.
 inline constexpr double kBtreeRowCost = 0.02;
-inline constexpr double kBitmapRowCost = 0.1;
+inline constexpr double kBitmapRowCost = 0.2;
 
 // `pages` is what the other way reads. Vectors that lie in their rows have those pages read once
 // more, to be ranked.

@@ -8,6 +8,7 @@
 
 #include "executor/condition_keys.h"
 #include "executor/explain.h"
+#include "executor/node_count.h"
 #include "executor/sort_fallback.h"
 #include "keys/scan_keys.h"
 #include "postgres/context_owned.h"
@@ -34,6 +35,7 @@ struct NodeState {
 
   NodePlan plan;
   NodeGroup* group;  // may be null
+  const int* nodes_in_query;
   Relation index;
   ExprState* query;
   ExprState* k;
@@ -87,8 +89,6 @@ uint64_t evaluate_k(NodeState& node) {
   return null ? kAllRows : DatumGetInt64(k);
 }
 
-int scans_of(const NodeState& node) { return node.group != nullptr ? node.group->size : 1; }
-
 void open_search(NodeState& node) {
   const EState* executor = node.custom.ss.ps.state;
   pg::call([&] { PredicateLockRelation(node.index, executor->es_snapshot); });
@@ -101,12 +101,12 @@ void open_search(NodeState& node) {
     node.filter = pg::make_owned<NodeFilter>(
         executor->es_query_cxt,
         NodeFilter::Parts{node.plan, node.conditions, node.search->reranker(), bitmap, join,
-                          scans_of(node)});
+                          *node.nodes_in_query});
   }
   node.fallback = pg::make_owned<SortFallback>(
       executor->es_query_cxt,
       SortFallback::Parts{&node.custom, node.conditions, node.search->reranker(), node.filter,
-                          node.distance_of_row, scans_of(node)});
+                          node.distance_of_row, *node.nodes_in_query});
 }
 
 SearchSpec read_spec(NodeState& node) {
@@ -144,14 +144,14 @@ DistanceKind pass_after(SpecialOrder order, std::optional<DistanceKind> done) {
   return done != DistanceKind::kNan && order.nan_first ? DistanceKind::kNan : DistanceKind::kAny;
 }
 
-// A sort would evaluate a volatile late condition again, and knows only the default order. It reads
+// A sort would evaluate a volatile late condition again. It reads
 // rows that the index may lack, and all of them unless a join can list its own.
 bool may_sort(const NodeState& node, const SearchSpec& spec) {
   const JoinFilter* join = node.group != nullptr ? node.group->join : nullptr;
-  return node.plan.may_sort && node.plan.mode != NodeMode::kRange && !node.order.nulls_first &&
-         !node.order.nan_first && !node.conditions.late_is_volatile() &&
-         node.plan.covers_early_quals && (join == nullptr || join->has_source()) &&
-         spec.max_table_reads == 0 && spec.query_count > 0;
+  return node.plan.may_sort && node.plan.mode != NodeMode::kRange &&
+         !node.conditions.late_is_volatile() && node.plan.covers_early_quals &&
+         (join == nullptr || join->has_source()) && spec.max_table_reads == 0 &&
+         spec.query_count > 0;
 }
 
 // An index condition may end a search long before its LIMIT.
@@ -180,13 +180,14 @@ void start_next_pass(NodeState& node) {
   spec.ordered = node.plan.mode != NodeMode::kRange && pass == DistanceKind::kAny;
   spec.counted = pass == DistanceKind::kAny;
   spec.test = [&node](const RankedRow& row) { return test_row(node, row); };
-  if (node.k != nullptr) spec.expected_rows = k / scans_of(node);
+  if (node.k != nullptr) spec.expected_rows = k / (node.group != nullptr ? node.group->size : 1);
   spec.toasted = node.plan.toasted || node.search->vector_bytes() > TOAST_TUPLE_THRESHOLD;
   if (node.filter != nullptr) node.filter->attach(spec);
   node.distance = Distance::lowest();
 
   const bool sorts = may_sort(node, spec);
-  if (sorts && should_sort_at_once(node, spec)) return node.fallback->sort(node.distance);
+  if (first && sorts && should_sort_at_once(node, spec))
+    return node.fallback->sort(node.order, node.distance);
   node.may_fall_back = sorts && !spec.toasted;
   if (node.may_fall_back) spec.before_read = [&node] { node.fallback->check(); };
   node.search->start(std::move(spec));
@@ -217,9 +218,11 @@ TupleTableSlot* search_within_allowance(NodeState& node) {
     if (row != nullptr) fallback.note_returned(row);
     return row;
   } catch (const SortFallback::Due&) {
+    fallback.pause();
     node.search->stop();
   }
-  fallback.sort(node.plan.mode == NodeMode::kCursor ? node.distance : Distance::lowest());
+  fallback.sort(node.order,
+                node.plan.mode == NodeMode::kCursor ? node.distance : Distance::lowest());
   return nullptr;
 }
 
@@ -263,6 +266,7 @@ void begin(CustomScanState* custom, EState* executor, int flags) {
   PlanState* state = &custom->ss.ps;
   const auto* scan = castNode(CustomScan, state->plan);
   node.plan = NodePlan::of(scan);
+  node.nodes_in_query = count_node(executor);
 
   Relation table = custom->ss.ss_currentRelation;
   ScanState& inner = node.table_scan;
@@ -301,9 +305,9 @@ void rescan(CustomScanState* custom) {
                                  node.conditions.early_depends_on(custom->ss.ps.chgParam));
   pg::guard([&] {
     if (std::exchange(node.started, false)) node.search->stop();
+    if (node.fallback != nullptr) node.fallback->restart();
     if (changed) node.filter->forget();
   });
-  if (node.fallback != nullptr) node.fallback->reset();
   pg::pass_changed_parameters(custom);
   ExecScanReScan(&node.table_scan);
 }
@@ -311,7 +315,7 @@ void rescan(CustomScanState* custom) {
 void end(CustomScanState* custom) {
   NodeState& node = state_of(custom);
   if (node.search != nullptr) pg::guard([&] { node.search->close(); });
-  if (node.fallback != nullptr) node.fallback->reset();
+  if (node.fallback != nullptr) node.fallback->end();
   if (node.index != nullptr) index_close(node.index, NoLock);
   pg::end_children(custom);
 }

@@ -22,7 +22,8 @@ constexpr double kLeastTestCost = 0.05;
 constexpr uint64_t kLeastRowsWanted = 16;
 // A set spares the search itself only if it is small enough to rank, so this share of that counts.
 constexpr double kSparedShareOfSearch = 0.25;
-// A bitmap is read once rejected rows have cost this share of its estimate.
+// A bitmap is read once rejected rows have cost this share of its estimate, unless the search
+// seems nearly done.
 constexpr double kWasteBeforeBitmap = 0.5;
 // A B-tree is given up at this multiple of the cost that justified reading it.
 constexpr double kOverrun = 4;
@@ -39,6 +40,7 @@ void NodeFilter::attach(SearchSpec& spec) {
   narrowed_ = known_.rows.has_value();
   given_join_rows_ = false;
   index_pages_ = 0;
+  passes_ = 0;
   waste_at_last_pass_ = known_.waste;
 }
 
@@ -76,11 +78,12 @@ RowFilter::Verdict NodeFilter::test(RowId id) {
   bool passes = meets_conditions(row);
   // The first test may also fill a subquery's hash table.
   if (tests_++ > 0) pages_of_conditions_ += static_cast<double>(pg::pages_read() - fetched);
-  if (passes && parts_.join != nullptr && !given_join_rows_) {
+  if (passes && parts_.join != nullptr && !given_join_rows_ && !known_.read_keys) {
     passes = parts_.join->keeps(
         pg::call([&] { return parts_.conditions.project(row, Distance::null()); }));
   }
   if (passes) {
+    ++passes_;
     waste_at_last_pass_ = known_.waste;
     return Verdict::kPassed;
   }
@@ -230,9 +233,14 @@ std::optional<PassingRows> NodeFilter::find_after_rejections(double index_pages)
   const double free_pages = kFreePages / parts_.scans;
   // The estimate may be far too high, so a long run of rejections also leads to one attempt.
   const bool stuck = waste > waste_at_last_pass_ + free_pages && known_.least_bitmap_cost == 0;
+  // The search is taken to need half as many rows again, if it has had those that it wanted.
+  const double needed = std::max(static_cast<double>(rows_wanted_) - static_cast<double>(passes_),
+                                 static_cast<double>(passes_) / 2);
+  const bool bitmap_is_due = waste > kWasteBeforeBitmap * bitmap_cost() &&
+                             waste * needed / static_cast<double>(passes_ + 1) > bitmap_cost();
   const bool scan_is_due = waste > free_pages && may_scan() &&
                            waste > free_pages + allowed_waste(scan_pages(), toasted_);
-  if (may_read_bitmap() && (stuck || scan_is_due || waste > kWasteBeforeBitmap * bitmap_cost())) {
+  if (may_read_bitmap() && (stuck || scan_is_due || bitmap_is_due)) {
     try_bitmap(scan_is_due ? INFINITY : waste);
   } else if (scan_is_due) {
     scan();

@@ -31,6 +31,7 @@ class NodeFilter final : public RowFilter {
   void forget() { known_ = {}; }
 
   Verdict test(RowId id) override;
+  void prefetch(RowId id) override { parts_.table.prefetch(id); }
   std::optional<PassingRows> find_before_search(double search_cost) override;
   std::optional<PassingRows> find_after_rejections(double index_pages) override;
 
@@ -90,6 +91,7 @@ class NodeFilter final : public RowFilter {
   bool narrowed_ = false;  // since a set was last given
   bool given_join_rows_ = false;
   double index_pages_ = 0;
+  uint64_t passes_ = 0;
   double waste_at_last_pass_ = 0;
 };
 

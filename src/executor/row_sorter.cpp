@@ -11,24 +11,26 @@ extern "C" {
 
 namespace gpuivfpq {
 
-void RowSorter::begin(CustomScanState* node) {
+void RowSorter::begin(CustomScanState* node, SpecialOrder order) {
+  // NaN comes first in a descending order, so the key is then minus the distance.
+  negates_ = order.nan_first;
   node_ = node;
   EState* executor = node->ss.ps.state;
   TupleDesc columns = node->ss.ss_ScanTupleSlot->tts_tupleDescriptor;
-  auto distance = static_cast<AttrNumber>(columns->natts);
+  auto key = static_cast<AttrNumber>(columns->natts + 1);
   if (input_ == nullptr) {
-    TupleDesc with_tid = CreateTemplateTupleDesc(distance + 1);
-    for (AttrNumber column = 1; column <= distance; ++column)
-      TupleDescCopyEntry(with_tid, column, columns, column);
-    TupleDescInitEntry(with_tid, static_cast<AttrNumber>(distance + 1), nullptr, TIDOID, -1, 0);
-    input_ = ExecInitExtraTupleSlot(executor, with_tid, &TTSOpsVirtual);
-    output_ = ExecInitExtraTupleSlot(executor, with_tid, &TTSOpsMinimalTuple);
+    TupleDesc extended = CreateTemplateTupleDesc(key + 1);
+    for (AttrNumber column = 1; column < key; ++column)
+      TupleDescCopyEntry(extended, column, columns, column);
+    TupleDescInitEntry(extended, key, nullptr, FLOAT8OID, -1, 0);
+    TupleDescInitEntry(extended, static_cast<AttrNumber>(key + 1), nullptr, TIDOID, -1, 0);
+    input_ = ExecInitExtraTupleSlot(executor, extended, &TTSOpsVirtual);
+    output_ = ExecInitExtraTupleSlot(executor, extended, &TTSOpsMinimalTuple);
   }
-  Oid less = Float8LessOperator;
+  Oid precedes = negates_ ? get_commutator(Float8LessOperator) : Float8LessOperator;
   Oid collation = InvalidOid;
-  bool nulls_first = false;
-  sort_ = tuplesort_begin_heap(input_->tts_tupleDescriptor, 1, &distance, &less, &collation,
-                               &nulls_first, work_mem, nullptr, TUPLESORT_NONE);
+  sort_ = tuplesort_begin_heap(input_->tts_tupleDescriptor, 1, &key, &precedes, &collation,
+                               &order.nulls_first, work_mem, nullptr, TUPLESORT_NONE);
 }
 
 void RowSorter::add() {
@@ -37,8 +39,11 @@ void RowSorter::add() {
   ExecClearTuple(input_);
   std::copy_n(tuple->tts_values, columns, input_->tts_values);
   std::copy_n(tuple->tts_isnull, columns, input_->tts_isnull);
-  input_->tts_values[columns] = PointerGetDatum(&tuple->tts_tid);
-  input_->tts_isnull[columns] = false;
+  const double distance = DatumGetFloat8(tuple->tts_values[columns - 1]);
+  input_->tts_values[columns] = Float8GetDatum(negates_ ? -distance : distance);
+  input_->tts_isnull[columns] = tuple->tts_isnull[columns - 1];
+  input_->tts_values[columns + 1] = PointerGetDatum(&tuple->tts_tid);
+  input_->tts_isnull[columns + 1] = false;
   tuplesort_puttupleslot(sort_, ExecStoreVirtualTuple(input_));
 }
 

@@ -6,7 +6,7 @@
 // else an abort does.
 #pragma once
 
-#include "postgres/server.h"
+#include "executor/node_plan.h"
 
 extern "C" {
 #include <utils/tuplesort.h>
@@ -18,7 +18,7 @@ class RowSorter {
  public:
   bool is_active() const { return sort_ != nullptr; }
 
-  void begin(CustomScanState* node);
+  void begin(CustomScanState* node, SpecialOrder order);
   // Adds the node's current scan tuple.
   void add();
   void sort() { tuplesort_performsort(sort_); }
@@ -28,8 +28,9 @@ class RowSorter {
 
  private:
   CustomScanState* node_ = nullptr;
+  bool negates_ = false;
   Tuplesortstate* sort_ = nullptr;
-  // Both have the scan tuple's columns, and then its TID.
+  // Both have the scan tuple's columns, and then its sort key and its TID.
   TupleTableSlot* input_ = nullptr;
   TupleTableSlot* output_ = nullptr;
 };

@@ -1,5 +1,7 @@
 #include "executor/sort_fallback.h"
 
+#include <algorithm>
+
 #include "postgres/guard.h"
 #include "postgres/row_id.h"
 #include "table/row_collector.h"
@@ -7,7 +9,8 @@
 namespace gpuivfpq {
 namespace {
 
-// A search may read this many pages, plus this multiple of what the sort would.
+// Each search may read this multiple of what the sort would, and all of a query's searches together
+// this many pages more.
 constexpr double kFreeSearchPages = 800;
 constexpr double kSearchShare = 2;
 // A search reads about this many pages for each row that it returns.
@@ -15,13 +18,15 @@ constexpr double kPagesPerRow = 2.2;
 
 }  // namespace
 
-bool SortFallback::exceeds_allowance(double pages) {
-  pages -= kFreeSearchPages / parts_.scans;
-  if (pages <= 0) return false;
-  if (parts_.filter != nullptr && parts_.filter->rows() != nullptr)
-    return pages > kSearchShare * parts_.filter->blocks();
+double SortFallback::sort_pages() {
+  if (parts_.filter != nullptr && parts_.filter->rows() != nullptr) return parts_.filter->blocks();
   if (!table_pages_) table_pages_ = pg::block_count(parts_.table.table());
-  return pages > kSearchShare * *table_pages_;
+  return *table_pages_;
+}
+
+bool SortFallback::exceeds_allowance(double pages) {
+  pages -= std::max(0.0, kFreeSearchPages / parts_.scans - excess_);
+  return pages > 0 && pages > kSearchShare * sort_pages();
 }
 
 // A sort must read every TOASTed vector, so there it pays only if most rows are wanted.
@@ -39,11 +44,11 @@ void SortFallback::note_returned(TupleTableSlot* row) {
   returned_.push_back(to_row_id(&row->tts_tid));
 }
 
-void SortFallback::sort(Distance least) {
+void SortFallback::sort(SpecialOrder order, Distance least) {
   ++sorts_;
   RowSet returned;
   for (const RowId version : returned_) returned.add(version);
-  pg::call([&] { sorter_.begin(parts_.node); });
+  pg::call([&] { sorter_.begin(parts_.node, order); });
   const auto add = [&](TupleTableSlot* row) {
     if (row == nullptr || returned.contains(to_row_id(&row->tts_tid)) ||
         (parts_.filter != nullptr && !parts_.filter->meets_conditions(row)))
@@ -62,8 +67,10 @@ void SortFallback::sort(Distance least) {
   pg::call([&] { sorter_.sort(); });
 }
 
-void SortFallback::reset() {
-  sorter_.end();
+void SortFallback::restart() {
+  pg::call([&] { sorter_.end(); });
+  if (pages_ > 0)
+    excess_ += std::max(0.0, static_cast<double>(pages_) - kSearchShare * sort_pages());
   pages_ = 0;
   returned_.clear();
 }

@@ -38,21 +38,25 @@ class SortFallback {
   void note_returned(TupleTableSlot* row);
 
   // Sorts the rows that pass and have not been returned, except any that are nearer than `least`.
-  void sort(Distance least);
+  void sort(SpecialOrder order, Distance least);
+  // Prepares for another search, before the filter does.
+  void restart();
   uint64_t sorts() const { return sorts_; }
   bool has_sorted() const { return sorter_.is_active(); }
 
   // These two raise PostgreSQL errors directly.
   TupleTableSlot* next() { return sorter_.next(); }
-  void reset();
+  void end() { sorter_.end(); }
 
  private:
+  double sort_pages();
   bool exceeds_allowance(double pages);
 
   Parts parts_;
   RowSorter sorter_;
   uint64_t sorts_ = 0;
   std::optional<double> table_pages_;
+  double excess_ = 0;  // what earlier searches read beyond their own allowances
   int64 resumed_at_ = 0;
   int64 pages_ = 0;
   std::vector<RowId> returned_;  // by the versions' own addresses

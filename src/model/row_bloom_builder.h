@@ -28,11 +28,11 @@ class RowBloomBuilder {
   }
 
  private:
-  // With r rows to a word, about r³ in 15,000 other rows pass. Those should be a twentieth of the
+  // With r rows to a word, about r³ in 8,000 other rows pass. Those should be a twentieth of the
   // set.
   static size_t words_for(uint64_t rows, uint64_t other_rows) {
     const double share = static_cast<double>(rows + 1) / static_cast<double>(other_rows + 1);
-    const double rows_per_word = std::cbrt(15000.0 / 20 * std::min(share, 0.1));
+    const double rows_per_word = std::cbrt(8000.0 / 20 * std::min(share, 0.1));
     return 64 + static_cast<size_t>(static_cast<double>(rows) / rows_per_word);
   }
 

@@ -41,15 +41,15 @@ Expr* sort_key_in(PlannerInfo* root, const PathKey* key, const RelOptInfo* relat
 }
 
 // An Index Scan reads each row's vector before the executor tests the row, and cannot turn to
-// another index. The ordered scan of a top-k stays, since it is replaced when the paths are
-// finished.
+// another index or to a sort. It stays only where none of that could matter.
 void replace_index_scan(PlannerInfo* root, Path*& path) {
-  if (!is_usable_index_scan(path) || path->param_info != nullptr) return;
+  if (!IsA(path, IndexPath) || index_scan_of(path) == nullptr || path->param_info != nullptr)
+    return;
   const auto* scan = castNode(IndexPath, path);
   std::optional<NodeRequest> request;
   if (scan->indexorderbys == NIL) {
     request = range_request(root, scan);
-  } else if (scan->indexinfo->indrestrictinfo != NIL && kind_of_query(root) == QueryKind::kExact) {
+  } else if (scan->indexinfo->indrestrictinfo != NIL || enable_seqscan) {
     Expr* key = sort_key_in(root, linitial_node(PathKey, path->pathkeys), path->parent);
     if (key != nullptr) request = request_for(scan, key, NodeMode::kExact);
   }
@@ -104,7 +104,7 @@ IndexPath* make_ordered_scan(PlannerInfo* root, IndexOptInfo* index, Expr* query
 
   for (int i = 0; i < list_length(paths); ++i) {
     auto* path = static_cast<Path*>(list_nth(paths, i));
-    if (is_usable_index_scan(path) && path->pathkeys != NIL) return castNode(IndexPath, path);
+    if (index_scan_of(path) != nullptr && path->pathkeys != NIL) return castNode(IndexPath, path);
   }
   return nullptr;
 }
@@ -190,8 +190,7 @@ void add_exact_paths(PlannerInfo* root, RelOptInfo* table) {
     auto* path = static_cast<Path*>(list_nth(table->pathlist, i));
     replace_index_scan(root, path);
     lfirst(list_nth_cell(table->pathlist, i)) = path;
-    if (path->pathkeys != NIL && (is_usable_index_scan(path) || is_node_path(path)))
-      keep_paths_for_outer_limit(root);
+    if (streams_in_distance_order(path)) keep_paths_for_outer_limit(root);
   }
 }
 

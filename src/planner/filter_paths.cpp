@@ -149,6 +149,18 @@ double scanned_pages(const Path* path, bool whole) {
   }
 }
 
+// No join filters an exact scan, which would read the whole table if the joins kept too few rows.
+// So it is priced as if it did.
+void price_exact_joins(PlannerInfo* root, const RelOptInfo* join) {
+  for (int i = 0; i < list_length(join->pathlist); ++i) {
+    auto* path = static_cast<Path*>(list_nth(join->pathlist, i));
+    if (!streams_in_distance_order(path) || last_filter(path) == nullptr) continue;
+    if (root->sort_pathkeys == NIL || !is_ordered_by_index(root, path) ||
+        kind_of_query(root) == QueryKind::kExact)
+      path->startup_cost = path->total_cost;
+  }
+}
+
 Path* with_candidate(Path* path) {
   if (!IsA(path, NestPath)) return make_candidate_path(path);
   auto* loop = copy_as<NestPath>(path);
@@ -190,6 +202,7 @@ void note_table_paths(PlannerInfo* root, RelOptInfo* table) {
 }
 
 void note_join_paths(PlannerInfo* root, RelOptInfo* join) {
+  price_exact_joins(root, join);
   // The genetic optimizer frees whole joins, and nothing here would know.
   if (join->reloptkind != RELOPT_JOINREL || root->sort_pathkeys == NIL ||
       root->parse->limitCount == nullptr || root->join_search_private != nullptr)

@@ -1,6 +1,7 @@
 // Nothing here has a destructor, so it calls PostgreSQL directly.
 #include "planner/join_keys.h"
 
+#include "planner/node_path.h"
 #include "planner/path_tree.h"
 
 extern "C" {
@@ -50,7 +51,7 @@ bool has_key_indexes(const Path* scan, const JoinKey& key) {
   for (int i = 0; i < list_length(inputs); ++i) {
     if (!has_key_indexes(static_cast<const Path*>(list_nth(inputs, i)), key)) return false;
   }
-  return inputs != NIL || !is_usable_index_scan(scan) || find_key_index(scan, key) != nullptr;
+  return inputs != NIL || index_scan_of(scan) == nullptr || find_key_index(scan, key) != nullptr;
 }
 
 }  // namespace

@@ -153,18 +153,23 @@ Plan* make_plan(PlannerInfo* root, RelOptInfo* table, CustomPath* custom, List* 
 
 constexpr CustomPathMethods kPathMethods = {kNodeName, make_plan, nullptr};
 
+void set_request(NodePath& path, const NodeRequest& request) {
+  path.request = request;
+  path.request.join = nullptr;
+  if (request.distance == nullptr)
+    path.request.distance = make_distance(path.scan->indexinfo, request.query);
+  if (request.join != nullptr && request.join->key) {
+    path.key_index = find_key_index(&path.scan->path, *request.join->key)->indexoid;
+    path.key_equality = request.join->key->equality;
+  }
+}
+
 }  // namespace
 
 Path* make_node_path(PlannerInfo* root, const IndexPath* scan, const NodeRequest& request) {
-  auto* path = static_cast<NodePath*>(palloc(sizeof(NodePath)));
-  *path = {{}, scan, request, InvalidOid, InvalidOid};
-  path->request.join = nullptr;
-  if (request.join != nullptr && request.join->key) {
-    path->key_index = find_key_index(&scan->path, *request.join->key)->indexoid;
-    path->key_equality = request.join->key->equality;
-  }
-  if (request.distance == nullptr)
-    path->request.distance = make_distance(scan->indexinfo, request.query);
+  auto* path = static_cast<NodePath*>(palloc0(sizeof(NodePath)));
+  path->scan = scan;
+  set_request(*path, request);
   path->custom.path = scan->path;
   path->custom.path.type = T_CustomPath;
   path->custom.path.pathtype = T_CustomScan;
@@ -175,12 +180,37 @@ Path* make_node_path(PlannerInfo* root, const IndexPath* scan, const NodeRequest
   return &path->custom.path;
 }
 
+Path* copy_node_path(const Path* path) {
+  auto* copy = static_cast<NodePath*>(palloc(sizeof(NodePath)));
+  *copy = *reinterpret_cast<const NodePath*>(path);
+  return &copy->custom.path;
+}
+
+const IndexPath* index_scan_of(const Path* path) {
+  if (is_node_path(path)) {
+    const auto* node = reinterpret_cast<const NodePath*>(path);
+    return node->request.follows_operator ? node->scan : nullptr;
+  }
+  const auto* scan = reinterpret_cast<const IndexPath*>(path);
+  const bool usable = IsA(path, IndexPath) && is_gpuivfpq(scan->indexinfo) &&
+                      scan->indextotalcost < pg::kDisabledCost;
+  return usable ? scan : nullptr;
+}
+
+Path* replace_with_node(PlannerInfo* root, const Path* path, const NodeRequest& request) {
+  if (!is_node_path(path)) return make_node_path(root, index_scan_of(path), request);
+  Path* copy = copy_node_path(path);
+  set_request(*reinterpret_cast<NodePath*>(copy), request);
+  return copy;
+}
+
 // The planner has put the index's column on the left, whereas the query may have it on the right.
 // The sort key may also be another expression altogether, which a condition equates with the
 // distance.
 NodeRequest request_for(const IndexPath* scan, Expr* sort_key, NodeMode mode) {
   auto* distance = linitial_node(OpExpr, scan->indexorderbys);
   NodeRequest request{mode, static_cast<Expr*>(lsecond(distance->args)), &distance->xpr};
+  request.follows_operator = true;
   if (IsA(sort_key, OpExpr)) {
     const auto* written = castNode(OpExpr, sort_key);
     if (written->opno == get_commutator(distance->opno) &&

@@ -1,7 +1,7 @@
 // Nothing here has a destructor, so it calls PostgreSQL directly.
 #include "planner/path_tree.h"
 
-#include "planner/cost.h"
+#include "planner/node_path.h"
 
 namespace gpuivfpq {
 
@@ -20,7 +20,7 @@ Path* copy_scan_or_join(Path* path) {
     case T_MergePath:
       return &copy_as<MergePath>(path)->jpath.path;
     default:
-      return nullptr;
+      return is_node_path(path) ? copy_node_path(path) : nullptr;
   }
 }
 
@@ -47,12 +47,6 @@ Path** copy_for_input(Path*& path) {
   }
 }
 
-bool is_usable_index_scan(const Path* path) {
-  const auto* scan = reinterpret_cast<const IndexPath*>(path);
-  return IsA(path, IndexPath) && is_gpuivfpq(scan->indexinfo) &&
-         scan->indextotalcost < pg::kDisabledCost;
-}
-
 bool is_ordered_by_index(const PlannerInfo* root, const Path* path) {
   if (path->pathkeys == NIL || linitial(path->pathkeys) != linitial(root->sort_pathkeys))
     return false;
@@ -62,7 +56,18 @@ bool is_ordered_by_index(const PlannerInfo* root, const Path* path) {
   for (int i = 0; i < list_length(inputs); ++i) {
     if (is_ordered_by_index(root, static_cast<const Path*>(list_nth(inputs, i)))) return true;
   }
-  return is_usable_index_scan(path);
+  return index_scan_of(path) != nullptr;
+}
+
+bool streams_in_distance_order(const Path* path) {
+  if (path->pathkeys == NIL) return false;
+  if (IsA(path, NestPath))
+    return streams_in_distance_order(reinterpret_cast<const JoinPath*>(path)->outerjoinpath);
+  const List* inputs = inputs_of_append(path);
+  for (int i = 0; i < list_length(inputs); ++i) {
+    if (streams_in_distance_order(static_cast<const Path*>(list_nth(inputs, i)))) return true;
+  }
+  return is_node_path(path) || index_scan_of(path) != nullptr;
 }
 
 List* inputs_of_append(const Path* path) {

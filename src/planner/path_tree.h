@@ -17,17 +17,17 @@ Kind* copy_as(Path*& path) {
   return copy;
 }
 
-// Returns a copy of an index scan, a join or an append; or null, for any other path.
+// Returns a copy of an index scan, a planner node, a join or an append; or null, for any other
+// path.
 Path* copy_scan_or_join(Path* path);
 
 // Replaces a path that has one input with a copy, and returns where the copy keeps its input.
 // Returns null for a kind of path that has no place in a top-k.
 Path** copy_for_input(Path*& path);
 
-// Returns whether the path is a scan of a gpuivfpq index that the user has not turned off.
-bool is_usable_index_scan(const Path* path);
-
-// Returns whether a scan or a join has the query's first sort key from such scans.
+// Returns whether a scan or a join has its order from a gpuivfpq index.
+bool streams_in_distance_order(const Path* path);
+// Returns whether that order is also the query's first sort key, written as the index's operator.
 bool is_ordered_by_index(const PlannerInfo* root, const Path* path);
 
 // Returns NIL for any other kind of path.

@@ -95,12 +95,12 @@ class TopKPlanner {
       auto* append = copy_as<AppendPath>(path);
       nodes = use_node_in_each(append->subpaths, path, place);
     } else {
-      if (!is_usable_index_scan(path)) return false;
-      const auto* scan = castNode(IndexPath, path);
+      const IndexPath* scan = index_scan_of(path);
+      if (scan == nullptr) return false;
       NodeRequest request = request_for(scan, sort_key_for(path), place.mode);
       request.k = is_volatile_ ? nullptr : k_;
       request.join = place.join;
-      path = make_node_path(root_, scan, request);
+      path = replace_with_node(root_, path, request);
     }
     if (place.in_append || nodes == 0) return nodes > 0;
     if (place.join != nullptr || (nodes > 1 && IS_SIMPLE_REL(path->parent))) {
@@ -165,7 +165,8 @@ class TopKPlanner {
   // Chooses the top-k from the output of the scans and joins, so that the select list and the
   // windows see only those rows, in their true order.
   bool choose_rows_early(Path*& path) {
-    if (!is_volatile_ && list_length(order_) == 1 && IsA(without_projection(path), IndexPath))
+    if (!is_volatile_ && list_length(order_) == 1 &&
+        index_scan_of(without_projection(path)) != nullptr)
       return use_node(path, {NodeMode::kTopK});
 
     // Without windows the select list may be part of this path, and must move above the Sort.

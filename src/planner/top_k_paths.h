@@ -1,6 +1,6 @@
 // Puts the planner node into the finished paths of a top-k query.
 //
-// Until the last stage of planning, the index appears only as its exact scan, whose order every
+// Until the last stage of planning, the index appears only as an exact scan, whose order every
 // node may rely on. That stage replaces that scan only below nodes that pass on rows in any order,
 // and adds the nodes that put the order back. A path of any other shape stays exact.
 //

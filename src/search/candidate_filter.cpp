@@ -11,6 +11,8 @@ namespace {
 // each row of the index that it looks at.
 constexpr double kGpuRoundCost = 150;
 constexpr double kGpuRowCost = 1e-4;
+// The CPU reads pages, and pays this for each of their rows.
+constexpr double kCpuRowCost = 0.005;
 // Adding a row to a RowBloom, and reranking one whose vector lies in a page that is at hand.
 constexpr double kBloomRowCost = 0.01;
 constexpr double kInlineRowCost = 0.3;
@@ -44,7 +46,8 @@ bool CandidateFilter::uses_gpu(const OpenIndex& index) const {
 double CandidateFilter::round_cost(const OpenIndex& index, double share_of_lists) const {
   return uses_gpu(index)
              ? kGpuRoundCost + kGpuRowCost * static_cast<double>(index.summary.coded_rows)
-             : share_of_lists * static_cast<double>(index.summary.coded_pages);
+             : share_of_lists *
+                   (static_cast<double>(index.summary.coded_pages) + kCpuRowCost * rows_in(index));
 }
 
 bool CandidateFilter::narrow_before_search(const OpenIndex& index, uint32_t probes) {
@@ -93,6 +96,7 @@ bool CandidateFilter::adopt(const std::optional<PassingRows>& found, const OpenI
     rows_->for_each([&](RowId id) { bloom.add(id); });
     bloom_ = std::move(bloom);
   }
+  statistics_.ranked_sets = search ? 0 : 1;
   statistics_.filter_methods = {
       format("%s the rows of a %s", search ? "search" : "rank", found->source)};
   return true;
@@ -106,6 +110,7 @@ Filter CandidateFilter::engine_filter() const {
 RowFilter::Verdict CandidateFilter::test(RowId id) {
   if (spec_.row_filter == nullptr) return RowFilter::Verdict::kPassed;
   const RowFilter::Verdict verdict = spec_.row_filter->test(id);
+  ++statistics_.rows_tested;
   rejected_ += verdict == RowFilter::Verdict::kRejected;
   passed_ += verdict == RowFilter::Verdict::kPassed;
   return verdict;

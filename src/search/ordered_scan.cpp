@@ -21,6 +21,9 @@ constexpr uint64_t kDeadRowsPerRank = 4;
 // When most candidates are rejected, a round is sized for the depth that the pass rate so far
 // suggests, but for no more than this many times the depth reached.
 constexpr uint64_t kMostDepthGrowth = 16;
+constexpr uint64_t kCandidatesPerRank = 3;
+// While most candidates are rejected, their rows are asked for this many places ahead.
+constexpr size_t kPrefetchDistance = 8;
 
 // All copies of one vector have a lower bound just short of their distance, so all of them would be
 // read before the first is returned. An approximate scan stops waiting after this many in a row.
@@ -115,18 +118,18 @@ void OrderedScan::widen_to_return(Distance distance) {
 // A row that comes after many rejected ones lies as deep in the lists as if they had passed. Its
 // key is no less accurate for that, so the margin goes by the rows that passed.
 void OrderedScan::widen_for_rejections() {
-  const uint64_t depth = filter_.rejected() + depth_;
-  if (filter_.rejected() == 0 || depth < depth_of_lists_) return;
-  const uint64_t wanted = std::max(spec_.expected_rows, read_ahead(target_, spec_.expected_rows));
-  const uint64_t expected =
-      std::clamp<uint64_t>(std::min(wanted, passing_rows_) *
-                               (filter_.rejected() + filter_.passed()) / (filter_.passed() + 1),
-                           depth, kMostDepthGrowth * depth);
+  if (filter_.rejected() == 0) return;
+  // The scan reads ahead, and the rows that it rejects there lie beyond those that it will return.
+  const uint64_t wanted = std::min(std::max(spec_.expected_rows, depth_ + 1), passing_rows_ + 1);
+  const uint64_t depth = depth_ + filter_.rejected() * wanted / std::max(wanted, filter_.passed());
+  if (depth < depth_of_lists_) return;
+  const uint64_t expected = std::clamp(wanted * filter_.rejected() / (filter_.passed() + 1), depth,
+                                       kMostDepthGrowth * depth);
   const Stage deeper = stage_for({expected, -INFINITY});
   depth_of_lists_ = deeper.until.depth;
   if (deeper.probes <= stage_.probes) return;
   stage_.probes = deeper.probes;
-  stage_.candidates = std::clamp<uint64_t>(2 * expected, stage_.candidates,
+  stage_.candidates = std::clamp<uint64_t>(kCandidatesPerRank * expected, stage_.candidates,
                                            std::max(stage_.candidates, deeper.candidates));
   start_stage();
 }
@@ -220,6 +223,10 @@ std::optional<OrderedScan::RerankCandidate> OrderedScan::step_by_key() {
   if (taken_ == result_.candidates.size()) {
     run_next_round();
     return std::nullopt;
+  }
+  if (filter_.mostly_rejects() && taken_ + kPrefetchDistance < result_.candidates.size()) {
+    const RowId later = result_.candidates[taken_ + kPrefetchDistance].id;
+    if (later != kNoRow && !seen_.contains(later)) spec_.row_filter->prefetch(later);
   }
   const Candidate& candidate = result_.candidates[taken_++];
   if (candidate.id == kNoRow) most_freed_slots_ = std::max(most_freed_slots_, ++freed_slots_);

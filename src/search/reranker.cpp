@@ -34,6 +34,10 @@ TupleTableSlot* Reranker::fetch(RowId id) {
   return pg::call([&] { return fetch_row(id); }) ? rows_.slot() : nullptr;
 }
 
+void Reranker::prefetch(RowId id) {
+  pg::call([&] { rows_.prefetch(id); });
+}
+
 std::optional<Datum> Reranker::vector(RowId id) {
   return pg::call([&] { return fetch_row(id) ? read_vector() : std::nullopt; });
 }

@@ -22,6 +22,7 @@ class Reranker {
   // Returns a slot that holds the row's visible version, or null if it has none. The slot is valid
   // until another row is read.
   TupleTableSlot* fetch(RowId id);
+  void prefetch(RowId id);
   // Returns the row's indexed vector, valid until the next call; or nothing, if the vector is NULL
   // or the row is not visible.
   std::optional<Datum> vector(RowId id);

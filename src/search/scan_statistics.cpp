@@ -22,21 +22,27 @@ ScanStatistics& ScanStatistics::operator+=(const ScanStatistics& other) {
   lists_probed += other.lists_probed;
   rows_probed += other.rows_probed;
   rows_scored += other.rows_scored;
+  rows_tested += other.rows_tested;
+  ranked_sets += other.ranked_sets;
   rows_reranked += other.rows_reranked;
   filter_methods.insert(other.filter_methods.begin(), other.filter_methods.end());
   if (!other.fallback.empty()) fallback = other.fallback;
   return *this;
 }
 
-// A scan that needs no engine, such as that of an untrained index, counts as one on the CPU.
+// A scan that no engine can serve, such as that of an untrained index, counts as one on the CPU.
+// One that had no use for an engine, because its filter left few rows, counts as neither.
+bool ScanStatistics::used_cpu() const {
+  return cpu_rounds > 0 || (gpu_rounds == 0 && ranked_sets < queries);
+}
+
 const char* ScanStatistics::engine() const {
-  if (gpu_rounds == 0) return "cpu";
-  return cpu_rounds == 0 ? "gpu" : "gpu and cpu";
+  if (gpu_rounds == 0) return used_cpu() ? "cpu" : "none";
+  return used_cpu() ? "gpu and cpu" : "gpu";
 }
 
 void ScanStatistics::report(Relation index) const {
-  const bool gpu = gpu_rounds > 0;
-  add_counts(RelationGetRelid(index), {gpu, cpu_rounds > 0 || !gpu, rows_reranked, fallback});
+  add_counts(RelationGetRelid(index), {gpu_rounds > 0, used_cpu(), rows_reranked, fallback});
   if (!message_level_is_interesting(DEBUG1)) return;
   pg::report(DEBUG1,
              format("gpuivfpq scan of \"%s\": engine %s, rounds %" PRIu64 ", probes %" PRIu64

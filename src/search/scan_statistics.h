@@ -15,7 +15,9 @@ struct ScanStatistics {
   uint64_t lists_probed = 0;  // by the widest round of each query
   uint64_t rows_probed = 0;   // over all rounds
   uint64_t rows_scored = 0;   // over all rounds
+  uint64_t rows_tested = 0;   // by a RowFilter, as candidates
   uint64_t rows_reranked = 0;
+  uint64_t ranked_sets = 0;                // queries that reranked every row of a filter's set
   std::set<std::string> filter_methods{};  // the ways in which queries applied a RowFilter
   std::string fallback{};  // why the GPU last could not be used; empty if it always could
 
@@ -24,6 +26,7 @@ struct ScanStatistics {
   ScanStatistics& operator+=(const ScanStatistics& other);
 
   uint64_t rounds() const { return gpu_rounds + cpu_rounds; }
+  bool used_cpu() const;
   const char* engine() const;
 
   // Adds one query's statistics to gpuivfpq_stats, and writes them to the debug log.

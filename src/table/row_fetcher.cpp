@@ -5,6 +5,7 @@
 
 extern "C" {
 #include <access/heapam.h>
+#include <storage/buf_internals.h>
 }
 
 namespace gpuivfpq {
@@ -38,6 +39,29 @@ bool RowFetcher::fetch(RowId id, Snapshot snapshot) {
 
 bool RowFetcher::fetch_another(Snapshot snapshot) {
   return more_ && table_index_fetch_tuple(fetch_, &tid_, snapshot, slot_, &more_, nullptr);
+}
+
+// The buffer is neither pinned nor locked, so its line pointer may be anything. It serves only as
+// an address to prefetch, which cannot fail.
+void RowFetcher::prefetch(RowId id) {
+  const ItemPointerData tid = to_tid(id);
+  const BlockNumber block = ItemPointerGetBlockNumberNoCheck(&tid);
+  if (!pg::is_heap(table_) || !blocks_.surely_has(block) || tid.ip_posid > MaxHeapTuplesPerPage)
+    return;
+  Prefetched& oldest = prefetched_[prefetches_++ % prefetched_.size()];
+  if (oldest.page != nullptr) {
+    const char* row = oldest.page + oldest.line->lp_off % BLCKSZ;
+    __builtin_prefetch(row);
+    __builtin_prefetch(row + PG_CACHE_LINE_SIZE / 2);
+  }
+  oldest = {};
+  const Buffer buffer = PrefetchBuffer(table_, MAIN_FORKNUM, block).recent_buffer;
+  if (buffer <= InvalidBuffer) return;  // not in shared buffers
+  const auto* page = static_cast<const PageHeaderData*>(BufferGetBlock(buffer));
+  oldest = {reinterpret_cast<const char*>(page), page->pd_linp + tid.ip_posid - 1};
+  __builtin_prefetch(page);
+  __builtin_prefetch(oldest.line);
+  __builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
 }
 
 void RowFetcher::close() {

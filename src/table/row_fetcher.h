@@ -4,6 +4,8 @@
 // or else an abort does.
 #pragma once
 
+#include <array>
+
 #include "engine/rows.h"
 #include "storage/known_blocks.h"
 
@@ -21,6 +23,10 @@ class RowFetcher {
   // Fetches the next such member, for a snapshot that can see several.
   bool fetch_another(Snapshot snapshot);
 
+  // Starts to bring a row's page from the disk, or else the row into the processor's cache. The
+  // second takes a few further calls.
+  void prefetch(RowId id);
+
   TupleTableSlot* slot() const { return slot_; }
   void close();
 
@@ -32,6 +38,14 @@ class RowFetcher {
   TupleTableSlot* slot_ = nullptr;
   ItemPointerData tid_{};
   bool more_ = false;
+
+  // The latest prefetched rows, whose line pointers are on their way to the processor's cache.
+  struct Prefetched {
+    const char* page = nullptr;
+    const ItemIdData* line = nullptr;
+  };
+  std::array<Prefetched, 4> prefetched_{};
+  size_t prefetches_ = 0;
 };
 
 }  // namespace gpuivfpq

@@ -38,7 +38,7 @@ class Session:
         """Runs a statement in a transaction that is rolled back."""
         self.statements.append(f"EXPLAIN (ANALYZE, BUFFERS) {sql}")
         with self._connection.transaction(force_rollback=True):
-            return pages_touched(self._connection, sql)
+            return pages_touched(self._connection, sql, ignore_lookups=True)
 
     def reset(self):
         """Undoes all that the recorded statements did, and forgets them."""
