@@ -130,7 +130,8 @@ class TopKPlanner {
 
   // Adds the distance to a scan's or a join's output, so that the node above need not compute it.
   void hand_up_distance(Path* path) const {
-    if (!IsA(path, CustomPath) && !IsA(path, NestPath)) return;
+    // An append gives its inputs the sort key by itself.
+    if (!IsA(path, CustomPath) && !IsA(path, NestPath) && inputs_of_append(path) == NIL) return;
     Expr* distance = sort_key_for(path);
     path->pathtarget = copy_pathtarget(path->pathtarget);
     add_new_column_to_pathtarget(path->pathtarget, distance);
