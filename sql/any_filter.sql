@@ -13,6 +13,7 @@ FROM generate_series(1, 12000) id;
 CREATE INDEX ON chunks USING gpuivfpq (v);
 CREATE INDEX ON chunks (document);
 CREATE INDEX ON chunks (tenant);
+CREATE INDEX ON chunks ((v[1]::numeric));
 CREATE INDEX ON chunks USING gin (tags);
 CREATE INDEX ON chunks USING brin ((-id)) WITH (pages_per_range = 2);
 UPDATE chunks SET revision = 1 WHERE id % 9 = 0;
@@ -80,8 +81,13 @@ SELECT uses_node(query), rows_of(query) = rows_by_table(query) AS same
 FROM unnest(ARRAY['tenant = 9', 'tenant = n', 'id % 4000 = n',
                   'document IN (SELECT document FROM permissions WHERE member = 3)',
                   'document IN (SELECT document FROM permissions WHERE member = n)',
+                  'id > 0 AND v[1]::numeric BETWEEN n / 10.0 AND n / 10.0 + 0.001',
+                  'EXISTS (SELECT FROM permissions p WHERE p.document = chunks.document AND p.member NOT IN (SELECT m FROM generate_series(1, 3) m WHERE m <> n))',
                   'tenant = n AND document IN (SELECT document FROM permissions WHERE member = 2)']) condition,
      format('SELECT n, id FROM unnest(''{3,2,2,4,3}''::int[]) n, LATERAL (SELECT id FROM chunks WHERE %s ORDER BY v <-> sample(n) LIMIT 3) near', condition) query;
+-- Two plans of one LATERAL subquery would share its parameters.
+SELECT rows_of(query) = rows_by_table(query) AS same
+FROM nearest('generate_series(1, 3) n, LATERAL (SELECT n * 300 + generate_series(1, 5) AS d) z, chunks WHERE document = d AND cluster <> n', 'v <-> sample(1)') query;
 RESET gpuivfpq.target_recall;
 
 -- A volatile condition sees no row twice, even if the search turns to a table scan or has a join.
@@ -103,6 +109,33 @@ SET LOCAL ROLE regress_gpuivfpq_member;
 SELECT is_exact(nearest('chunks WHERE logged(id) > 0', 'v <-> sample(1)'));
 SELECT count(*) > 0 AS called, bool_and(id IN (SELECT id FROM chunks)) AS only_visible FROM calls;
 RESET ROLE;
+
+-- Nor does a join see a hidden row, where the policy must wait for the vector.
+ALTER POLICY permitted ON chunks USING (v[1] > 0);
+CREATE FUNCTION is_shown(v real[], member integer) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  ASSERT v[1] > 0, 'saw a hidden row';
+  RETURN true;
+END $$;
+SET LOCAL ROLE regress_gpuivfpq_member;
+SELECT is_exact(nearest('chunks JOIN permissions p USING (document) WHERE member = 1 AND is_shown(v, p.member + p.document)', 'v <-> sample(1)'));
+RESET ROLE;
+
+-- A policy's subquery gives keys for a B-tree, so few rows are read. EXPLAIN hides the counts here.
+CREATE FUNCTION pages_under(policy text, OUT few_pages boolean, OUT exact boolean) LANGUAGE plpgsql AS $$
+DECLARE
+  query text := nearest('chunks', 'v <-> sample(1)');
+BEGIN
+  EXECUTE format('ALTER POLICY permitted ON chunks USING (%s)', policy);
+  SET ROLE regress_gpuivfpq_member;
+  exact := is_exact(query);
+  few_pages := (analyzed_node(query)->'Shared Hit Blocks')::int < 300;
+  RESET ROLE;
+END $$;
+SELECT pages.* FROM unnest(ARRAY[
+  'document IN (SELECT document::bigint FROM permissions WHERE member = 3)',
+  'document IN (SELECT nullif(document, document) FROM permissions WHERE member = 3)',
+  'EXISTS (SELECT FROM permissions p WHERE p.document = chunks.document AND member = 3)']) policy, pages_under(policy) pages;
 ROLLBACK;
 
 -- All partitions' searches start before any row is tested, and a pruned partition's never does.
@@ -124,6 +157,13 @@ BEGIN
 END $$;
 SELECT events_of('true') AS all_three, events_of('part > (SELECT 0)') AS two;
 SELECT is_exact(nearest('parts WHERE id IN (SELECT n * n FROM generate_series(1, 40) n GROUP BY 1)', 'v <-> sample(1)'));
+-- Each partition sees the new rows of a hashed subquery.
+SELECT n, ARRAY(SELECT DISTINCT id % 5 FROM (SELECT id FROM parts WHERE id % 5 NOT IN (SELECT m FROM generate_series(0, 4) m WHERE m <> n)
+                                             ORDER BY v <-> sample(1) LIMIT 20) near)
+FROM generate_series(1, 3) n;
+-- A join filters a partition that is chosen while the query runs.
+SELECT jsonb_path_query_first(plan, 'strict $.**."Filter Method"') AS method
+FROM analyzed_plan(nearest('parts WHERE part = (SELECT 1) AND id IN (SELECT generate_series(1, 9))', 'v <-> sample(1)')) plan;
 ROLLBACK;
 
 -- Where vectors lie in their rows, a deep search gives way to a sort, at once or on its way.
@@ -135,4 +175,11 @@ FROM (VALUES
   ('far rows', 'SELECT v <-> sample(-1) FROM items WHERE v <-> sample(-1) > 100 OR id = 7 ORDER BY 1 LIMIT 5')
 ) cases (name, query);
 SELECT analyzed_node(nearest('items', 'v <-> sample(1)', 100)) ? 'Table Sorts' AS sorts;
+ROLLBACK;
+
+-- A condition that a partial index's predicate implies may itself be on the distance.
+BEGIN;
+CALL make_table('near_zero', 3000);
+CREATE INDEX ON near_zero USING gpuivfpq (v) WHERE v <-> filled(0) < 4;
+SELECT is_exact(query), row_count(query) FROM nearest('near_zero WHERE v <-> filled(0) < 4', 'v <-> filled(0)') query;
 ROLLBACK;

@@ -27,17 +27,23 @@ BEGIN;
 CREATE FUNCTION serves(query text, OUT search text, OUT same boolean, OUT reads_few boolean) LANGUAGE sql AS $$
   SELECT jsonb_path_query_first(plan_of(query), 'strict $.**.Search') #>> '{}', rows_of(query) = rows_by_table(query),
          rows_read(query) < 1000 $$;
-CALL make_table('wide', 2500, 'sample(id, 520)');
+-- Rows 2,491 to 2,500 have the vector of row 7.
+CALL make_table('wide', 2500, 'sample(CASE WHEN id > 2490 THEN 7 ELSE id END, 520)');
 CREATE INDEX ON wide USING gpuivfpq (v real_cosine_ops);
 CREATE UNIQUE INDEX ON wide (id);
 SELECT name, serves.*
 FROM (VALUES
   ('similarity', 'SELECT 1 - (v <=> sample(-23, 520)) AS s FROM wide ORDER BY s DESC LIMIT 5'),
   ('with a threshold', 'SELECT 1 - (v <=> sample(-23, 520)) AS s FROM wide WHERE 1 - (v <=> sample(-23, 520)) > -1 ORDER BY s DESC LIMIT 5'),
-  ('joined vector', 'SELECT w.id FROM wide w, wide seed WHERE seed.id = 7 AND w.id <> seed.id ORDER BY w.v <=> seed.v LIMIT 5'),
+  ('joined vector', 'SELECT w.id FROM wide w, wide seed WHERE seed.id = 8 AND w.id <> seed.id ORDER BY w.v <=> seed.v LIMIT 5'),
   ('joined vectors', 'SELECT 1 - (w.v <=> seed.v) AS s FROM wide w, wide seed WHERE seed.id < 4 AND w.id > seed.id + 3 ORDER BY s DESC OFFSET 2 LIMIT 9'),
+  ('joined, with ties', 'SELECT w.id FROM wide w, wide seed WHERE seed.id = 7 ORDER BY w.v <=> seed.v, w.id DESC LIMIT 3'),
   ('limit outside', 'SELECT * FROM (SELECT id, v <=> sample(-23, 520) AS d FROM wide ORDER BY d) sorted ORDER BY d LIMIT 5')
 ) cases (name, query), serves(query);
 -- A join may keep too few rows for an exact scan to end early.
 SELECT uses_index('SELECT id FROM wide JOIN generate_series(1, 2000) n ON n = id ORDER BY 1 - (v <=> sample(1, 520)) DESC LIMIT 5');
+-- Nor does a search for each outer row displace a selective equi-join.
+SELECT uses_index(query) FROM unnest(ARRAY[
+  'SELECT w.id FROM wide w JOIN wide seed ON seed.id % 100 = w.id % 100 WHERE seed.id = 7 ORDER BY w.v <=> seed.v LIMIT 5',
+  'SELECT w.id FROM wide w JOIN wide seed ON seed.id % 100 = w.id % 100 WHERE seed.id = 7 AND w.v <=> seed.v < 0.01']) query;
 ROLLBACK;

@@ -35,5 +35,9 @@ SET LOCAL enable_mergejoin = off;
 SELECT uses_index(query), rows_of(query) = rows_by_table(query) AS same
 FROM format('SELECT count(*) FROM questions q JOIN documents d ON d.model = q.model AND d.v <-> q.v < 0.01') query;
 SELECT id FROM documents WHERE id < 0 ORDER BY v <-> sample(1, 3) LIMIT 1;
+SAVEPOINT before;
 SELECT id FROM documents WHERE model = 1 ORDER BY v <-> sample(1, 3) LIMIT 1;
+ROLLBACK TO before;
+-- Planning does not evaluate a center that the query guards.
+SELECT id FROM documents WHERE current_setting('jit') = '' AND v <-> ARRAY[length(current_setting('jit')) / 0, 1]::real[] < 0.01;
 ROLLBACK;

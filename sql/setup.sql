@@ -52,15 +52,18 @@ CREATE FUNCTION has_node(query text, node text) RETURNS boolean LANGUAGE sql
 CREATE FUNCTION uses_node(query text) RETURNS boolean LANGUAGE sql
   RETURN jsonb_path_exists(plan_of(query), 'strict $.** ? (@.Search == "approximate")');
 
--- Runs a query, and returns what EXPLAIN (ANALYZE) shows of its first planner node.
-CREATE FUNCTION analyzed_node(query text) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE FUNCTION analyzed_plan(query text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   plan jsonb;
 BEGIN
   ASSERT has_node(query, 'Custom Scan'), 'wrong plan for: ' || query;
-  EXECUTE 'EXPLAIN (ANALYZE, FORMAT json) ' || query INTO plan;
-  RETURN jsonb_path_query_first(plan, 'strict $.** ? (@."Custom Plan Provider" == "gpuivfpq")');
+  EXECUTE 'EXPLAIN (ANALYZE, BUFFERS, FORMAT json) ' || query INTO plan;
+  RETURN plan;
 END $$;
+
+-- Runs a query, and returns what EXPLAIN (ANALYZE) shows of its first planner node.
+CREATE FUNCTION analyzed_node(query text) RETURNS jsonb LANGUAGE sql
+  RETURN jsonb_path_query_first(analyzed_plan(query), 'strict $.** ? (@."Custom Plan Provider" == "gpuivfpq")');
 
 -- A query's rows, each as text.
 CREATE FUNCTION rows_of(query text) RETURNS text[] LANGUAGE plpgsql AS $$

@@ -13,7 +13,8 @@ CALL make_indexes('halves', 'halfvec');
 SELECT type, form, uses_index(query), cardinality(rows_of(query)) AS found, rows_of(query) = rows_by_table(query) AS same
 FROM (VALUES ('singles', 'vector'), ('halves', 'halfvec')) tables (source, type),
      unnest(ARRAY['l2_distance(v, %s) < 2.3', '1 - cosine_distance(%s, v) > 0.8', 'inner_product(v, %s) > 13',
-                  'round(inner_product(v, %s)::numeric) >= 13', 'inner_product(v, %s) < -10', 'l1_distance(v, %s) < 1']) form,
+                  'round(inner_product(v, %s)::numeric) >= 13', 'round(100 * (1 - (v <=> %s)::numeric), 1) > 80',
+                  'inner_product(v, %s) < -10', 'l1_distance(v, %s) < 1']) form,
      format('SELECT id FROM %s WHERE %s ORDER BY id', source, format(form, 'sample(7)::' || type)) query;
 
 -- Another function of the same name is not taken for pgvector's.

@@ -34,7 +34,8 @@ void explain_plan(CustomScan* scan, List* ancestors, ExplainState* output) {
         output);
   };
   if (plan.index_conditions != NIL) show("Index Cond", make_ands_explicit(plan.index_conditions));
-  if (OidIsValid(plan.key_index)) show_index("Join Key Index", plan.key_index);
+  if (plan.join_keys.exists()) show_index("Join Key Index", plan.join_keys.index);
+  if (plan.subquery_keys.exists()) show_index("Subquery Key Index", plan.subquery_keys.index);
   if (plan.mode != NodeMode::kRange)
     show("Order By", llast_node(TargetEntry, scan->custom_scan_tlist)->expr);
 }

@@ -15,6 +15,9 @@ inline constexpr double kFreePages = 500;
 inline constexpr double kBtreeRowCost = 0.02;
 inline constexpr double kBitmapRowCost = 0.2;
 
+// Finding one of many sorted keys in a B-tree.
+inline constexpr double kKeyCost = 0.5;
+
 // `pages` is what the other way reads. Vectors that lie in their rows have those pages read once
 // more, to be ranked.
 inline double allowed_waste(double pages, bool toasted) { return pages * (toasted ? 1.5 : 0.75); }

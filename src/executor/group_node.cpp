@@ -26,6 +26,9 @@ void enroll(PlanState* plan, NodeGroup& group) {
   } else if (IsA(plan, MergeAppendState)) {
     const auto* append = castNode(MergeAppendState, plan);
     for (int i = 0; i < append->ms_nplans; ++i) enroll(append->mergeplans[i], group);
+  } else if (IsA(plan, AppendState)) {
+    const auto* append = castNode(AppendState, plan);
+    for (int i = 0; i < append->as_nplans; ++i) enroll(append->appendplans[i], group);
   } else if (IsA(plan, ResultState) && outerPlanState(plan) != nullptr) {
     enroll(outerPlanState(plan), group);
   }
@@ -34,6 +37,9 @@ void enroll(PlanState* plan, NodeGroup& group) {
 // Starts the scans that are sure to be read. A Merge Append has pruned its partitions by the time
 // that it reads the first one.
 void start_scans(PlanState* plan) {
+  // Partitions share a subquery's plan, but each hashes its rows. A rescan marks that plan as
+  // changed only until the first of them reads it, so each must be rescanned in its turn.
+  if (plan->chgParam != nullptr && plan->subPlan != NIL) return;
   if (plan->chgParam != nullptr) ExecReScan(plan);
   if (is_planner_node(plan)) {
     start_search(plan);

@@ -11,11 +11,9 @@
 namespace gpuivfpq {
 namespace {
 
-// These are in page reads: a test that probes a B-tree, a row of the source, and finding one of
-// many sorted keys in a B-tree.
+// These are in page reads: a test that probes a B-tree, and a row of the source.
 constexpr double kTestCost = 4;
 constexpr double kSourceRowCost = 0.15;
-constexpr double kKeyCost = 0.5;
 // Without the index, a query reads at least this many pages for each key.
 constexpr double kKeyPages = 2;
 // The source may cost this share of what the rejected rows have cost.

@@ -54,7 +54,8 @@ struct NodeState {
   SpecialOrder order;
   DistanceKind pass;
   uint64_t returned;
-  uint64_t most_rows;
+  uint64_t most_rows;  // further rows are returned only while they tie with the last of these
+  Distance last_returned = Distance::null();
   Distance distance = Distance::null();  // of the row that table_scan returned last
 };
 
@@ -89,12 +90,16 @@ uint64_t evaluate_k(NodeState& node) {
   return null ? kAllRows : DatumGetInt64(k);
 }
 
+JoinFilter* join_of(const NodeState& node) {
+  return node.group != nullptr && !node.plan.has_late_policy ? node.group->join : nullptr;
+}
+
 void open_search(NodeState& node) {
   const EState* executor = node.custom.ss.ps.state;
   pg::call([&] { PredicateLockRelation(node.index, executor->es_snapshot); });
   node.search = pg::make_owned<Search>(executor->es_query_cxt, node.custom.ss.ss_currentRelation,
                                        node.index, executor->es_snapshot, executor->es_query_cxt);
-  JoinFilter* join = node.group != nullptr ? node.group->join : nullptr;
+  JoinFilter* join = join_of(node);
   if (node.conditions.has_early() || join != nullptr) {
     List* children = node.custom.custom_ps;
     auto* bitmap = children != NIL ? static_cast<PlanState*>(linitial(children)) : nullptr;
@@ -144,19 +149,17 @@ DistanceKind pass_after(SpecialOrder order, std::optional<DistanceKind> done) {
   return done != DistanceKind::kNan && order.nan_first ? DistanceKind::kNan : DistanceKind::kAny;
 }
 
-// A sort would evaluate a volatile late condition again. It reads
-// rows that the index may lack, and all of them unless a join can list its own.
+// A sort would evaluate a volatile late condition again, and reads rows that the index may lack.
 bool may_sort(const NodeState& node, const SearchSpec& spec) {
-  const JoinFilter* join = node.group != nullptr ? node.group->join : nullptr;
   return node.plan.may_sort && node.plan.mode != NodeMode::kRange &&
          !node.conditions.late_is_volatile() && node.plan.covers_early_quals &&
-         (join == nullptr || join->has_source()) && spec.max_table_reads == 0 &&
-         spec.query_count > 0;
+         spec.max_table_reads == 0 && spec.query_count > 0;
 }
 
-// An index condition may end a search long before its LIMIT.
+// An index condition may end a search long before its LIMIT, and a join may keep few rows.
 bool should_sort_at_once(const NodeState& node, const SearchSpec& spec) {
-  return !spec.radius && spec.filter.empty() &&
+  const JoinFilter* join = join_of(node);
+  return !spec.radius && spec.filter.empty() && (join == nullptr || join->has_source()) &&
          node.fallback->is_cheaper_for(spec.expected_rows, spec.toasted);
 }
 
@@ -248,14 +251,20 @@ bool recheck_row(ScanState* table_scan, TupleTableSlot* row) {
   return node.conditions.meets_late(row, node.distance);
 }
 
+TupleTableSlot* next_output(NodeState& node) {
+  TupleTableSlot* row =
+      has_sorted(node) ? nullptr : ExecScan(&node.table_scan, next_row, recheck_row);
+  if (!TupIsNull(row)) return node.conditions.project(row, node.distance);
+  return has_sorted(node) ? node.fallback->next() : nullptr;
+}
+
 TupleTableSlot* execute(CustomScanState* custom) {
   NodeState& node = state_of(custom);
-  if (!node.started || node.returned < node.most_rows) {
-    TupleTableSlot* row =
-        has_sorted(node) ? nullptr : ExecScan(&node.table_scan, next_row, recheck_row);
-    ++node.returned;
-    if (!TupIsNull(row)) return node.conditions.project(row, node.distance);
-    if (has_sorted(node)) return node.fallback->next();
+  TupleTableSlot* output = next_output(node);
+  if (output != nullptr) {
+    const Distance distance = node.conditions.current_distance();
+    const bool ties = std::exchange(node.last_returned, distance) == distance;
+    if (!node.started || node.returned++ < node.most_rows || ties) return output;
   }
   ExecClearTuple(custom->ss.ss_ScanTupleSlot);
   return ExecClearTuple(custom->ss.ps.ps_ResultTupleSlot);
@@ -300,15 +309,19 @@ void begin(CustomScanState* custom, EState* executor, int flags) {
 // The rows that were found to pass serve the next search too, unless the conditions have changed.
 void rescan(CustomScanState* custom) {
   NodeState& node = state_of(custom);
+  pg::pass_changed_parameters(custom);
+  // The bitmap may also serve conditions that are not early.
   const bool changed =
-      node.filter != nullptr && (node.conditions.early_is_volatile() ||
-                                 node.conditions.early_depends_on(custom->ss.ps.chgParam));
+      node.filter != nullptr &&
+      (node.conditions.early_is_volatile() ||
+       node.conditions.early_depends_on(custom->ss.ps.chgParam) ||
+       (custom->custom_ps != NIL &&
+        static_cast<PlanState*>(linitial(custom->custom_ps))->chgParam != nullptr));
   pg::guard([&] {
     if (std::exchange(node.started, false)) node.search->stop();
     if (node.fallback != nullptr) node.fallback->restart();
     if (changed) node.filter->forget();
   });
-  pg::pass_changed_parameters(custom);
   ExecScanReScan(&node.table_scan);
 }
 

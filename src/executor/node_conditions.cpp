@@ -112,4 +112,11 @@ TupleTableSlot* NodeConditions::project(TupleTableSlot* row, Distance distance) 
   return projection != nullptr ? ExecProject(projection) : node_->ss.ss_ScanTupleSlot;
 }
 
+Distance NodeConditions::current_distance() const {
+  const TupleTableSlot* tuple = node_->ss.ss_ScanTupleSlot;
+  const int last = tuple->tts_tupleDescriptor->natts - 1;
+  return tuple->tts_isnull[last] ? Distance::null()
+                                 : Distance(DatumGetFloat8(tuple->tts_values[last]));
+}
+
 }  // namespace gpuivfpq

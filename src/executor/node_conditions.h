@@ -13,6 +13,7 @@ class NodeConditions {
  public:
   void prepare(CustomScanState* node, const NodePlan& plan);
 
+  const PlanState* node() const { return &node_->ss.ps; }
   bool has_early() const { return rechecks_ != nullptr || early_ != nullptr; }
   bool has_late() const { return late_ != nullptr; }
   // These return whether testing a row twice might give another answer, or repeat a side effect.
@@ -27,6 +28,8 @@ class NodeConditions {
   bool meets_late(TupleTableSlot* row, Distance distance);
   // Returns the node's output for a row. It is valid until another row is tested or projected.
   TupleTableSlot* project(TupleTableSlot* row, Distance distance);
+  // Returns the distance in the node's scan tuple.
+  Distance current_distance() const;
 
  private:
   ProjectionInfo* build_projection(const Bitmapset* wanted) const;

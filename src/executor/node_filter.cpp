@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "executor/filter_costs.h"
+#include "executor/subquery_keys.h"
 #include "postgres/guard.h"
 #include "postgres/row_id.h"
 #include "table/btree_rows.h"
@@ -22,16 +23,21 @@ constexpr double kLeastTestCost = 0.05;
 constexpr uint64_t kLeastRowsWanted = 16;
 // A set spares the search itself only if it is small enough to rank, so this share of that counts.
 constexpr double kSparedShareOfSearch = 0.25;
-// A bitmap is read once rejected rows have cost this share of its estimate, unless the search
+// Another index is read once rejected rows have cost this share of its estimate, unless the search
 // seems nearly done.
-constexpr double kWasteBeforeBitmap = 0.5;
+constexpr double kWasteBeforeIndex = 0.5;
 // A B-tree is given up at this multiple of the cost that justified reading it.
 constexpr double kOverrun = 4;
+
+// Returns how many rows a B-tree can give for this cost.
+uint64_t rows_within(double budget) {
+  return static_cast<uint64_t>(std::min(budget / kBtreeRowCost, 1e18));
+}
 
 }  // namespace
 
 void NodeFilter::attach(SearchSpec& spec) {
-  if (known_.read_keys && known_.join_restarts != parts_.join->restarts()) forget();
+  if (known_.read_join_keys && known_.join_restarts != parts_.join->restarts()) forget();
   spec.row_filter = this;
   rows_wanted_ = std::max(spec.expected_rows, kLeastRowsWanted);
   max_table_reads_ = spec.max_table_reads;
@@ -78,7 +84,7 @@ RowFilter::Verdict NodeFilter::test(RowId id) {
   bool passes = meets_conditions(row);
   // The first test may also fill a subquery's hash table.
   if (tests_++ > 0) pages_of_conditions_ += static_cast<double>(pg::pages_read() - fetched);
-  if (passes && parts_.join != nullptr && !given_join_rows_ && !known_.read_keys) {
+  if (passes && parts_.join != nullptr && !given_join_rows_ && !known_.read_join_keys) {
     passes = parts_.join->keeps(
         pg::call([&] { return parts_.conditions.project(row, Distance::null()); }));
   }
@@ -118,7 +124,7 @@ std::optional<RowSet> NodeFilter::read_bitmap(double budget) {
   pg::call([&] { ExecReScan(plan); });  // which evaluates the scan keys
   auto* scan = reinterpret_cast<BitmapIndexScanState*>(plan);
   if (IsA(plan, BitmapIndexScanState) && scan->biss_RelationDesc->rd_rel->relam == BTREE_AM_OID) {
-    const auto most = static_cast<uint64_t>(std::min(budget / kBtreeRowCost, 1e18));
+    const auto most = rows_within(budget);
     if (plan->instrument != nullptr) pg::call([&] { InstrStartNode(plan->instrument); });
     std::optional<RowSet> rows =
         read_btree(table, scan->biss_RelationDesc, parts_.table.snapshot(),
@@ -143,13 +149,34 @@ void NodeFilter::try_bitmap(double justified_cost) {
   }
 }
 
-void NodeFilter::try_keys() {
+std::optional<RowSet> NodeFilter::look_up(const KeyLookup& lookup, Datum keys, double budget) {
+  return look_up_keys(parts_.table.table(), lookup.index, parts_.table.snapshot(), lookup.equality,
+                      keys, rows_within(budget));
+}
+
+void NodeFilter::try_join_keys() {
   const std::optional<Datum> keys = parts_.join != nullptr ? parts_.join->keys() : std::nullopt;
-  if (!keys || !OidIsValid(parts_.plan.key_index) || std::exchange(known_.read_keys, true)) return;
-  known_.join_restarts = parts_.join->restarts();
-  narrow(look_up_keys(parts_.table.table(), parts_.plan.key_index, parts_.table.snapshot(),
-                      parts_.plan.key_equality, *keys),
-         "join");
+  if (!keys || !parts_.plan.join_keys.exists() || known_.read_join_keys) return;
+  if (std::optional<RowSet> rows = look_up(parts_.plan.join_keys, *keys, INFINITY)) {
+    known_.read_join_keys = true;
+    known_.join_restarts = parts_.join->restarts();
+    narrow(std::move(*rows), "join");
+  }
+}
+
+TupleHashTable NodeFilter::unread_subquery() const {
+  if (!parts_.plan.subquery_keys.exists() || known_.read_subquery || known_.scanned) return nullptr;
+  return find_hashed_subquery(parts_.conditions.node(), parts_.plan.subquery_id);
+}
+
+void NodeFilter::try_subquery_keys(TupleHashTable keys, double justified_cost) {
+  const double budget = kOverrun * justified_cost;
+  const Datum array = pg::call([&] { return keys_of(keys); });
+  std::optional<RowSet> rows = look_up(parts_.plan.subquery_keys, array, budget);
+  pfree(DatumGetPointer(array));
+  known_.read_subquery = rows.has_value();
+  known_.least_subquery_cost = 2 * budget;
+  if (rows) narrow(std::move(*rows), "subquery");
 }
 
 // A range search already reads the table in its order.
@@ -196,7 +223,7 @@ PassingRows NodeFilter::give(const RowSet& rows, const char* source) {
 
 // Returns the smallest set that is known, unless the search already has it.
 std::optional<PassingRows> NodeFilter::new_rows() {
-  try_keys();
+  try_join_keys();
   const RowSet* joined =
       parts_.join != nullptr ? parts_.join->rows_of(parts_.table.table()) : nullptr;
   given_join_rows_ = joined != nullptr;
@@ -226,6 +253,13 @@ std::optional<PassingRows> NodeFilter::find_before_search(double search_cost) {
   return new_rows();
 }
 
+// The search is taken to need half as many rows again, if it has had those that it wanted.
+bool NodeFilter::is_due(double cost) const {
+  const auto passes = static_cast<double>(passes_);
+  const double needed = std::max(static_cast<double>(rows_wanted_) - passes, passes / 2);
+  return known_.waste > kWasteBeforeIndex * cost && known_.waste * needed / (passes + 1) > cost;
+}
+
 std::optional<PassingRows> NodeFilter::find_after_rejections(double index_pages) {
   if (!parts_.plan.covers_early_quals || given_join_rows_) return std::nullopt;
   add_waste(index_pages - std::exchange(index_pages_, index_pages));
@@ -233,15 +267,14 @@ std::optional<PassingRows> NodeFilter::find_after_rejections(double index_pages)
   const double free_pages = kFreePages / parts_.scans;
   // The estimate may be far too high, so a long run of rejections also leads to one attempt.
   const bool stuck = waste > waste_at_last_pass_ + free_pages && known_.least_bitmap_cost == 0;
-  // The search is taken to need half as many rows again, if it has had those that it wanted.
-  const double needed = std::max(static_cast<double>(rows_wanted_) - static_cast<double>(passes_),
-                                 static_cast<double>(passes_) / 2);
-  const bool bitmap_is_due = waste > kWasteBeforeBitmap * bitmap_cost() &&
-                             waste * needed / static_cast<double>(passes_ + 1) > bitmap_cost();
   const bool scan_is_due = waste > free_pages && may_scan() &&
                            waste > free_pages + allowed_waste(scan_pages(), toasted_);
-  if (may_read_bitmap() && (stuck || scan_is_due || bitmap_is_due)) {
+  if (may_read_bitmap() && (stuck || scan_is_due || is_due(bitmap_cost()))) {
     try_bitmap(scan_is_due ? INFINITY : waste);
+  } else if (TupleHashTable keys = unread_subquery();
+             keys != nullptr &&
+             is_due(std::max(kKeyCost * key_count(keys), known_.least_subquery_cost))) {
+    try_subquery_keys(keys, waste);
   } else if (scan_is_due) {
     scan();
   } else if (parts_.join != nullptr) {

@@ -51,10 +51,13 @@ class NodeFilter final : public RowFilter {
     std::optional<RowSet> rows;  // each step below narrows this
     const char* source = nullptr;
     bool read_bitmap = false;
-    bool read_keys = false;
+    bool read_join_keys = false;
+    bool read_subquery = false;
     bool scanned = false;
-    uint64_t join_restarts = 0;    // when the keys were read
-    double least_bitmap_cost = 0;  // shown by an attempt that was given up
+    uint64_t join_restarts = 0;  // when the keys were read
+    // Attempts that were given up have shown these.
+    double least_bitmap_cost = 0;
+    double least_subquery_cost = 0;
     std::optional<double> blocks;  // of `rows`, or else of the table
     double waste = 0;              // pages spent on rejected rows since the last step
     // Volatile conditions' answers, by the version's own address.
@@ -70,7 +73,11 @@ class NodeFilter final : public RowFilter {
   double bitmap_cost() const;
   std::optional<RowSet> read_bitmap(double budget);
   void try_bitmap(double budget);
-  void try_keys();
+  void try_join_keys();
+  std::optional<RowSet> look_up(const KeyLookup& lookup, Datum keys, double budget);
+  TupleHashTable unread_subquery() const;
+  void try_subquery_keys(TupleHashTable keys, double justified_cost);
+  bool is_due(double cost) const;
   bool may_scan() const;
   double scan_pages();
   void scan();

@@ -8,10 +8,14 @@ void NodePlan::store(CustomScan* scan) const {
   List* numbers = NIL;
   for (const int number : std::initializer_list<int>{
            static_cast<int>(mode), order.nulls_first, order.nan_first, row_security, early_quals,
-           covers_early_quals, bitmap_cost, candidates_per_row, toasted, may_sort}) {
+           covers_early_quals, bitmap_cost, candidates_per_row, toasted, may_sort, subquery_id,
+           has_late_policy}) {
     numbers = lappend_int(numbers, number);
   }
-  List* objects = lappend_oid(lappend_oid(lappend_oid(NIL, index), key_index), key_equality);
+  List* objects = NIL;
+  for (const Oid object :
+       {index, join_keys.index, join_keys.equality, subquery_keys.index, subquery_keys.equality})
+    objects = lappend_oid(objects, object);
   scan->custom_private = pg::list_of({objects, numbers, index_columns});
   scan->custom_exprs = pg::list_of({query, k, index_conditions, rechecks});
 }
@@ -35,9 +39,11 @@ NodePlan NodePlan::of(const CustomScan* scan) {
           .index_columns = static_cast<List*>(lthird(values)),
           .rechecks = static_cast<List*>(lfourth(expressions)),
           .early_quals = number(4),
+          .has_late_policy = number(11) != 0,
           .covers_early_quals = number(5) != 0,
-          .key_index = lsecond_oid(objects),
-          .key_equality = lthird_oid(objects),
+          .join_keys = {list_nth_oid(objects, 1), list_nth_oid(objects, 2)},
+          .subquery_keys = {list_nth_oid(objects, 3), list_nth_oid(objects, 4)},
+          .subquery_id = number(10),
           .bitmap_cost = number(6),
           .candidates_per_row = number(7)};
 }

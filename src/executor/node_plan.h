@@ -17,7 +17,7 @@ enum class NodeMode {
   kTopK,    // returns the k nearest rows that pass, in their true order
   kStream,  // returns every row, nearly in order; a Limit and a Sort above it make the top-k
   kCursor,  // for gpuivfpq.approximate_cursors: keeps the true order by skipping late rows
-  kExact,   // returns every row, or the first k, in their true order
+  kExact,   // returns every row, or the first k and their ties, in their true order
   kRange,   // returns every row within a radius, in no order
 };
 
@@ -25,6 +25,14 @@ enum class NodeMode {
 struct SpecialOrder {
   bool nulls_first = false;
   bool nan_first = false;  // before the numbers, but after any NULLs that come first
+};
+
+// A B-tree on the table, and the equality by which it finds the rows that some keys name.
+struct KeyLookup {
+  Oid index = InvalidOid;
+  Oid equality = InvalidOid;
+
+  bool exists() const { return OidIsValid(index); }
 };
 
 // The CustomScan's own fields hold the rest. Its scan target list has the table's columns that are
@@ -44,13 +52,13 @@ struct NodePlan {
   List* index_columns;  // the index's column number for each of those conditions
   List* rechecks;       // the user's conditions that the index tests, but only roughly
 
-  int early_quals;  // the first so many quals are tested before a row's vector is read
+  int early_quals;       // the first so many quals are tested before a row's vector is read
+  bool has_late_policy;  // if so, no join may see a row that has met only those
   // Whether every row that meets those is in the index. If not, rows must come from the index.
   bool covers_early_quals;
-  // The B-tree that finds the rows for a JoinFilter's keys, if it has keys, and the operator to
-  // use.
-  Oid key_index;
-  Oid key_equality;
+  KeyLookup join_keys;      // for those of a JoinFilter
+  KeyLookup subquery_keys;  // for those of an early qual's hashed subplan
+  int subquery_id;          // that subplan's plan_id
   // These two are estimates. The first is in page reads.
   int bitmap_cost;
   int candidates_per_row;  // for each one that meets the early quals

@@ -79,10 +79,9 @@ bool may_read_vectors(const PlannerInfo* root, const IndexOptInfo* index) {
          pg_attribute_aclcheck(table, inherited, user, ACL_SELECT) == ACLCHECK_OK;
 }
 
-std::optional<Datum> value_of(PlannerInfo* root, void* expression) {
-  const Node* value = estimate_expression_value(root, static_cast<Node*>(expression));
-  const auto* constant = reinterpret_cast<const Const*>(value);
-  if (!IsA(value, Const) || constant->constisnull) return std::nullopt;
+std::optional<Datum> value_of(const void* expression) {
+  const auto* constant = static_cast<const Const*>(expression);
+  if (!IsA(expression, Const) || constant->constisnull) return std::nullopt;
   return constant->constvalue;
 }
 
@@ -91,14 +90,18 @@ struct KnownBall {
   std::optional<Datum> center;
 };
 
+// A stable function may fail where the query would not have called it. So only the limit of a
+// table's own threshold is evaluated, as PostgreSQL's estimate does too.
 std::optional<KnownBall> evaluate(PlannerInfo* root, Node* argument) {
   if (IsA(argument, RowExpr)) {
     const List* fields = castNode(RowExpr, argument)->args;
-    const std::optional<Datum> radius = value_of(root, lsecond(fields));
+    auto* limit = static_cast<Node*>(lsecond(fields));
+    const std::optional<Datum> radius =
+        value_of(contain_var_clause(argument) ? limit : estimate_expression_value(root, limit));
     if (!radius) return std::nullopt;
-    return KnownBall{DatumGetFloat8(*radius), value_of(root, linitial(fields))};
+    return KnownBall{DatumGetFloat8(*radius), value_of(linitial(fields))};
   }
-  const std::optional<Datum> value = value_of(root, argument);
+  const std::optional<Datum> value = value_of(argument);
   const std::optional<Ball> ball = value ? read_ball(*value) : std::nullopt;
   if (!ball) return std::nullopt;
   return KnownBall{ball->radius.most.value(), ball->center};

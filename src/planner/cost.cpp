@@ -235,6 +235,24 @@ Cost scattered_page_cost(PlannerInfo* root, const IndexOptInfo* index, double ro
   return pages * (random_page_cost - (random_page_cost - seq_page_cost) * std::sqrt(density));
 }
 
+// Returns what a hash join pays for each outer row, if the path's join has an equality that the
+// index does not test.
+Cost equijoin_cost(PlannerInfo* root, const IndexPath* path) {
+  List* conditions = path->path.param_info != nullptr ? path->path.param_info->ppi_clauses : NIL;
+  List* equalities = NIL;
+  for (int i = 0; i < list_length(conditions); ++i) {
+    auto* condition = list_nth_node(RestrictInfo, conditions, i);
+    if (OidIsValid(condition->hashjoinoperator) &&
+        !is_redundant_with_indexclauses(condition, path->indexclauses))
+      equalities = lappend(equalities, condition);
+  }
+  if (equalities == NIL) return INFINITY;
+  const RelOptInfo* table = path->path.parent;
+  return table->tuples * scanned_row_cost(root, path->indexinfo) *
+         clauselist_selectivity(root, equalities, static_cast<int>(table->relid), JOIN_INNER,
+                                nullptr);
+}
+
 // The table rows that a range search reads: their share of the table, and their cost.
 struct Reads {
   Selectivity share;
@@ -318,6 +336,12 @@ void estimate_cost(PlannerInfo* root, IndexPath* path, double loops, Cost* start
     const Reads reads = range_reads(root, index, balls, passing, prices, loops);
     *selectivity = reads.share;
     *total = *startup + reads.cost;
+    // The planner may expect too few outer rows, so a search must also beat an equi-join row for
+    // row.
+    if (*total > equijoin_cost(root, path)) {
+      *startup = *total = pg::disable_path(&path->path);
+      return;
+    }
     // Without an estimate, the planner takes a third of the rows to pass, and so expects a table
     // scan to find one at once. If it is right, a range search also finds one in its first lists.
     if (derived.own != NIL &&

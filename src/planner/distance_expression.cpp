@@ -134,8 +134,11 @@ std::optional<Line> match_distance(PlannerInfo* root, IndexOptInfo* index, Expr*
 std::optional<double> constant_of(const Expr* expression) {
   const auto* constant = reinterpret_cast<const Const*>(expression);
   if (!IsA(expression, Const) || constant->constisnull) return std::nullopt;
-  const double value = constant->consttype == FLOAT4OID ? DatumGetFloat4(constant->constvalue)
-                                                        : DatumGetFloat8(constant->constvalue);
+  const Datum datum = constant->consttype == NUMERICOID
+                          ? DirectFunctionCall1(numeric_float8_no_overflow, constant->constvalue)
+                          : constant->constvalue;
+  const double value =
+      constant->consttype == FLOAT4OID ? DatumGetFloat4(datum) : DatumGetFloat8(datum);
   const bool moderate =
       std::abs(value) < kLargestConstant && std::abs(value) > 1 / kLargestConstant;
   return moderate ? std::optional(value) : std::nullopt;
@@ -165,21 +168,26 @@ std::optional<Step> match_step(const Call& call) {
   };
   switch (call.function) {
     case F_FLOAT8UM:
+    case F_NUMERIC_UMINUS:
       return Step{Operation::kMultiply, -1, call.argument(0)};
     case F_FLOAT8PL:
     case F_FLOAT48PL:
     case F_FLOAT84PL:
+    case F_NUMERIC_ADD:
       return with_constant(Operation::kAdd);
+    case F_NUMERIC_SUB:
     case F_FLOAT8MI:
     case F_FLOAT48MI:
     case F_FLOAT84MI:
       if (const std::optional<double> subtrahend = constant_of(call.argument(1)))
         return Step{Operation::kAdd, -*subtrahend, call.argument(0)};
       return Step{Operation::kSubtractFrom, constant_of(call.argument(0)), call.argument(1)};
+    case F_NUMERIC_MUL:
     case F_FLOAT8MUL:
     case F_FLOAT48MUL:
     case F_FLOAT84MUL:
       return with_constant(Operation::kMultiply);
+    case F_NUMERIC_DIV:
     case F_FLOAT8DIV:
     case F_FLOAT84DIV:
       if (const std::optional<double> divisor = constant_of(call.argument(1)))

@@ -18,6 +18,9 @@ extern "C" {
 namespace gpuivfpq {
 namespace {
 
+// Just below the share of the rows that PostgreSQL takes an inequality to pass.
+constexpr double kLeastJoinedShare = 0.3;
+
 bool may_call_distance(PlannerInfo* root, const IndexOptInfo* index) {
   return may_call(root, castNode(OpExpr, make_distance(index, nullptr))->opfuncid);
 }
@@ -148,8 +151,7 @@ bool may_scan(const IndexOptInfo* index) {
 // The query's own Sort then sees the first k rows for each outer row, among which are its first k.
 bool takes_first_rows_of_join(PlannerInfo* root, const RelOptInfo* join) {
   const Query* query = root->parse;
-  return list_length(root->sort_pathkeys) == 1 && list_length(query->sortClause) == 1 &&
-         bms_is_subset(root->all_baserels, join->relids) &&
+  return bms_is_subset(root->all_baserels, join->relids) &&
          kind_of_query(root) == QueryKind::kTopK && !query->hasWindowFuncs &&
          !query->hasTargetSRFs && query->distinctClause == NIL && query->rowMarks == NIL &&
          query->limitOption != LIMIT_OPTION_WITH_TIES &&
@@ -164,10 +166,13 @@ Path* make_inner_scan(PlannerInfo* root, IndexOptInfo* index, const RelOptInfo* 
   unknown->paramtype = index->opcintype[0];
   const IndexPath* scan = make_ordered_scan(root, index, &unknown->xpr);
   if (scan == nullptr) return nullptr;
+  ParamPathInfo* parameters = get_baserel_parampathinfo(root, index->rel, outer->relids);
+  // Under a selective join condition, a hash join or a B-tree reads far less for each outer row.
+  if (parameters->ppi_rows < kLeastJoinedShare * index->rel->rows) return nullptr;
   request.k = top_k_count(root);
   Path* path = make_node_path(root, scan, request);
   path->pathkeys = NIL;
-  path->param_info = get_baserel_parampathinfo(root, index->rel, outer->relids);
+  path->param_info = parameters;
   const double all_rows = path->param_info->ppi_rows;
   path->rows = std::min(all_rows, root->limit_tuples > 0 ? root->limit_tuples : 0.1 * all_rows + 1);
   path->total_cost =
@@ -208,6 +213,9 @@ void add_joined_query_paths(PlannerInfo* root, RelOptInfo* join, RelOptInfo* out
     const auto request =
         expression != nullptr ? order_request(root, index, key, expression) : std::nullopt;
     if (!request || !contain_var_clause(reinterpret_cast<Node*>(request->query))) continue;
+    // The scan returns the rows that tie in distance. Rounding may make further ones tie in the
+    // key.
+    if (list_length(root->parse->sortClause) > 1 && request->distance != expression) continue;
     Path* scan = make_inner_scan(root, index, outer, *request);
     if (scan == nullptr) continue;
 

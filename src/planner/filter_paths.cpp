@@ -120,16 +120,35 @@ NestPath* last_filter(Path* path) {
   return nullptr;
 }
 
-// A candidate's columns are taken from the scan before it knows the distance, so they must be
-// plain.
+// A candidate's columns are taken from a scan before it knows the distance, so they must be plain.
+bool has_plain_output(const Path* scan) {
+  const List* inputs = inputs_of_append(scan);
+  for (int i = 0; i < list_length(inputs); ++i) {
+    if (!has_plain_output(static_cast<const Path*>(list_nth(inputs, i)))) return false;
+  }
+  for (int i = 0; i < list_length(scan->pathtarget->exprs); ++i) {
+    const void* column = list_nth(scan->pathtarget->exprs, i);
+    if (!IsA(column, Var) && !IsA(column, Const) && !IsA(column, ConvertRowtypeExpr)) return false;
+  }
+  return true;
+}
+
 bool can_filter(PlannerInfo* root, NestPath* loops) {
   const Path* scan = outermost_input(&loops->jpath.path);
-  for (int i = 0; i < list_length(scan->pathtarget->exprs); ++i) {
-    if (!IsA(list_nth(scan->pathtarget->exprs, i), Var)) return false;
-  }
-  return scan->parent->reloptkind == RELOPT_BASEREL &&
-         notes_of(root, scan->parent).row_ids != NIL &&
+  return scan->parent->reloptkind == RELOPT_BASEREL && has_plain_output(scan) &&
          is_repeatable_join(root, loops->jpath.path.parent->relids);
+}
+
+// Returns the path of a source that lists the rows that these joins keep, or null.
+Path* row_source(PlannerInfo* root, const NestPath* loops) {
+  const RelOptInfo* table = outermost_input(const_cast<Path*>(&loops->jpath.path))->parent;
+  return notes_of(root, table).row_ids != NIL ? notes_of(root, loops->jpath.path.parent).unordered
+                                              : nullptr;
+}
+
+bool has_source(PlannerInfo* root, const NestPath* loops) {
+  return can_pause_join(root, loops->jpath.path.parent->relids) &&
+         (row_source(root, loops) != nullptr || find_join_key(root, loops));
 }
 
 // Returns the pages that a path's table scans read before its first row, or with `whole` in all.
@@ -210,17 +229,17 @@ void note_join_paths(PlannerInfo* root, RelOptInfo* join) {
   Path* ordered = find_ordered(root, join);
   if (ordered == nullptr || kind_of_query(root) != QueryKind::kTopK) return;
   NestPath* filter = last_filter(ordered);
-  const bool adapts = filter == nullptr || can_filter(root, filter);
+  Path* unordered = find_unordered(root, join);
+  Notes& notes = notes_of(root, join);
+  notes.unordered = unordered != nullptr ? copy_scan_or_join(unordered) : nullptr;
+  const bool adapts = filter == nullptr || (can_filter(root, filter) && has_source(root, filter));
   if (!adapts && is_whole_query(root, join)) {
     const double wanted = root->limit_tuples > 0 ? root->limit_tuples : 1;
     ordered->startup_cost =
         std::max(ordered->startup_cost,
                  ordered->total_cost * std::min(1.0, kPessimism * wanted / join->rows));
   }
-  Path* unordered = find_unordered(root, join);
-  Notes& notes = notes_of(root, join);
   notes.ordered = adapts ? copy_scan_or_join(ordered) : nullptr;
-  notes.unordered = unordered != nullptr ? copy_scan_or_join(unordered) : nullptr;
 }
 
 Path* adaptive_path(PlannerInfo* root, const RelOptInfo* all_joined) {
@@ -229,26 +248,27 @@ Path* adaptive_path(PlannerInfo* root, const RelOptInfo* all_joined) {
   if (path == nullptr) return nullptr;
   const RelOptInfo* table = outermost_input(path)->parent;
   if (!IS_SIMPLE_REL(table) || notes_of(root, table).ordered == nullptr) return nullptr;
-  if (const NestPath* filter = last_filter(path))
-    return notes_of(root, filter->jpath.path.parent).unordered != nullptr ? path : nullptr;
-  return table->baserestrictinfo != NIL ? path : nullptr;
+  return last_filter(path) != nullptr || table->baserestrictinfo != NIL ? path : nullptr;
 }
 
 std::optional<JoinFilterPaths> make_join_filter(PlannerInfo* root, NestPath* loops) {
   if (!may_reject_rows(loops->jpath) || !can_filter(root, loops)) return std::nullopt;
   RelOptInfo* join = loops->jpath.path.parent;
   const RelOptInfo* table = outermost_input(&loops->jpath.path)->parent;
-  JoinFilterPaths paths{
-      with_candidate(&loops->jpath.path), nullptr, {}, find_join_key(root, loops)};
+  JoinFilterPaths paths{with_candidate(&loops->jpath.path), nullptr, {}, {}};
   paths.test->pathtarget = create_empty_pathtarget();
 
+  if (!has_source(root, loops)) return paths;
+
+  paths.key = find_join_key(root, loops);
   const double rows = std::max(table->tuples, table->rows);
   if (paths.key) {
     Path* others = paths.key->others;
     paths.source = with_output(root, others, lappend(NIL, paths.key->value));
     paths.about = describe_source(others, rows / join->rows,
                                   to_plan_integer(join->rows / others->rows * rows / table->rows));
-  } else if (Path* source = notes_of(root, join).unordered) {
+  } else {
+    Path* source = row_source(root, loops);
     paths.source = with_output(root, source, notes_of(root, table).row_ids);
     paths.about = describe_source(source, rows / join->rows, 0);
   }

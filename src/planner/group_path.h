@@ -4,7 +4,7 @@
 #pragma once
 
 #include "executor/join_filter.h"
-#include "planner/join_keys.h"
+#include "planner/key_lookups.h"
 
 namespace gpuivfpq {
 

@@ -22,8 +22,7 @@ struct NodePath {
   CustomPath custom;  // its child, if it has one, is a BitmapHeapPath
   const IndexPath* scan;
   NodeRequest request;
-  Oid key_index;
-  Oid key_equality;
+  KeyLookup join_keys;
 };
 
 Expr* vector_of(const IndexOptInfo* index) {
@@ -43,17 +42,20 @@ struct Conditions {
   List* rechecks = NIL;  // those that the index tests too
   List* early = NIL;     // those that are tested before a row's vector is read
   List* late = NIL;
+  Index late_level = UINT_MAX;  // the lowest security level among those
 };
 
 // `all` is in security order. A condition moves ahead of a late one only if that can show nothing.
 Conditions sort_conditions(const NodePath& path, List* all) {
   const IndexOptInfo* index = path.scan->indexinfo;
   Conditions conditions;
-  Index late_level = UINT_MAX;
   for (int i = 0; i < list_length(all); ++i) {
     auto* condition = list_nth_node(RestrictInfo, all, i);
     if (condition->pseudoconstant) continue;
-    if (is_redundant_with_indexclauses(condition, path.scan->indexclauses)) {
+    // Wherever a condition names the distance, it gets the one that the search computed.
+    const bool needs_distance = pg::any_node(
+        condition->clause, [&](const Node* node) { return equal(node, path.request.distance); });
+    if (!needs_distance && is_redundant_with_indexclauses(condition, path.scan->indexclauses)) {
       conditions.rechecks = lappend(conditions.rechecks, condition);
       continue;
     }
@@ -61,10 +63,10 @@ Conditions sort_conditions(const NodePath& path, List* all) {
     const bool implied = list_member_ptr(index->rel->baserestrictinfo, condition) &&
                          !list_member_ptr(index->indrestrictinfo, condition);
     const bool late =
-        (!implied && reads_vector(index, condition->clause)) ||
-        (condition->security_level > late_level && !condition->leakproof) ||
+        needs_distance || (!implied && reads_vector(index, condition->clause)) ||
+        (condition->security_level > conditions.late_level && !condition->leakproof) ||
         (conditions.late != NIL && contain_volatile_functions(reinterpret_cast<Node*>(condition)));
-    if (late) late_level = std::min(late_level, condition->security_level);
+    if (late) conditions.late_level = std::min(conditions.late_level, condition->security_level);
     List*& list = late ? conditions.late : conditions.early;
     list = lappend(list, condition);
   }
@@ -105,6 +107,7 @@ Plan* make_plan(PlannerInfo* root, RelOptInfo* table, CustomPath* custom, List* 
   List* early = extract_actual_clauses(conditions.early, false);
   const Selectivity passing = clauselist_selectivity(
       root, conditions.early, static_cast<int>(table->relid), JOIN_INNER, nullptr);
+  const SubqueryKey subquery = find_subquery_key(table, conditions.early);
   NodePlan plan{
       .index = index->indexoid,
       .mode = path.request.mode,
@@ -118,10 +121,12 @@ Plan* make_plan(PlannerInfo* root, RelOptInfo* table, CustomPath* custom, List* 
       .index_columns = NIL,
       .rechecks = rechecks,
       .early_quals = list_length(early),
+      .has_late_policy = conditions.late_level < root->qual_security_level,
       .covers_early_quals =
           predicate_implied_by(index->indpred, list_concat_copy(rechecks, early), false),
-      .key_index = path.key_index,
-      .key_equality = path.key_equality,
+      .join_keys = path.join_keys,
+      .subquery_keys = subquery.lookup,
+      .subquery_id = subquery.plan_id,
       .bitmap_cost = 0,
       .candidates_per_row = to_plan_integer(1 / std::max(passing, 1 / (table->tuples + 1)))};
   for (int i = 0; i < list_length(path.scan->indexclauses); ++i) {
@@ -158,10 +163,8 @@ void set_request(NodePath& path, const NodeRequest& request) {
   path.request.join = nullptr;
   if (request.distance == nullptr)
     path.request.distance = make_distance(path.scan->indexinfo, request.query);
-  if (request.join != nullptr && request.join->key) {
-    path.key_index = find_key_index(&path.scan->path, *request.join->key)->indexoid;
-    path.key_equality = request.join->key->equality;
-  }
+  if (request.join != nullptr && request.join->key)
+    path.join_keys = lookup_for(&path.scan->path, *request.join->key);
 }
 
 }  // namespace

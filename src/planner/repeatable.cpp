@@ -6,11 +6,22 @@ namespace {
 
 bool is_repeatable_query(PlannerInfo* root);
 
+bool uses_outer_values(const PlannerInfo* root) {
+  for (const PlannerInfo* outer = root->parent_root; outer != nullptr; outer = outer->parent_root) {
+    if (outer->plan_params != NIL) return true;
+  }
+  return false;
+}
+
+// Each copy of a hashed subquery has a table of its own, and only the first to run would learn that
+// its parameters have changed.
 bool is_repeatable(PlannerInfo* root, void* expression) {
   const auto is_unrepeatable_subquery = [root](Node* node) {
-    return IsA(node, SubPlan) &&
-           !is_repeatable_query(list_nth_node(PlannerInfo, root->glob->subroots,
-                                              castNode(SubPlan, node)->plan_id - 1));
+    if (!IsA(node, SubPlan)) return false;
+    const auto* subquery = castNode(SubPlan, node);
+    return (subquery->useHashTable && uses_outer_values(root)) ||
+           !is_repeatable_query(
+               list_nth_node(PlannerInfo, root->glob->subroots, subquery->plan_id - 1));
   };
   return !contain_volatile_functions(static_cast<Node*>(expression)) &&
          !pg::any_node(expression, is_unrepeatable_subquery);
@@ -63,16 +74,30 @@ bool is_repeatable_query(PlannerInfo* root) {
   return true;
 }
 
+bool is_among(const RelOptInfo* relation, Relids relations) {
+  return relation != nullptr &&
+         bms_overlap(relations,
+                     IS_OTHER_REL(relation) ? relation->top_parent_relids : relation->relids);
+}
+
 }  // namespace
+
+// A subquery's parameters are fixed when it is planned, so all of its copies share them.
+bool can_pause_join(const PlannerInfo* root, Relids relations) {
+  for (int number = 1; number < root->simple_rel_array_size; ++number) {
+    const RelOptInfo* relation = root->simple_rel_array[number];
+    if (is_among(relation, relations) && relation->subroot != nullptr &&
+        relation->lateral_relids != nullptr)
+      return false;
+  }
+  return true;
+}
 
 // Equalities between relations are in no joininfo, so the whole join tree is looked at too.
 bool is_repeatable_join(PlannerInfo* root, Relids relations) {
   for (int number = 1; number < root->simple_rel_array_size; ++number) {
     const RelOptInfo* relation = root->simple_rel_array[number];
-    if (relation == nullptr ||
-        !bms_overlap(relations,
-                     IS_OTHER_REL(relation) ? relation->top_parent_relids : relation->relids))
-      continue;
+    if (!is_among(relation, relations)) continue;
     if (!is_repeatable_scan(root, relation) ||
         (relation->subroot != nullptr && !can_be_planned_twice(relation->subroot)))
       return false;

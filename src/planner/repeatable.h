@@ -11,4 +11,7 @@ namespace gpuivfpq {
 // Asks this of the scans and joins of these relations.
 bool is_repeatable_join(PlannerInfo* root, Relids relations);
 
+// Returns whether one plan of them may stop between two rows while another runs.
+bool can_pause_join(const PlannerInfo* root, Relids relations);
+
 }  // namespace gpuivfpq

@@ -196,6 +196,14 @@ inline IndexScanDesc begin_index_scan(Relation table, Relation index, Snapshot s
 #endif
 }
 
+inline MinimalTuple tuple_of(TupleHashEntry entry) {
+#if PG_VERSION_NUM >= 180000
+  return TupleHashEntryGetTuple(entry);
+#else
+  return entry->firstTuple;
+#endif
+}
+
 inline bool is_heap(Relation table) { return table->rd_tableam == GetHeapamTableAmRoutine(); }
 
 inline void set_toast_snapshot(SnapshotData& snapshot) {

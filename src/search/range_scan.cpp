@@ -15,6 +15,7 @@ constexpr uint32_t kFewCandidates = 1024;
 // A round is sized to fill this share of a reply, since some lists hold more candidates than
 // others.
 constexpr double kPlannedFill = 0.4;
+constexpr double kFirstCandidates = 32;
 // Upper bounds on a round's lists, as a multiple of the last round's.
 constexpr double kGrowth = 16;
 constexpr double kGrowthAfterOverflow = 2;

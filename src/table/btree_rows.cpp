@@ -31,7 +31,8 @@ std::optional<RowSet> read_btree(Relation table, Relation btree, Snapshot snapsh
   return rows;
 }
 
-RowSet look_up_keys(Relation table, Oid btree, Snapshot snapshot, Oid equality, Datum array) {
+std::optional<RowSet> look_up_keys(Relation table, Oid btree, Snapshot snapshot, Oid equality,
+                                   Datum array, uint64_t most) {
   ScanKeyData key;
   Relation index = pg::call([&] {
     Relation opened = index_open(btree, AccessShareLock);
@@ -42,9 +43,9 @@ RowSet look_up_keys(Relation table, Oid btree, Snapshot snapshot, Oid equality, 
                            opened->rd_indcollation[0], get_opcode(equality), array);
     return opened;
   });
-  std::optional<RowSet> rows = read_btree(table, index, snapshot, {&key, 1}, UINT64_MAX);
+  std::optional<RowSet> rows = read_btree(table, index, snapshot, {&key, 1}, most);
   pg::call([&] { index_close(index, NoLock); });
-  return std::move(rows).value_or(RowSet());
+  return rows;
 }
 
 }  // namespace gpuivfpq

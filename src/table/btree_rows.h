@@ -14,7 +14,9 @@ namespace gpuivfpq {
 std::optional<RowSet> read_btree(Relation table, Relation btree, Snapshot snapshot,
                                  std::span<ScanKeyData> keys, uint64_t most);
 
-// Returns the rows whose first column is equal to an element of the array, by this operator.
-RowSet look_up_keys(Relation table, Oid btree, Snapshot snapshot, Oid equality, Datum array);
+// Likewise returns the rows whose first column is equal to an element of the array, by this
+// operator.
+std::optional<RowSet> look_up_keys(Relation table, Oid btree, Snapshot snapshot, Oid equality,
+                                   Datum array, uint64_t most);
 
 }  // namespace gpuivfpq

@@ -1,12 +1,12 @@
-// Finds an equality by which a join's other tables name the rows of the searched table, so that a
-// B-tree on that table can find those rows without reading it.
+// Finds an equality by which a join's other tables, or a subquery, name rows of the searched table,
+// and the B-tree that finds those rows without reading the table.
 //
 // It raises PostgreSQL errors directly.
 #pragma once
 
 #include <optional>
 
-#include "postgres/server.h"
+#include "executor/node_plan.h"
 
 namespace gpuivfpq {
 
@@ -22,7 +22,15 @@ struct JoinKey {
 // by the joins.
 std::optional<JoinKey> find_join_key(PlannerInfo* root, const NestPath* loops);
 
-// Returns the B-tree that finds a key's rows in the table or partition of this scan, or null.
-const IndexOptInfo* find_key_index(const Path* scan, const JoinKey& key);
+// Returns how the table or partition of this scan finds a key's rows.
+KeyLookup lookup_for(const Path* scan, const JoinKey& key);
+
+struct SubqueryKey {
+  int plan_id = 0;
+  KeyLookup lookup;
+};
+
+// Takes RestrictInfos, and finds one that says "column IN (SELECT ...)" through a hash table.
+SubqueryKey find_subquery_key(RelOptInfo* table, List* conditions);
 
 }  // namespace gpuivfpq

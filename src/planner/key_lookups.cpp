@@ -1,5 +1,5 @@
 // Nothing here has a destructor, so it calls PostgreSQL directly.
-#include "planner/join_keys.h"
+#include "planner/key_lookups.h"
 
 #include "planner/node_path.h"
 #include "planner/path_tree.h"
@@ -46,12 +46,29 @@ int place_in(const List* expressions, const Expr* column) {
   return -1;
 }
 
+bool can_be_in_array(const Node* value) {
+  return OidIsValid(get_array_type(exprType(value))) && !type_is_array_domain(exprType(value));
+}
+
+KeyLookup find_lookup(RelOptInfo* table, RestrictInfo* condition, Node* column, Oid equality,
+                      Oid collation) {
+  if (!restriction_is_securely_promotable(condition, table)) return {};
+  for (int i = 0; i < list_length(table->indexlist); ++i) {
+    auto* index = list_nth_node(IndexOptInfo, table->indexlist, i);
+    if (index->relam == BTREE_AM_OID && !index->hypothetical && index->indpred == NIL &&
+        match_index_to_operand(column, 0, index) && index->indexcollations[0] == collation &&
+        get_op_opfamily_strategy(equality, index->opfamily[0]) == BTEqualStrategyNumber)
+      return {index->indexoid, equality};
+  }
+  return {};
+}
+
 bool has_key_indexes(const Path* scan, const JoinKey& key) {
   const List* inputs = inputs_of_append(scan);
   for (int i = 0; i < list_length(inputs); ++i) {
     if (!has_key_indexes(static_cast<const Path*>(list_nth(inputs, i)), key)) return false;
   }
-  return inputs != NIL || index_scan_of(scan) == nullptr || find_key_index(scan, key) != nullptr;
+  return inputs != NIL || index_scan_of(scan) == nullptr || lookup_for(scan, key).exists();
 }
 
 }  // namespace
@@ -78,24 +95,36 @@ std::optional<JoinKey> find_join_key(PlannerInfo* root, const NestPath* loops) {
   auto* value = reinterpret_cast<Node*>(key.value);
   // Computing more than a column could fail for a row that the joins would never reach.
   const bool usable = key.column >= 0 && place_in(others->reltarget->exprs, key.value) >= 0 &&
-                      OidIsValid(key.equality) && OidIsValid(get_array_type(exprType(value))) &&
-                      !type_is_array_domain(exprType(value)) && has_key_indexes(scan, key);
+                      OidIsValid(key.equality) && can_be_in_array(value) &&
+                      has_key_indexes(scan, key);
   return usable ? std::optional(key) : std::nullopt;
 }
 
-const IndexOptInfo* find_key_index(const Path* scan, const JoinKey& key) {
-  RelOptInfo* table = scan->parent;
-  auto* column = static_cast<Node*>(list_nth(scan->pathtarget->exprs, key.column));
-  const Oid collation = castNode(OpExpr, key.condition->clause)->inputcollid;
-  if (!restriction_is_securely_promotable(key.condition, table)) return nullptr;
-  for (int i = 0; i < list_length(table->indexlist); ++i) {
-    auto* index = list_nth_node(IndexOptInfo, table->indexlist, i);
-    if (index->relam == BTREE_AM_OID && !index->hypothetical && index->indpred == NIL &&
-        match_index_to_operand(column, 0, index) && index->indexcollations[0] == collation &&
-        get_op_opfamily_strategy(key.equality, index->opfamily[0]) == BTEqualStrategyNumber)
-      return index;
+KeyLookup lookup_for(const Path* scan, const JoinKey& key) {
+  return find_lookup(scan->parent, key.condition,
+                     static_cast<Node*>(list_nth(scan->pathtarget->exprs, key.column)),
+                     key.equality, castNode(OpExpr, key.condition->clause)->inputcollid);
+}
+
+// PostgreSQL has not yet chosen between the two plans that it makes for an EXISTS. The second is
+// the hashed one.
+SubqueryKey find_subquery_key(RelOptInfo* table, List* conditions) {
+  for (int i = 0; i < list_length(conditions); ++i) {
+    auto* condition = list_nth_node(RestrictInfo, conditions, i);
+    void* clause = condition->clause;
+    if (IsA(clause, AlternativeSubPlan))
+      clause = llast(static_cast<AlternativeSubPlan*>(clause)->subplans);
+    const auto* subquery = static_cast<const SubPlan*>(clause);
+    if (!IsA(clause, SubPlan) || !subquery->useHashTable || !IsA(subquery->testexpr, OpExpr))
+      continue;
+    const auto* equality = castNode(OpExpr, subquery->testexpr);
+    if (!can_be_in_array(static_cast<Node*>(lsecond(equality->args)))) continue;
+    const KeyLookup lookup =
+        find_lookup(table, condition, static_cast<Node*>(linitial(equality->args)), equality->opno,
+                    equality->inputcollid);
+    if (lookup.exists()) return {subquery->plan_id, lookup};
   }
-  return nullptr;
+  return {};
 }
 
 }  // namespace gpuivfpq
