@@ -17,6 +17,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -238,9 +239,10 @@ def main() -> int:
         "server": run_server,
         "long": partial(run_server, marks="long"),
     }
-    results = []
-    for suite, selection in options.suites or [(suite, "") for suite in DEFAULT_SUITES]:
+
+    def run(suite: str, selection: str) -> list[tuple[str, Outcome, float]]:
         run_sql = sql_suites.get(suite)
+        results = []
         for suffix in passes if run_sql else [""]:
             title = suite + suffix
             print(f"\n== {title}", flush=True)
@@ -252,6 +254,15 @@ def main() -> int:
             else:
                 outcome = run_engine(options, suite, selection, output)
             results.append((title, outcome, time.monotonic() - start))
+        return results
+
+    suites = options.suites or [(suite, "") for suite in DEFAULT_SUITES]
+    # The server suite takes longest, so it runs beside the others, unless they would share a GPU.
+    beside = [each for each in suites if each[0] == "server" and options.device != "gpu"]
+    with ThreadPoolExecutor(1) as background:
+        pending = [background.submit(run, *each) for each in beside]
+        results = [result for each in suites if each not in beside for result in run(*each)]
+        results += [result for future in pending for result in future.result()]
     print_summary(results)
     print(f"Logs and results are in {outputs}")
     return 0 if all(outcome.ok for _, outcome, _ in results) else 1
