@@ -38,7 +38,7 @@ SELECT * FROM under($$owner = 'user' || current_setting('app.tenant')$$, 'true',
 SELECT * FROM under('tenant = (SELECT tenant FROM memberships)', 'true', 'tenant');
 
 -- IN (SELECT ...) does not reach the index. = ANY (ARRAY(SELECT ...)) does, from PostgreSQL 17 on.
-SELECT * FROM under('tenant IN (SELECT tenant FROM memberships)', 'true', 'tenant');
+SELECT in_index, exact, returned, foreign_rows FROM under('tenant IN (SELECT tenant FROM memberships)', 'true', 'tenant');
 SELECT in_index = (current_setting('server_version_num')::int >= 170000) AS as_expected, exact, foreign_rows
 FROM under('tenant = ANY (ARRAY(SELECT tenant FROM memberships))', 'true', 'tenant');
 

@@ -3,6 +3,7 @@
 // what that query does, plus 1,000 pages.
 #pragma once
 
+#include "postgres/server.h"
 #include "search/row_filter.h"
 
 namespace gpuivfpq {
@@ -17,6 +18,9 @@ inline constexpr double kBitmapRowCost = 0.2;
 
 // Finding one of many sorted keys in a B-tree.
 inline constexpr double kKeyCost = 0.5;
+
+// Returns the pages that looking up so many keys reads, beyond those that hold their rows.
+inline double descent_pages(double keys) { return pg::kMergesArrayKeys ? 0 : 2.5 * keys; }
 
 // `pages` is what the other way reads. Vectors that lie in their rows have those pages read once
 // more, to be ranked.

@@ -46,6 +46,7 @@ class JoinFilter {
   // These return nothing until the source has ended: the table's rows, or an array of keys.
   const RowSet* rows_of(Relation table);
   std::optional<Datum> keys();
+  double source_rows() const { return run_.rows; }
 
   // Prepares for another search, after the plans have been told which parameters changed.
   void restart();

@@ -154,9 +154,17 @@ std::optional<RowSet> NodeFilter::look_up(const KeyLookup& lookup, Datum keys, d
                       keys, rows_within(budget));
 }
 
+// A descent for each key may read more pages than a hash join would.
+bool NodeFilter::can_afford_keys(double keys) {
+  const double excess = descent_pages(keys) - kFreePages / parts_.scans - known_.waste;
+  return excess <= 0 || excess <= scan_pages();
+}
+
 void NodeFilter::try_join_keys() {
   const std::optional<Datum> keys = parts_.join != nullptr ? parts_.join->keys() : std::nullopt;
-  if (!keys || !parts_.plan.join_keys.exists() || known_.read_join_keys) return;
+  if (!keys || !parts_.plan.join_keys.exists() || known_.read_join_keys ||
+      !can_afford_keys(parts_.join->source_rows()))
+    return;
   if (std::optional<RowSet> rows = look_up(parts_.plan.join_keys, *keys, INFINITY)) {
     known_.read_join_keys = true;
     known_.join_restarts = parts_.join->restarts();
@@ -272,7 +280,7 @@ std::optional<PassingRows> NodeFilter::find_after_rejections(double index_pages)
   if (may_read_bitmap() && (stuck || scan_is_due || is_due(bitmap_cost()))) {
     try_bitmap(scan_is_due ? INFINITY : waste);
   } else if (TupleHashTable keys = unread_subquery();
-             keys != nullptr &&
+             keys != nullptr && can_afford_keys(key_count(keys)) &&
              is_due(std::max(kKeyCost * key_count(keys), known_.least_subquery_cost))) {
     try_subquery_keys(keys, waste);
   } else if (scan_is_due) {

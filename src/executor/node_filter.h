@@ -73,6 +73,7 @@ class NodeFilter final : public RowFilter {
   double bitmap_cost() const;
   std::optional<RowSet> read_bitmap(double budget);
   void try_bitmap(double budget);
+  bool can_afford_keys(double keys);
   void try_join_keys();
   std::optional<RowSet> look_up(const KeyLookup& lookup, Datum keys, double budget);
   TupleHashTable unread_subquery() const;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "executor/filter_costs.h"
 #include "executor/node_plan.h"
 #include "planner/path_tree.h"
 #include "planner/repeatable.h"
@@ -261,6 +262,11 @@ std::optional<JoinFilterPaths> make_join_filter(PlannerInfo* root, NestPath* loo
   if (!has_source(root, loops)) return paths;
 
   paths.key = find_join_key(root, loops);
+  Path* whole_join = row_source(root, loops);
+  // A descent for each key may read more pages than the planner's own join.
+  if (paths.key && whole_join != nullptr && IsA(whole_join, HashPath) &&
+      descent_pages(paths.key->others->rows) > scanned_pages(whole_join, true))
+    paths.key.reset();
   const double rows = std::max(table->tuples, table->rows);
   if (paths.key) {
     Path* others = paths.key->others;
@@ -268,9 +274,8 @@ std::optional<JoinFilterPaths> make_join_filter(PlannerInfo* root, NestPath* loo
     paths.about = describe_source(others, rows / join->rows,
                                   to_plan_integer(join->rows / others->rows * rows / table->rows));
   } else {
-    Path* source = row_source(root, loops);
-    paths.source = with_output(root, source, notes_of(root, table).row_ids);
-    paths.about = describe_source(source, rows / join->rows, 0);
+    paths.source = with_output(root, whole_join, notes_of(root, table).row_ids);
+    paths.about = describe_source(whole_join, rows / join->rows, 0);
   }
   return paths;
 }

@@ -310,6 +310,9 @@ inline void test_for_old_snapshot([[maybe_unused]] Snapshot snapshot,
 #endif
 }
 
+// Whether a B-tree finds the elements of an array in one pass, and not by one descent for each.
+inline constexpr bool kMergesArrayKeys = PG_VERSION_NUM >= 170000;
+
 // Whether the planner itself uses a distance order for the first of several sort keys.
 inline constexpr bool kOrdersByFirstKey = PG_VERSION_NUM >= 170000;
 

@@ -15,6 +15,7 @@ constexpr uint32_t kFewCandidates = 1024;
 // A round is sized to fill this share of a reply, since some lists hold more candidates than
 // others.
 constexpr double kPlannedFill = 0.4;
+// A looser radius starts with about this many, for a caller that wants only a row or two.
 constexpr double kFirstCandidates = 32;
 // Upper bounds on a round's lists, as a multiple of the last round's.
 constexpr double kGrowth = 16;
@@ -74,9 +75,12 @@ void RangeScan::plan_coded_rows() {
                                        query_);
   const double candidates = distances.share_read(spec_.radius->most.value()) *
                             static_cast<double>(index_->summary.coded_rows);
-  plan_round(
-      0, static_cast<uint64_t>(kPlannedFill * Message::kMaxCandidates * lists / (candidates + 1)));
-  if (candidates < kPlannedFill * kFewCandidates) round_.count = kFewCandidates;
+  if (candidates < kPlannedFill * kFewCandidates) {
+    plan_round(0, lists);
+    round_.count = kFewCandidates;
+  } else {
+    plan_round(0, static_cast<uint64_t>(kFirstCandidates * lists / candidates));
+  }
 }
 
 // Lists are taken by their numbers, on which every engine agrees.
