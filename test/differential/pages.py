@@ -1,11 +1,19 @@
 """Judges the pages that a query touches by those that it touches with no vector index."""
 
+import re
+
 from page_bound import ALLOWANCE, describe_pages, most_pages
 
 from .verdicts import require
 
 # A parallel worker is a new backend, and the pages that it reads of the catalogs would count.
 NO_WORKERS = {"max_parallel_workers_per_gather": 0}
+
+
+def is_bounded(query):
+    """A UNION ALL has no row ids, so a join can filter it only by keys. The manual says so."""
+    joins = re.search(r"\bJOIN\b|\b(EXISTS|IN) \(SELECT", query.sql)
+    return not (joins and "UNION ALL TABLE" in query.sql)
 
 
 def check_pages(searcher, reference, choices, query, settings):

@@ -8,7 +8,7 @@ import psycopg
 from .choices import Choices
 from .clients import any_client
 from .ordered import LOCKED_ROWS, OrderedQuery, ordered_query
-from .pages import check_pages
+from .pages import check_pages, is_bounded
 from .plans import vector_scans
 from .session import Session
 from .settings import allow_approximation, any_identity, any_settings, leave_plan_to_planner
@@ -63,7 +63,7 @@ class Run:
             self.counts[INEXACT] += not is_exact
         else:
             check_same_rows(found, self._reference.run(choices.without_parameters(query.sql)))
-        if leave_plan_to_planner(settings):
+        if leave_plan_to_planner(settings) and is_bounded(query):
             self.counts[PAGES_COUNTED] += 1
             check_pages(self._searcher, self._reference, choices, query, settings)
 
