@@ -20,6 +20,7 @@ GROUP BY 1, 2 ORDER BY key COLLATE "C", 2;
 -- These fall as the distance rises, are not linear, or ask for the table.
 SELECT key, uses_index(format('SELECT id FROM items ORDER BY %s LIMIT 5', format(key, 'v <-> sample(-1)')))
 FROM unnest(ARRAY['1 - (%s)', '2 * (%s) DESC', '1 / (%s) DESC', 'round((%s)::numeric)', '(%s) + 0']) key;
+SELECT uses_index('SELECT id FROM items ORDER BY 1 - (v <=> ARRAY[generate_series(1, 2)]::real[]) DESC LIMIT 5') AS set_of_queries;
 ROLLBACK;
 
 -- The planner chooses these by itself where vectors are TOASTed.

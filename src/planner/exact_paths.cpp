@@ -11,6 +11,7 @@
 #include "planner/top_k.h"
 
 extern "C" {
+#include <optimizer/clauses.h>
 #include <optimizer/pathnode.h>
 #include <optimizer/paths.h>
 }
@@ -36,13 +37,6 @@ std::optional<NodeRequest> range_request(PlannerInfo* root, const IndexPath* sca
   return NodeRequest{NodeMode::kRange, center, static_cast<Expr*>(linitial(balls.distances))};
 }
 
-Expr* sort_key_in(PlannerInfo* root, const PathKey* key, const RelOptInfo* relation) {
-  if (key->pk_eclass->ec_has_volatile) return nullptr;
-  const EquivalenceMember* member = find_computable_ec_member(
-      root, key->pk_eclass, relation->reltarget->exprs, relation->relids, false);
-  return member != nullptr ? member->em_expr : nullptr;
-}
-
 // An Index Scan reads each row's vector before the executor tests the row, and cannot turn to
 // another index or to a sort. It stays only where none of that could matter.
 void replace_index_scan(PlannerInfo* root, Path*& path) {
@@ -53,7 +47,8 @@ void replace_index_scan(PlannerInfo* root, Path*& path) {
   if (scan->indexorderbys == NIL) {
     request = range_request(root, scan);
   } else if (scan->indexinfo->indrestrictinfo != NIL || enable_seqscan) {
-    Expr* key = sort_key_in(root, linitial_node(PathKey, path->pathkeys), path->parent);
+    Expr* key = sort_key_in(root, linitial_node(PathKey, path->pathkeys), path->parent,
+                            path->parent->reltarget);
     if (key != nullptr) request = request_for(scan, key, NodeMode::kExact);
   }
   if (request && (request->distance != nullptr || may_call_distance(root, scan->indexinfo)))
@@ -71,6 +66,11 @@ std::optional<NodeRequest> order_request(PlannerInfo* root, IndexOptInfo* index,
                                          Expr* expression) {
   const std::optional<Line> line = match_line(root, index, expression);
   const bool descending = pg::is_descending(key);
+  // A scan cannot evaluate these.
+  auto* written = reinterpret_cast<Node*>(expression);
+  if (line && (expression_returns_set(written) || contain_agg_clause(written) ||
+               contain_window_function(written)))
+    return std::nullopt;
   if (!line || line->rounded || key->pk_opfamily != sort_family(index) ||
       descending != (line->slope < 0) ||
       (line->distance == nullptr && !may_call_distance(root, index)))
@@ -114,7 +114,7 @@ IndexPath* make_ordered_scan(PlannerInfo* root, IndexOptInfo* index, Expr* query
 
 void add_linear_order(PlannerInfo* root, IndexOptInfo* index) {
   auto* key = linitial_node(PathKey, root->query_pathkeys);
-  Expr* expression = sort_key_in(root, key, index->rel);
+  Expr* expression = sort_key_in(root, key, index->rel, index->rel->reltarget);
   // PostgreSQL itself matches the operator in its default order.
   if (expression == nullptr ||
       (!key->pk_nulls_first && center_of(root, index, expression) != nullptr))
@@ -209,7 +209,7 @@ void add_joined_query_paths(PlannerInfo* root, RelOptInfo* join, RelOptInfo* out
         outer->cheapest_total_path->param_info != nullptr || !takes_first_rows_of_join(root, join))
       continue;
     auto* key = linitial_node(PathKey, root->sort_pathkeys);
-    Expr* expression = sort_key_in(root, key, join);
+    Expr* expression = sort_key_in(root, key, join, join->reltarget);
     const auto request =
         expression != nullptr ? order_request(root, index, key, expression) : std::nullopt;
     if (!request || !contain_var_clause(reinterpret_cast<Node*>(request->query))) continue;

@@ -3,6 +3,10 @@
 
 #include "planner/node_path.h"
 
+extern "C" {
+#include <optimizer/paths.h>
+}
+
 namespace gpuivfpq {
 
 Path* copy_scan_or_join(Path* path) {
@@ -68,6 +72,17 @@ bool streams_in_distance_order(const Path* path) {
     if (streams_in_distance_order(static_cast<const Path*>(list_nth(inputs, i)))) return true;
   }
   return is_node_path(path) || index_scan_of(path) != nullptr;
+}
+
+Expr* sort_key_in(PlannerInfo* root, const PathKey* key, const RelOptInfo* relation,
+                  const PathTarget* target) {
+  EquivalenceClass* equals = key->pk_eclass;
+  if (equals->ec_has_volatile) return nullptr;
+  const auto* member = linitial_node(EquivalenceMember, equals->ec_members);
+  // The usual case needs no search.
+  if (!IS_SIMPLE_REL(relation) || !bms_equal(member->em_relids, relation->relids))
+    member = find_computable_ec_member(root, equals, target->exprs, relation->relids, false);
+  return member != nullptr ? member->em_expr : nullptr;
 }
 
 List* inputs_of_append(const Path* path) {

@@ -30,6 +30,11 @@ bool streams_in_distance_order(const Path* path);
 // Returns whether that order is also the query's first sort key, written as the index's operator.
 bool is_ordered_by_index(const PlannerInfo* root, const Path* path);
 
+// Returns a sort key in terms of a relation's own columns, or null if it cannot be computed from
+// those in the target.
+Expr* sort_key_in(PlannerInfo* root, const PathKey* key, const RelOptInfo* relation,
+                  const PathTarget* target);
+
 // Returns NIL for any other kind of path.
 List* inputs_of_append(const Path* path);
 

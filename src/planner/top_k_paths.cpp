@@ -57,9 +57,7 @@ class TopKPlanner {
 
   // Returns the sort key in terms of the path's own tables.
   Expr* sort_key_for(const Path* path) const {
-    return find_computable_ec_member(root_, linitial_node(PathKey, order_)->pk_eclass,
-                                     path->pathtarget->exprs, path->parent->relids, false)
-        ->em_expr;
+    return sort_key_in(root_, linitial_node(PathKey, order_), path->parent, path->pathtarget);
   }
 
   // Where a path stands, as seen from the top.
