@@ -221,7 +221,9 @@ def merging_projection(choices, distance):
         (
             Projection([distance], distance, [], modifier="DISTINCT"),
             Projection(["i.id", distance], distance, [], modifier="DISTINCT"),
-            Projection(["i.id"], distance, ["i.id"], modifier=f"DISTINCT ON ({distance})"),
+            Projection(
+                ["i.id", distance], distance, ["i.id"], modifier=f"DISTINCT ON ({distance})"
+            ),
             Projection([distance, "count(*)"], distance, [], group_by=f"GROUP BY {distance}"),
             Projection(["i.tenant", nearest], nearest, [], group_by="GROUP BY i.tenant"),
         )
