@@ -2,10 +2,10 @@
 #include "planner/bitmap_path.h"
 
 #include "executor/filter_costs.h"
+#include "planner/path_tree.h"
 
 extern "C" {
 #include <catalog/pg_am.h>
-#include <optimizer/paths.h>
 }
 
 namespace gpuivfpq {
@@ -31,7 +31,7 @@ double cost_of(const Path* bitmap, double row_cost) {
 }  // namespace
 
 // A table's own path list may have dropped its bitmap scan for another path. So the planner is
-// shown the table again, with no paths and no joins, and with indexes that can only make bitmaps.
+// shown the table again, with indexes that can only make bitmaps.
 BitmapHeapPath* make_bitmap_path(PlannerInfo* root, const IndexOptInfo* index) {
   RelOptInfo* table = index->rel;
   if (!enable_bitmapscan || index->indrestrictinfo == NIL || table->lateral_relids != nullptr)
@@ -47,13 +47,7 @@ BitmapHeapPath* make_bitmap_path(PlannerInfo* root, const IndexOptInfo* index) {
   }
   if (indexes == NIL) return nullptr;
 
-  const RelOptInfo before = *table;
-  table->indexlist = indexes;
-  table->pathlist = table->joininfo = NIL;
-  table->has_eclass_joins = table->consider_parallel = false;
-  create_index_paths(root, table);
-  List* paths = table->pathlist;
-  *table = before;
+  List* paths = paths_of_indexes(root, table, indexes);
   return paths != NIL ? linitial_node(BitmapHeapPath, paths) : nullptr;
 }
 

@@ -94,15 +94,9 @@ IndexPath* make_ordered_scan(PlannerInfo* root, IndexOptInfo* index, Expr* query
   key->pk_opfamily = sort_family(index);
   pg::set_ascending(key);
 
-  const RelOptInfo before = *table;
   List* const order = root->query_pathkeys;
   root->query_pathkeys = lappend(NIL, key);
-  table->indexlist = lappend(NIL, index);
-  table->pathlist = table->joininfo = NIL;
-  table->has_eclass_joins = table->consider_parallel = false;
-  create_index_paths(root, table);
-  List* paths = table->pathlist;
-  *table = before;
+  List* paths = paths_of_indexes(root, table, lappend(NIL, index));
   root->query_pathkeys = order;
 
   for (int i = 0; i < list_length(paths); ++i) {

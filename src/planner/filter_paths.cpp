@@ -60,17 +60,6 @@ Path* find_unordered(const PlannerInfo* root, const RelOptInfo* relation) {
 
 // Row ids.
 
-// Returns the table, and its partitions or children at every level.
-List* family_of(const PlannerInfo* root, RelOptInfo* table) {
-  List* family = lappend(NIL, table);
-  for (int number = 1; number < root->simple_rel_array_size; ++number) {
-    RelOptInfo* other = root->simple_rel_array[number];
-    if (other != nullptr && bms_equal(other->top_parent_relids, table->relids))
-      family = lappend(family, other);
-  }
-  return family;
-}
-
 bool can_give_row_ids(const RelOptInfo* table) {
   if (table->rtekind != RTE_RELATION || table->fdwroutine != nullptr) return false;
   for (int i = 0; i < list_length(table->pathlist); ++i) {

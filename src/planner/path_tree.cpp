@@ -85,6 +85,27 @@ Expr* sort_key_in(PlannerInfo* root, const PathKey* key, const RelOptInfo* relat
   return member != nullptr ? member->em_expr : nullptr;
 }
 
+List* paths_of_indexes(PlannerInfo* root, RelOptInfo* table, List* indexes) {
+  const RelOptInfo before = *table;
+  table->indexlist = indexes;
+  table->pathlist = table->joininfo = NIL;
+  table->has_eclass_joins = table->consider_parallel = false;
+  create_index_paths(root, table);
+  List* paths = table->pathlist;
+  *table = before;
+  return paths;
+}
+
+List* family_of(const PlannerInfo* root, RelOptInfo* table) {
+  List* family = lappend(NIL, table);
+  for (int number = 1; number < root->simple_rel_array_size; ++number) {
+    RelOptInfo* other = root->simple_rel_array[number];
+    if (other != nullptr && bms_equal(other->top_parent_relids, table->relids))
+      family = lappend(family, other);
+  }
+  return family;
+}
+
 List* inputs_of_append(const Path* path) {
   if (IsA(path, MergeAppendPath)) return reinterpret_cast<const MergeAppendPath*>(path)->subpaths;
   return IsA(path, AppendPath) ? reinterpret_cast<const AppendPath*>(path)->subpaths : NIL;

@@ -1,5 +1,5 @@
-// Copies and inspects the paths of a top-k query. Paths share their inputs, so each is copied
-// before it is changed.
+// Copies, inspects and remakes the paths of a top-k query. Paths share their inputs, so each is
+// copied before it is changed.
 //
 // It raises PostgreSQL errors directly.
 #pragma once
@@ -34,6 +34,13 @@ bool is_ordered_by_index(const PlannerInfo* root, const Path* path);
 // those in the target.
 Expr* sort_key_in(PlannerInfo* root, const PathKey* key, const RelOptInfo* relation,
                   const PathTarget* target);
+
+// Returns the paths that the planner makes for these indexes of a table, as if it had no others, no
+// paths yet and no joins. The table is left as it was.
+List* paths_of_indexes(PlannerInfo* root, RelOptInfo* table, List* indexes);
+
+// Returns the table, and its partitions or children at every level.
+List* family_of(const PlannerInfo* root, RelOptInfo* table);
 
 // Returns NIL for any other kind of path.
 List* inputs_of_append(const Path* path);

@@ -227,13 +227,13 @@ bool scans_our_index(const PlannerInfo* root) {
 }
 
 // Returns the rows of the table, or of all its partitions.
-double rows_in(const PlannerInfo* root, const RelOptInfo* table) {
+double rows_in(const PlannerInfo* root, RelOptInfo* table) {
+  List* family = family_of(root, table);
   double rows = 0;
-  for (int number = 1; number < root->simple_rel_array_size; ++number) {
-    const RelOptInfo* other = root->simple_rel_array[number];
-    if (other != nullptr && other->indexlist != NIL && !root->simple_rte_array[number]->inh &&
-        (other == table || bms_equal(other->top_parent_relids, table->relids)))
-      rows += other->tuples;
+  for (int i = 0; i < list_length(family); ++i) {
+    const auto* member = list_nth_node(RelOptInfo, family, i);
+    if (member->indexlist != NIL && !root->simple_rte_array[member->relid]->inh)
+      rows += member->tuples;
   }
   return rows;
 }

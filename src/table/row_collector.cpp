@@ -5,6 +5,7 @@
 #include "postgres/bitmap_reader.h"
 #include "postgres/guard.h"
 #include "postgres/row_id.h"
+#include "storage/known_blocks.h"
 
 extern "C" {
 #include <access/heapam.h>
@@ -13,8 +14,6 @@ extern "C" {
 namespace gpuivfpq {
 namespace {
 
-constexpr RowId kOffsetBits = 0xFFFF;
-
 RowId row_at(BlockNumber block, OffsetNumber offset) { return RowId{block} << 16 | offset; }
 
 // Maps the versions on one heap page to their chains. It raises PostgreSQL errors directly.
@@ -22,8 +21,9 @@ class PageRoots {
  public:
   // The buffer must be pinned and not locked, and the version visible to a live snapshot.
   RowId root_of(Buffer buffer, RowId version) {
-    const auto block = static_cast<BlockNumber>(version >> 16);
-    const auto offset = static_cast<OffsetNumber>(version & kOffsetBits);
+    const ItemPointerData tid = to_tid(version);
+    const BlockNumber block = ItemPointerGetBlockNumber(&tid);
+    const OffsetNumber offset = ItemPointerGetOffsetNumber(&tid);
     if (block != block_) {
       LockBuffer(buffer, BUFFER_LOCK_SHARE);
       heap_get_root_tuples(BufferGetPage(buffer), roots_.data());
@@ -40,8 +40,8 @@ class PageRoots {
   std::array<OffsetNumber, MaxHeapTuplesPerPage> roots_{};
 };
 
-OffsetNumber last_offset(Relation table, BlockNumber block) {
-  if (block >= RelationGetNumberOfBlocks(table)) return 0;
+OffsetNumber last_offset(Relation table, KnownBlocks& blocks, BlockNumber block) {
+  if (!blocks.has(block)) return 0;
   const Buffer buffer = ReadBuffer(table, block);
   LockBuffer(buffer, BUFFER_LOCK_SHARE);
   const OffsetNumber last = PageGetMaxOffsetNumber(BufferGetPage(buffer));
@@ -82,13 +82,14 @@ RowSet passing_rows(Relation table, Snapshot snapshot,
 
 RowSet rows_in_bitmap(Relation table, TIDBitmap* bitmap, const std::function<bool(RowId)>& passes) {
   RowSet rows;
+  KnownBlocks blocks(table);
   pg::BitmapReader page;
   pg::call([&] { page.begin(bitmap); });
   while (pg::call([&] { return page.next(); })) {
     pg::poll();
     for (const OffsetNumber offset : page.offsets()) rows.add(row_at(page.block(), offset));
     if (!page.lossy()) continue;
-    const OffsetNumber last = pg::call([&] { return last_offset(table, page.block()); });
+    const OffsetNumber last = pg::call([&] { return last_offset(table, blocks, page.block()); });
     for (OffsetNumber offset = FirstOffsetNumber; offset <= last; ++offset) {
       if (passes(row_at(page.block(), offset))) rows.add(row_at(page.block(), offset));
     }
