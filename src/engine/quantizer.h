@@ -18,7 +18,7 @@ namespace gpuivfpq {
 inline constexpr uint32_t kCodewords = 256;
 inline constexpr uint32_t kMaxDimensions = 16000;
 inline constexpr uint32_t kMaxSubvectors = 4096;
-inline constexpr uint32_t kMaxLists = 100000;
+inline constexpr uint32_t kMaxLists = 500000;
 inline constexpr uint32_t kMaxRotated = 2048;  // components
 
 template <class Integer>

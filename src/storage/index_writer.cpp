@@ -4,21 +4,13 @@
 #include <cstring>
 #include <tuple>
 
+#include "storage/directory_writer.h"
 #include "storage/health.h"
 
 namespace gpuivfpq {
-namespace {
-
-// More stripes let more inserts run at once, but every scan must read all of the stripes.
-uint32_t choose_stripes(uint32_t lists) {
-  return std::max(divide_up(lists, DirectoryPage::kCapacity), std::min(8U, divide_up(lists, 16)));
-}
-
-}  // namespace
 
 Meta first_generation(Metric metric, uint32_t words) {
   Meta meta{};
-  meta.format_version = kFormatVersion;
   if (!pg_strong_random(&meta.nonce, sizeof meta.nonce)) {
     pg::fail(ERRCODE_INTERNAL_ERROR, "could not generate a random number");
   }
@@ -32,7 +24,6 @@ IndexWriter::IndexWriter(PageSink& pages, const Meta& base, const Shape& shape, 
     : pages_(pages) {
   Meta& meta = page_.meta = base;
   meta.shape = shape;
-  meta.stripes = choose_stripes(meta.all_lists());
   meta.profile = meta.quantizer = InvalidBlockNumber;
   entries_.resize(meta.all_lists());
   buffer_.reserve(1 + buffer_bytes /
@@ -103,21 +94,7 @@ void IndexWriter::finish_lists(uint32_t dimensions) {
   buffer_ = std::vector<BufferedRow>();
   codes_ = std::vector<uint8_t>();
   words_ = std::vector<Word>();
-  const uint32_t stripes = meta().stripes;
-  for (uint32_t stripe = 0; stripe < stripes; ++stripe) {
-    page_.directory[stripe] = pages_.add([&](Page page, BlockNumber /*block*/) {
-      auto& directory = initialize<DirectoryPage>(page);
-      directory.tag = {PageKind::kDirectory, meta().generation};
-      directory.stripe = stripe;
-      directory.clock = kBuildClock;
-      for (uint32_t list = stripe; list < entries_.size(); list += stripes) {
-        directory.entries[list / stripes] = entries_[list];
-        if (list >= meta().shape.lists) continue;
-        directory.coded_rows += entries_[list].rows;
-        directory.coded_pages += entries_[list].pages;
-      }
-    });
-  }
+  write_directory(pages_, entries_, page_);
   page_.meta.dimensions = dimensions;
   if (!meta().trained()) return;
   const IndexFile file(pages_.index(), page_);

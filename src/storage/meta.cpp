@@ -12,7 +12,6 @@ static_assert(Calibration::kLosses == StoredCalibration::kLosses &&
 static_assert(static_cast<int>(RowKind::kUncoded) == 0 &&
               static_cast<int>(RowKind::kUndefined) == 1 && static_cast<int>(RowKind::kNull) == 2 &&
               kCodelessLists == 3);
-static_assert(DirectoryPage::kCapacity * kMaxStripes >= kMaxLists + kCodelessLists);
 
 Metric decode_metric(StoredMetric metric) {
   switch (metric) {
