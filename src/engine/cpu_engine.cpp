@@ -8,6 +8,7 @@
 #include <mutex>
 #include <utility>
 
+#include "engine/centroid_finder.h"
 #include "engine/cpu_quantizer.h"
 #include "engine/panels.h"
 #include "engine/rotation.h"
@@ -70,25 +71,41 @@ class CpuEncoder final : public Encoder {
  public:
   CpuEncoder(std::shared_ptr<const Quantizer> quantizer, Threads threads)
       : shape_(quantizer->shape()),
-        centroids_(quantizer->centroids(), 1, shape_.lists, shape_.padded()),
-        quantizer_(std::move(quantizer)),
+        centroids_(quantizer->centroids(), shape_.lists, shape_.padded(), threads),
+        coder_(std::move(quantizer)),
         threads_(std::move(threads)) {}
 
   void encode(const float* rows, size_t count, Encoding* encodings, uint8_t* codes) override {
-    threads_.for_blocks(count, Panels::kBlockRows, [&](size_t first, size_t size) {
-      const RotatedVectors rotated(quantizer_.quantizer(), rows + first * shape_.padded(), size);
-      const float* block = rotated.data();
-      std::array<uint32_t, Panels::kBlockRows> lists{};
-      centroids_.nearest(0, block, shape_.padded(), size, lists.data());
-      quantizer_.encode_in(lists.data(), block, size, encodings + first,
-                           codes + first * shape_.code_bytes());
-    });
+    if (shape_.rotated == 0) return encode_rotated(rows, count, encodings, codes);
+    const size_t size = shape_.padded();
+    std::vector<float> rotated(std::min(count, kRotatedRows) * size);
+    for (size_t start = 0; start < count; start += kRotatedRows) {
+      const size_t chunk = std::min(kRotatedRows, count - start);
+      threads_.for_blocks(chunk, kBlockRows, [&](size_t first, size_t block) {
+        dot_products(Points::packed(rows + (start + first) * size, block, size),
+                     coder_.quantizer().rotation(), size, &rotated[first * size]);
+      });
+      encode_rotated(rotated.data(), chunk, encodings + start, codes + start * shape_.code_bytes());
+    }
   }
 
  private:
+  static constexpr size_t kBlockRows = 16;
+  // Upper bound on the rotated copies of rows that are held at once.
+  static constexpr size_t kRotatedRows = 1024;
+
+  void encode_rotated(const float* rows, size_t count, Encoding* encodings, uint8_t* codes) const {
+    std::vector<uint32_t> lists(count);
+    centroids_.assign(Points::packed(rows, count, shape_.padded()), lists.data());
+    threads_.for_blocks(count, kBlockRows, [&](size_t first, size_t block) {
+      coder_.encode(&lists[first], rows + first * shape_.padded(), block, encodings + first,
+                    codes + first * shape_.code_bytes());
+    });
+  }
+
   Shape shape_;
-  Panels centroids_;
-  CpuQuantizer quantizer_;
+  CentroidFinder centroids_;
+  RowCoder coder_;
   Threads threads_;
 };
 

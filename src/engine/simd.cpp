@@ -170,6 +170,62 @@ void score_panels(const float* panels, const float* offsets, size_t vectors, siz
   }
 }
 
+// Compares kVectors vectors with two registers' worth of a panel's points, with all sums in
+// registers.
+template <size_t kVectors>
+HWY_INLINE void nearest_in_tile(const float* panel, size_t width, const float* vectors,
+                                const float* norms, const uint32_t* numbers, float* scores,
+                                uint32_t* nearest) {
+  const Floats tag;
+  const hn::RebindToUnsigned<Floats> number_tag;
+  const size_t lanes = hn::Lanes(tag);
+  const float* sources[kVectors];
+  hn::Vec<Floats> low[kVectors];
+  hn::Vec<Floats> high[kVectors];
+  for (size_t v = 0; v < kVectors; ++v) {
+    sources[v] = vectors + numbers[v] * width;
+    low[v] = high[v] = hn::Zero(tag);
+  }
+  for (size_t i = 0; i < width; ++i) {
+    const auto a = hn::LoadU(tag, panel + i * kPanelVectors);
+    const auto b = hn::LoadU(tag, panel + i * kPanelVectors + lanes);
+    for (size_t v = 0; v < kVectors; ++v) {
+      const auto component = hn::Set(tag, sources[v][i]);
+      low[v] = hn::MulAdd(component, a, low[v]);
+      high[v] = hn::MulAdd(component, b, high[v]);
+    }
+  }
+  const auto keep_nearer = [&](size_t at, auto products, uint32_t number) HWY_ATTR {
+    const auto score = hn::MulAdd(products, hn::Set(tag, -2), hn::Set(tag, norms[number]));
+    const auto least = hn::LoadU(tag, scores + at);
+    const auto nearer = hn::Lt(score, least);
+    hn::StoreU(hn::IfThenElse(nearer, score, least), tag, scores + at);
+    hn::StoreU(hn::IfThenElse(hn::RebindMask(number_tag, nearer), hn::Set(number_tag, number),
+                              hn::LoadU(number_tag, nearest + at)),
+               number_tag, nearest + at);
+  };
+  for (size_t v = 0; v < kVectors; ++v) {
+    keep_nearer(0, low[v], numbers[v]);
+    keep_nearer(lanes, high[v], numbers[v]);
+  }
+}
+
+void nearest_to_panel(const float* panel, size_t width, const float* vectors, const float* norms,
+                      const uint32_t* numbers, size_t count, float* scores, uint32_t* nearest) {
+  constexpr size_t kVectors = HWY_ARCH_X86 && HWY_TARGET != HWY_AVX3 ? 6 : 8;
+  std::fill_n(scores, kPanelVectors, INFINITY);
+  std::fill_n(nearest, kPanelVectors, numbers[0]);
+  for (size_t first = 0; first < count; first += kVectors) {
+    // The last tile is filled up with repeats of the last vector.
+    uint32_t tile[kVectors];
+    for (size_t v = 0; v < kVectors; ++v) tile[v] = numbers[std::min(first + v, count - 1)];
+    for (size_t lane = 0; lane < kPanelVectors; lane += 2 * hn::Lanes(Floats())) {
+      nearest_in_tile<kVectors>(panel + lane, width, vectors, norms, tile, scores + lane,
+                                nearest + lane);
+    }
+  }
+}
+
 float sum_lookups(const float* table, const uint8_t* codes, size_t subvectors) {
   const Floats tag;
   const hn::RebindToSigned<Floats> index_tag;
@@ -233,9 +289,9 @@ void sum_halves(const uint8_t* tables, const uint8_t* codes, size_t subvectors, 
 }
 #endif
 
-[[maybe_unused]] const Simd kLoops = {accumulate<false>, accumulate<true>, add_multiple,
-                                      round_to_bytes,    rounded_distance, smallest,
-                                      score_panels,      sum_lookups,      sum_halves};
+[[maybe_unused]] const Simd kLoops = {
+    accumulate<false>, accumulate<true>, add_multiple,     round_to_bytes, rounded_distance,
+    smallest,          score_panels,     nearest_to_panel, sum_lookups,    sum_halves};
 
 }  // namespace
 }  // namespace gpuivfpq::HWY_NAMESPACE

@@ -25,6 +25,12 @@ struct Simd {
   // panels: [vectors / kPanelVectors][width][kPanelVectors]; offsets may be null.
   void (*score_panels)(const float* panels, const float* offsets, size_t vectors, size_t width,
                        const float* points, size_t stride, size_t rows, float* scores);
+  // For each point of one panel, finds the least |v|² - 2 p·v among the vectors with the given
+  // `numbers`, and that vector's number. Ties go to the earlier one, and NaN counts as infinity.
+  // vectors: [][width]; norms: their |v|²; scores, nearest: [kPanelVectors]
+  void (*nearest_to_panel)(const float* panel, size_t width, const float* vectors,
+                           const float* norms, const uint32_t* numbers, size_t count, float* scores,
+                           uint32_t* nearest);
   // Returns the sum over s of table[s][codes[s]]. table: [subvectors][256]
   float (*sum_lookups)(const float* table, const uint8_t* codes, size_t subvectors);
   // Sums each row's lookups for 4-bit codes[subvectors][stride] in tables[subvectors][2][16], which

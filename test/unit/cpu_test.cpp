@@ -7,6 +7,7 @@
 #include <numeric>
 #include <thread>
 
+#include "engine/centroid_finder.h"
 #include "engine/cpu_quantizer.h"
 #include "engine/cutoff.h"
 #include "engine/threads.h"
@@ -60,6 +61,78 @@ TEST(Threads, TheirNumberChangesNeitherTrainingNorCodes) {
   const Rows shared = build(5);
   EXPECT_EQ(alone.members, shared.members);
   EXPECT_EQ(alone.codes, shared.codes);
+}
+
+std::vector<uint32_t> assign(const std::vector<float>& centroids, const Points& points,
+                             unsigned threads = 1) {
+  std::vector<uint32_t> labels(points.rows, UINT32_MAX);
+  CentroidFinder(centroids.data(), centroids.size() / points.width, points.width,
+                 Threads(threads, [] {}))
+      .assign(points, labels.data());
+  return labels;
+}
+
+// Returns the share of the points whose label is their nearest centroid.
+double share_nearest(const std::vector<float>& centroids, const Points& points,
+                     const std::vector<uint32_t>& labels) {
+  const size_t width = points.width;
+  double nearest = 0;
+  for (size_t r = 0; r < points.rows; ++r) {
+    const float* point = points.data + r * points.stride;
+    nearest += squared_distance(point, &centroids.at(labels[r] * width), width) <=
+               least_distance(point, centroids.data(), centroids.size() / width, width) + 1e-4;
+  }
+  return nearest / static_cast<double>(points.rows);
+}
+
+TEST(CentroidFinder, IsExactForAFewThousandCentroids) {
+  constexpr uint32_t kWidth = 67;
+  for (const auto& [count, rows] :
+       {std::pair(1U, 1U), {13U, 4200U}, {515U, 33U}, {CentroidFinder::kMostExact, 100U}}) {
+    const auto centroids = normal(size_t{count} * kWidth, 63);
+    const auto values = normal(size_t{rows} * (kWidth + 3), 64);
+    const Points points{values.data(), rows, kWidth + 3, 1, kWidth};
+    EXPECT_EQ(share_nearest(centroids, points, assign(centroids, points, 3)), 1) << count;
+  }
+}
+
+TEST(CentroidFinder, NearlyAlwaysFindsTheNearestOfManyWhateverTheThreadsAndTheOtherRows) {
+  constexpr uint32_t kWidth = 24;
+  const auto centroids = normal(size_t{10000} * kWidth, 65);
+  const auto values = normal(size_t{5000} * kWidth, 66);
+  const auto labels = assign(centroids, Points::packed(values.data(), 5000, kWidth), 4);
+  const Points some = Points::packed(&values[size_t{3900} * kWidth], 500, kWidth);
+  const auto alone = assign(centroids, some);
+  EXPECT_TRUE(std::equal(alone.begin(), alone.end(), labels.begin() + 3900));
+  EXPECT_GT(share_nearest(centroids, some, alone), 0.95);
+}
+
+TEST(CentroidFinder, TakesTheFirstOfEqualCentroids) {
+  for (const size_t count : {1000, 5000}) {
+    std::vector<float> centroids(count, 2);
+    centroids[0] = 9;
+    const std::vector<float> point{1};
+    EXPECT_EQ(assign(centroids, Points::packed(point.data(), 1, 1), 3)[0], 1);
+  }
+}
+
+TEST(CentroidFinder, GivesAValidLabelDespiteNanAndOverflow) {
+  constexpr uint32_t kWidth = 4;
+  for (const size_t count : {100, 5000}) {
+    for (const float odd : {NAN, -NAN, INFINITY, -3e38F}) {
+      auto centroids = normal(count * kWidth, 67);
+      auto values = normal(size_t{40} * kWidth, 68);
+      const Points points = Points::packed(values.data(), 40, kWidth);
+      values.back() = centroids[0] = centroids[kWidth * 50] = odd;
+      const auto labels = assign(centroids, points);
+      EXPECT_LT(std::ranges::max(labels), count);
+      if (std::isnan(odd)) {
+        EXPECT_EQ(share_nearest(centroids, Points::packed(values.data(), 39, kWidth), labels), 1);
+      }
+      std::ranges::fill(centroids, odd);
+      EXPECT_LT(std::ranges::max(assign(centroids, points)), count);
+    }
+  }
 }
 
 TEST(Cutoff, RulesOutWhatLiesPastTheLimitAndNothingAtIt) {

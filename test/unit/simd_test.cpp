@@ -85,6 +85,31 @@ TEST_P(Loops, ScoreEveryPointAgainstEveryVector) {
   }
 }
 
+TEST_P(Loops, FindTheNearestOfSomeVectorsToEachPointOfAPanel) {
+  constexpr size_t kWidth = 5;
+  const auto panel = normal(kPanelVectors * kWidth, 81);
+  const auto vectors = normal(size_t{202} * kWidth, 82);
+  const auto norms = normal(202, 83);
+  for (const size_t count : kSizes) {
+    std::vector<uint32_t> numbers(count);
+    for (size_t i = 0; i < count; ++i) numbers[i] = 2 * i + 1;
+    std::array<float, kPanelVectors> scores{};
+    std::array<uint32_t, kPanelVectors> nearest{};
+    GetParam()->nearest_to_panel(panel.data(), kWidth, vectors.data(), norms.data(), numbers.data(),
+                                 count, scores.data(), nearest.data());
+    for (size_t lane = 0; lane < kPanelVectors; ++lane) {
+      const auto score = [&](uint32_t v) {
+        double sum = norms[v];
+        for (size_t i = 0; i < kWidth; ++i)
+          sum -= 2.0 * panel[i * kPanelVectors + lane] * vectors[v * kWidth + i];
+        return sum;
+      };
+      ASSERT_EQ(nearest[lane], std::ranges::min(numbers, {}, score));
+      ASSERT_NEAR(scores[lane], score(nearest[lane]), 1e-4);
+    }
+  }
+}
+
 TEST_P(Loops, SumTheLookupsOfOneRow) {
   for (const size_t subvectors : kSizes) {
     const auto table = normal(subvectors * kCodewords, 77);
