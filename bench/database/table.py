@@ -73,8 +73,13 @@ def copy_in(connection: Connection, parts: Iterable[bytes]) -> None:
     """Runs one COPY of the parts that `Table.copy_rows` made."""
     with connection.cursor().copy("COPY items FROM STDIN (FORMAT binary)") as copy:
         copy.write(_COPY_HEADER)
-        for part in parts:
-            copy.write(part)
+        # Unless it blocks, libpq buffers without limit whatever the server has yet to read.
+        connection.pgconn.nonblocking = 0
+        try:
+            for part in parts:
+                connection.pgconn.put_copy_data(part)
+        finally:
+            connection.pgconn.nonblocking = 1
         copy.write(_COPY_TRAILER)
 
 
@@ -200,7 +205,7 @@ class Table:
         with self.cluster.connect() as connection:
             prewarm_gpu(connection)
 
-    def _create_statement(self, index: IndexSpec) -> sql.Composed:
+    def create_index_statement(self, index: IndexSpec) -> sql.Composed:
         names = INDEX, index.method, f"{self.element_type}_{self.metric}_ops"
         further = [sql.SQL(", {}").format(sql.Identifier(name)) for name in index.filter_columns]
         statement = sql.SQL("CREATE INDEX {} ON items USING {} (embedding {}{})").format(
@@ -218,7 +223,7 @@ class Table:
 
         Without `workers`, the server's own settings say how many parallel workers it may have.
         """
-        statement = self._create_statement(index)
+        statement = self.create_index_statement(index)
         messages: list[str | None] = []
         with self.cluster.connect() as connection:
             connection.execute(f"DROP INDEX IF EXISTS {INDEX}")

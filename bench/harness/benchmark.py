@@ -1,9 +1,7 @@
 """Sets up a benchmark: a throwaway server, a loaded table, the ground truth and a results file."""
 
 import argparse
-import json
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -20,11 +18,11 @@ from bench.database.sessions import connect, select_dictionaries
 from bench.database.table import PAGE_BYTES, Columns, IndexSpec, Table
 from bench.datasets.dataset import Dataset
 from bench.datasets.sources import load_dataset
-from bench.harness import cache_limit
+from bench.harness import cache_limit, results_file
 from bench.harness.ground_truth import GroundTruth, GroupFilter
 from bench.reports.formatting import label, megabytes, progress
 from bench.system import host
-from scripts import REPOSITORY, command_line
+from scripts import command_line
 from scripts.cluster import Cluster, check_extension_settings
 from scripts.command_line import UserError
 from scripts.installation import Installation
@@ -95,14 +93,7 @@ class Benchmark:
         return build
 
     def save(self) -> None:
-        """Replaces the file atomically, so that a killed run leaves what it had measured."""
-        text = json.dumps(self.results, indent=2, default=str) + "\n"
-        if self.output.exists() and not self.output.is_file():
-            self.output.write_text(text)  # A device or a pipe must not be replaced.
-            return
-        partial = self.output.with_name(f"{self.output.name}.partial")
-        partial.write_text(text)
-        partial.replace(self.output)
+        results_file.save(self.results, self.output)
 
     def expect_none(self, count: int, what: str) -> None:
         """Records a fault unless `count` is zero. `what` completes the sentence after it."""
@@ -200,15 +191,7 @@ def start_benchmark(
 
     A `growing` table starts empty, and has cache for two versions of every row.
     """
-    name = f"{Path(options.dataset).stem}-{time.strftime('%Y%m%d-%H%M%S')}.json"
-    output: Path = options.output or REPOSITORY / "build/results" / name
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"cannot write {output}: {error.strerror}") from error
-    if output.is_dir() or output.suffix in (".md", ".svg"):
-        raise UserError(f"--output names the JSON file, which {output} cannot be")
-
+    output = results_file.choose_path(options.output, Path(options.dataset).stem)
     with Installation(options.pg_config, options.build_dir) as installation:
         element_type = options.type or ("vector" if installation.has_pgvector else "real")
         if element_type == "vector" and not installation.has_pgvector:

@@ -33,7 +33,7 @@ def check(check_server: Cluster, limit: int) -> None:
     with check_server.connect() as connection:
         if connection.info.server_version < 160_000:
             raise UserError("--cache-limit needs direct I/O, which came with PostgreSQL 16")
-    if host.file_system(check_server.directory) in ("tmpfs", "ramfs"):
+    if host.is_in_memory(check_server.directory):
         raise UserError(
             f"--cache-limit needs a disk, and {check_server.directory} is in memory; set TMPDIR"
         )

@@ -40,8 +40,9 @@ def free_shared_memory_bytes() -> int:
         return 0
 
 
-def file_system(path: Path) -> str:
-    return subprocess.check_output(["stat", "-f", "-c", "%T", path], text=True).strip()
+def is_in_memory(path: Path) -> bool:
+    file_system = subprocess.check_output(["stat", "-f", "-c", "%T", path], text=True).strip()
+    return file_system in ("tmpfs", "ramfs")
 
 
 def describe() -> dict[str, object]:
