@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "storage/stripe_cursor.h"
+
 namespace gpuivfpq {
 
 Message& message_buffer() {
@@ -109,22 +111,19 @@ bool CacheSync::send_quantizer(uint64_t from) {
   return wanted;
 }
 
-// Pages are read after the directory, so they are at least as new as the clock that is claimed.
+// The root is read first, so every other page is at least as new as the clock that is claimed.
 bool CacheSync::send_stripe(uint32_t stripe, StripeState held) {
-  const Meta& meta = file_.meta();
-  const DirectoryPage directory = file_.read_stripe(stripe);
   const auto first = static_cast<uint32_t>(held.partial_lists);
+  StripeCursor changed(file_, stripe, held.clock, first);
   const auto mark = [&](uint32_t lists) {
     if (!make_room(0)) return false;
-    add({Change::Kind::kClock, stripe, first, lists, directory.clock}, {});
+    add({Change::Kind::kClock, stripe, first, lists, changed.clock()}, {});
     if (!overdue_) return true;
     flush();
     return false;
   };
-  for (uint32_t place = first; stripe + place * meta.stripes < meta.shape.lists; ++place) {
-    const ListEntry& entry = directory.entries[place];
-    if (entry.version <= held.clock) continue;
-    if (!send_list(stripe + place * meta.stripes, entry, held.clock) || !mark(place + 1)) {
+  while (changed.next() && changed.list() < file_.meta().shape.lists) {
+    if (!send_list(changed.list(), changed.entry(), held.clock) || !mark(changed.position() + 1)) {
       return false;
     }
   }

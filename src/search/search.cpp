@@ -145,13 +145,13 @@ void Search::finish_query() {
   statistics.report(index_);
 }
 
-// Every removal of an entry also changes a directory page, so those pages stand for the whole
+// Every removal of an entry also changes a stripe's root, so those pages stand for the whole
 // index.
 void Search::test_for_old_snapshot() {
   retry_if_replaced([&] {
     const IndexFile file(index_);
     for (uint32_t stripe = 0; stripe < file.meta().stripes; ++stripe) {
-      const LockedPage page = file.lock_stripe(stripe, BUFFER_LOCK_SHARE);
+      const LockedPage page = file.lock_root(stripe, BUFFER_LOCK_SHARE);
       pg::call([&] { pg::test_for_old_snapshot(snapshot_, index_, page.page()); });
     }
   });

@@ -42,20 +42,42 @@ class Auditor {
   }
 
   void check_stripe(uint32_t stripe) {
-    const DirectoryPage directory = file_.read_stripe(stripe);
-    const BlockNumber block = file_.stripe_block(stripe);
+    std::vector<DirectoryPage> pages(1 + meta_.leaves);  // indexed by ordinal
+    const DirectoryPage& root = pages[DirectoryPage::kRoot] = file_.read_root(stripe);
+    bool changed = false;
+    for (uint32_t ordinal = 1; ordinal <= meta_.leaves; ++ordinal) {
+      pages[ordinal] = file_.read_leaf(root, ordinal);
+      check_leaf_clock(root, pages[ordinal]);
+      changed = changed || pages[ordinal].clock > root.clock;
+    }
     uint64_t rows = 0;
-    uint64_t pages = 0;
+    uint64_t data_pages = 0;
     for (uint32_t list = stripe; list < meta_.all_lists(); list += meta_.stripes) {
-      const ListEntry& entry = directory.entries[list / meta_.stripes];
-      require(entry.version <= directory.clock, block, "a list is newer than the clock");
+      const EntryPlace place = meta_.place_of(list);
+      const BlockNumber block =
+          place.in_root() ? file_.root_block(stripe) : root.links().blocks[place.ordinal - 1];
+      const ListEntry& entry = pages[place.ordinal].entries[place.slot];
+      require(entry.version <= pages[place.ordinal].clock, block, "a list is newer than the clock");
       check_list(list, entry, block);
       if (list >= meta_.shape.lists) continue;
       rows += entry.rows;
-      pages += entry.pages;
+      data_pages += entry.pages;
     }
-    require(rows == directory.coded_rows && pages == directory.coded_pages, block,
-            "its totals are not those of its lists");
+    // If a leaf changed after the root was read, the root's totals are out of date.
+    require(changed || (rows == root.coded_rows && data_pages == root.coded_pages),
+            file_.root_block(stripe), "its totals are not those of its lists");
+  }
+
+  // If a root understated a leaf's clock, the leaf's changes would not be sent to the GPU's cache.
+  // The root is read again in case the leaf has changed since the root was read.
+  void check_leaf_clock(const DirectoryPage& root, const DirectoryPage& leaf) const {
+    const BlockNumber block = file_.root_block(root.stripe);
+    const Clock recorded = root.links().clocks[leaf.ordinal - 1];
+    require(recorded <= root.clock, block, "a leaf is newer than the clock");
+    require(leaf.clock == recorded ||
+                (leaf.clock > root.clock &&
+                 leaf.clock <= file_.read_root(root.stripe).links().clocks[leaf.ordinal - 1]),
+            block, "it records a wrong clock for a leaf");
   }
 
   ListTotals walk(uint32_t list, const ListEntry& entry, BlockNumber directory) {

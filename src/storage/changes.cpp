@@ -13,17 +13,23 @@ extern "C" {
 namespace gpuivfpq {
 namespace {
 
-// Changes one page of a list, while it holds an exclusive lock on the list's directory page.
+// Changes one page of a list, while it holds an exclusive lock on the root of the list's stripe.
+//
+// That lock keeps other writers from the list's leaf too, so the leaf is not held while the caller
+// locks the data page. Thus the root is the only page that is held while an unchecked link is
+// followed, and a damaged link cannot cause a deadlock.
 class ListChange {
  public:
   ListChange(const IndexFile& file, uint32_t list)
-      : stripe_(file.lock_stripe(list % file.meta().stripes, BUFFER_LOCK_EXCLUSIVE)),
+      : file_(file),
+        place_(file.meta().place_of(list)),
+        root_page_(file.lock_root(place_.stripe, BUFFER_LOCK_EXCLUSIVE)),
         record_(file.relation()),
-        directory_(contents_of<DirectoryPage>(record_.edit(stripe_))),
-        entry_(directory_.entries[list / file.meta().stripes]),
-        before_(entry_),
+        root_(contents_of<DirectoryPage>(record_.edit(root_page_))),
+        entry_(read_entry()),
         coded_(list < file.meta().shape.lists) {}
 
+  // Returns a copy of the list's entry, which finish() stores.
   ListEntry& entry() { return entry_; }
   Page edit(const LockedPage& page, int flags = 0) { return record_.edit(page, flags); }
 
@@ -32,20 +38,37 @@ class ListChange {
       entry_.other_version = entry_.version;
       entry_.changed = block;
     }
-    data.version = entry_.version = ++directory_.clock;
+    data.version = entry_.version = ++root_.clock;
+    if (place_.in_root()) return store_entry(root_);
+    const LockedPage page = file_.lock_leaf(root_, place_.ordinal, BUFFER_LOCK_EXCLUSIVE);
+    auto& leaf = contents_of<DirectoryPage>(record_.edit(page));
+    leaf.clock = root_.links().clocks[place_.ordinal - 1] = root_.clock;
+    store_entry(leaf);
+  }
+
+ private:
+  ListEntry read_entry() const {
+    if (place_.in_root()) return root_.entries[place_.slot];
+    const LockedPage leaf = file_.lock_leaf(root_, place_.ordinal, BUFFER_LOCK_SHARE);
+    return contents_of<DirectoryPage>(leaf.page()).entries[place_.slot];
+  }
+
+  // Completes the WAL record too.
+  void store_entry(DirectoryPage& directory) {
+    const ListEntry before = std::exchange(directory.entries[place_.slot], entry_);
     if (coded_) {
-      directory_.coded_rows += entry_.rows - before_.rows;
-      directory_.coded_pages += entry_.pages - before_.pages;
+      root_.coded_rows += entry_.rows - before.rows;
+      root_.coded_pages += entry_.pages - before.pages;
     }
     record_.finish();
   }
 
- private:
-  LockedPage stripe_;
+  const IndexFile& file_;
+  EntryPlace place_;
+  LockedPage root_page_;
   WalRecord record_;
-  DirectoryPage& directory_;
-  ListEntry& entry_;
-  ListEntry before_;
+  DirectoryPage& root_;
+  ListEntry entry_;
   bool coded_;
 };
 

@@ -1,5 +1,6 @@
 // Inserts and removes the rows of a built index. Each change to a list is one generic WAL record
-// that holds the data page and its directory page, so no change exists without its clock's advance.
+// that holds the data page and its directory pages, so no change exists without its clock's
+// advance.
 #pragma once
 
 #include <functional>

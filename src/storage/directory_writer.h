@@ -11,4 +11,7 @@ namespace gpuivfpq {
 // must be set in `page`. This sets the format's version and the fields that locate the directory.
 void write_directory(PageSink& pages, std::span<const ListEntry> entries, MetaPage& page);
 
+// Does the writing alone, with the numbers of stripes and of leaves that `page` already has.
+void write_stripes(PageSink& pages, std::span<const ListEntry> entries, MetaPage& page);
+
 }  // namespace gpuivfpq

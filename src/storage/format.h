@@ -1,5 +1,8 @@
-// The layout of index pages, format version 1. Each page struct fills a page's contents, after the
-// standard header. docs/design.md, "Pages", gives the invariants.
+// The layout of index pages. Each page struct fills a page's contents, after the standard header.
+// docs/design.md, "Pages", gives the invariants.
+//
+// These structs describe format version 2, and also version 1, in which every field that version 2
+// added is zero.
 //
 // These structs exist only to describe bytes on disk, so the engine's structs can change without
 // changing the format. storage/meta.h converts between the two. The arrays of rows in a data page
@@ -14,12 +17,14 @@
 
 #include "cache/protocol.h"
 #include "engine/rows.h"
+#include "model/space.h"
 #include "postgres/crc.h"
 #include "postgres/server.h"
 
 namespace gpuivfpq {
 
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kOldestFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;  // the version of every new generation
 inline constexpr BlockNumber kMetaBlock = 0;
 inline constexpr size_t kPageBytes = BLCKSZ - MAXALIGN(SizeOfPageHeaderData);
 inline constexpr uint32_t kMaxStripes = 512;
@@ -74,17 +79,17 @@ struct StoredMeta {
   float trained_imbalance;
   uint32_t training_unfinished;
   uint64_t carried_rows;
-  // These are zero. They are kept for the widths of further arrays in data pages.
-  std::array<uint32_t, 7> reserved;
-  uint32_t checksum;  // covers the fields above, and the directory's block numbers
+  uint32_t leaves;                   // added in version 2
+  std::array<uint32_t, 6> reserved;  // zero
+  uint32_t checksum;                 // covers the fields above, and the directory's block numbers
 };
 static_assert(offsetof(StoredMeta, metric) == 20 && offsetof(StoredMeta, shape) == 28);
 static_assert(offsetof(StoredMeta, stripes) == 52 && offsetof(StoredMeta, trained_rows) == 72);
-static_assert(offsetof(StoredMeta, reserved) == 96 && sizeof(StoredMeta) == 128);
+static_assert(offsetof(StoredMeta, leaves) == 96 && sizeof(StoredMeta) == 128);
 
 struct StoredMetaPage {
   StoredMeta meta;
-  std::array<BlockNumber, kMaxStripes> directory;  // the directory page of each stripe
+  std::array<BlockNumber, kMaxStripes> directory;  // the root page of each stripe
 
   uint32_t checksum() const {
     const auto bytes = std::as_bytes(std::span(this, 1));
@@ -107,21 +112,41 @@ struct ListEntry {
 };
 static_assert(sizeof(ListEntry) == 40);
 
-// A stripe is the set of lists that share a directory page. List l is entry l / stripes of stripe
-// l % stripes.
+// How a stripe's root refers to its leaves. Element i is for the leaf whose ordinal is i + 1.
+struct LeafLinks {
+  static constexpr uint32_t kCapacity = 512;
+
+  std::array<BlockNumber, kCapacity> blocks;  // these never change within a generation
+  std::array<Clock, kCapacity> clocks;        // a copy of each leaf's clock
+};
+static_assert(sizeof(LeafLinks) == 6144);
+
+// A stripe is a set of lists that share a clock. Its directory pages are one root, and any leaves.
+// A root with no leaves holds the entries of all of the stripe's lists. A root with leaves holds
+// only those of codeless lists, and then its LeafLinks. Meta::place_of() finds a list's entry.
 struct DirectoryPage {
   static constexpr PageKind kKind = PageKind::kDirectory;
   static constexpr uint32_t kCapacity = (kPageBytes - 40) / sizeof(ListEntry);
+  static constexpr uint32_t kRoot = 0;
 
   PageTag tag;
   uint32_t stripe;
-  uint32_t reserved;
-  Clock clock;  // advances with every change to one of the stripe's lists
-  uint64_t coded_rows;
+  uint32_t ordinal;  // kRoot, or from 1 for the leaves; added in version 2
+  // A root's clock advances with every change to one of the stripe's lists. A leaf's clock is the
+  // value that the root's had when the leaf last changed.
+  Clock clock;
+  uint64_t coded_rows;  // in a root, this and the next are the stripe's totals; in a leaf, zero
   uint64_t coded_pages;
   std::array<ListEntry, kCapacity> entries;
+
+  LeafLinks& links() { return *reinterpret_cast<LeafLinks*>(&entries[kCodelessLists]); }
+  const LeafLinks& links() const {
+    return *reinterpret_cast<const LeafLinks*>(&entries[kCodelessLists]);
+  }
 };
 static_assert(offsetof(DirectoryPage, entries) == 40);
+static_assert(kCodelessLists * sizeof(ListEntry) + sizeof(LeafLinks) <=
+              sizeof(DirectoryPage::entries));
 
 struct DataPage {
   static constexpr PageKind kKind = PageKind::kData;

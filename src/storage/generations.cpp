@@ -38,7 +38,7 @@ LockedPage take_page(Relation index) {
     const BlockNumber block = pg::call([&] { return GetFreeIndexPage(index); });
     if (block == InvalidBlockNumber) break;
     if (block == kMetaBlock || block >= pg::block_count(index)) continue;
-    // The caller may hold a directory page, so waiting for an arbitrary page could deadlock.
+    // The caller may hold a stripe's root, so waiting for an arbitrary page could deadlock.
     std::optional<LockedPage> page = LockedPage::try_lock(index, block);
     if (page && meta.has_retired(contents_of<PageTag>(page->page()))) return std::move(*page);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/sizing.h"
+#include "storage/stripe_cursor.h"
 
 namespace gpuivfpq {
 namespace {
@@ -25,10 +26,8 @@ std::optional<double> imbalance(const IndexFile& file) {
   double rows = 0;
   double squares = 0;
   for (uint32_t stripe = 0; stripe < meta.stripes; ++stripe) {
-    const DirectoryPage directory = file.read_stripe(stripe);
-    for (uint32_t list = stripe; list < meta.shape.lists; list += meta.stripes) {
-      const ListEntry& entry = directory.entries[list / meta.stripes];
-      const auto size = static_cast<double>(entry.rows);
+    for (StripeCursor lists(file, stripe); lists.next() && lists.list() < meta.shape.lists;) {
+      const auto size = static_cast<double>(lists.entry().rows);
       rows += size;
       squares += size * size;
     }

@@ -6,6 +6,16 @@
 #include "storage/generations.h"
 
 namespace gpuivfpq {
+namespace {
+
+bool directory_fits(const Meta& meta) {
+  if (meta.stripes == 0 || meta.stripes > kMaxStripes) return false;
+  if (meta.leaves == 0) return meta.stripes * DirectoryPage::kCapacity >= meta.all_lists();
+  return meta.format_version >= 2 && meta.leaves <= LeafLinks::kCapacity &&
+         meta.stripes * meta.leaves * DirectoryPage::kCapacity >= meta.shape.lists;
+}
+
+}  // namespace
 
 IndexFile::IndexFile(Relation index) : index_(index), blocks_(index) {
   if (!pg::call([&] { return blocks_.has(kMetaBlock); })) corrupt(kMetaBlock, "the file is empty");
@@ -24,7 +34,7 @@ IndexFile::IndexFile(Relation index, const MetaPage& page) : index_(index), bloc
 void IndexFile::load(const Meta& meta, std::span<const BlockNumber> directory) {
   meta_ = meta;
   check_meta();
-  directory_.assign(directory.begin(), directory.begin() + meta_.stripes);
+  roots_.assign(directory.begin(), directory.begin() + meta_.stripes);
 }
 
 void IndexFile::require_current() const {
@@ -37,12 +47,13 @@ void IndexFile::corrupt(BlockNumber block, const char* problem) const {
 }
 
 void IndexFile::check_meta() const {
-  if (meta_.format_version != kFormatVersion) {
+  if (meta_.format_version > kFormatVersion) {
     pg::fail(ERRCODE_INDEX_CORRUPTED,
-             format("index \"%s\" has format version %u, and this gpuivfpq reads version %u",
-                    name(), meta_.format_version, kFormatVersion),
-             kReindexHint);
+             format("index \"%s\" has format version %u, and this gpuivfpq reads versions %u to %u",
+                    name(), meta_.format_version, kOldestFormatVersion, kFormatVersion),
+             "Install the gpuivfpq that wrote the index, or rebuild the index with REINDEX.");
   }
+  if (meta_.format_version < kOldestFormatVersion) corrupt(kMetaBlock, "it has no format version");
   const Shape& shape = meta_.shape;
   const bool codes_fit =
       shape.subvectors >= 1 && shape.subvectors <= kMaxSubvectors &&
@@ -54,8 +65,7 @@ void IndexFile::check_meta() const {
                      meta_.dimensions <= kMaxDimensions && shape.lists <= kMaxLists &&
                      meta_.words <= kMaxWords && meta_.generation >= 1 &&
                      meta_.generation <= meta_.last_generation && (codes_fit || !meta_.trained()) &&
-                     meta_.stripes <= kMaxStripes &&
-                     meta_.stripes * DirectoryPage::kCapacity >= meta_.all_lists();
+                     directory_fits(meta_);
   if (!valid) corrupt(kMetaBlock, "its sizes are out of range");
 }
 
@@ -97,13 +107,32 @@ const Contents& IndexFile::check_tag(const LockedPage& page) const {
   return contents;
 }
 
-LockedPage IndexFile::lock_stripe(uint32_t stripe, int mode) const {
-  LockedPage page = lock(directory_[stripe], mode);
+// A writer already holds a root when it follows a link. If a damaged link led it to that root or to
+// another writer's, it would deadlock.
+void IndexFile::check_link(BlockNumber block) const {
+  if (std::ranges::find(roots_, block) != roots_.end()) {
+    corrupt(block, "a link leads to the root of a stripe");
+  }
+}
+
+LockedPage IndexFile::lock_directory(BlockNumber block, uint32_t stripe, uint32_t ordinal,
+                                     int mode) const {
+  LockedPage page = lock(block, mode);
   const auto& directory = check_tag<DirectoryPage>(page);
-  if (directory.stripe != stripe || directory.clock < kBuildClock) {
-    corrupt(page.block(), "the directory page is not the expected one");
+  if (directory.stripe != stripe || directory.ordinal != ordinal || directory.clock < kBuildClock) {
+    corrupt(block, "the directory page is not the expected one");
   }
   return page;
+}
+
+LockedPage IndexFile::lock_root(uint32_t stripe, int mode) const {
+  return lock_directory(roots_[stripe], stripe, DirectoryPage::kRoot, mode);
+}
+
+LockedPage IndexFile::lock_leaf(const DirectoryPage& root, uint32_t ordinal, int mode) const {
+  const BlockNumber block = root.links().blocks[ordinal - 1];
+  check_link(block);
+  return lock_directory(block, root.stripe, ordinal, mode);
 }
 
 const DataPage& IndexFile::check_data(const LockedPage& page) const {
@@ -116,11 +145,7 @@ const DataPage& IndexFile::check_data(const LockedPage& page) const {
 }
 
 LockedPage IndexFile::lock_data(uint32_t list, BlockNumber block, int mode) const {
-  // A writer already holds a directory page. If a damaged link led it to that page or to another
-  // writer's, it would deadlock.
-  if (mode == BUFFER_LOCK_EXCLUSIVE && std::ranges::find(directory_, block) != directory_.end()) {
-    corrupt(block, "a list links to the directory");
-  }
+  if (mode == BUFFER_LOCK_EXCLUSIVE) check_link(block);
   LockedPage page = lock(block, mode);
   if (check_data(page).list != list) corrupt(block, "the page belongs to another list");
   return page;
@@ -130,27 +155,45 @@ DirectorySummary IndexFile::summarize() const {
   DirectorySummary summary;
   summary.clocks.reserve(meta_.stripes);
   for (uint32_t stripe = 0; stripe < meta_.stripes; ++stripe) {
-    const LockedPage page = lock_stripe(stripe, BUFFER_LOCK_SHARE);
-    const auto& directory = contents_of<DirectoryPage>(page.page());
-    summary.clocks.push_back(directory.clock);
-    summary.coded_rows += directory.coded_rows;
-    summary.coded_pages += directory.coded_pages;
+    const LockedPage page = lock_root(stripe, BUFFER_LOCK_SHARE);
+    const auto& root = contents_of<DirectoryPage>(page.page());
+    summary.clocks.push_back(root.clock);
+    summary.coded_rows += root.coded_rows;
+    summary.coded_pages += root.coded_pages;
     for (uint32_t codeless = 0; codeless < kCodelessLists; ++codeless) {
-      const uint32_t list = meta_.shape.lists + codeless;
-      if (list % meta_.stripes != stripe) continue;
-      summary.codeless[codeless] = directory.entries[list / meta_.stripes];
+      const EntryPlace place = meta_.place_of(meta_.shape.lists + codeless);
+      if (place.stripe == stripe) summary.codeless[codeless] = root.entries[place.slot];
     }
+    remember_leaves(root);
   }
   return summary;
 }
 
-DirectoryPage IndexFile::read_stripe(uint32_t stripe) const {
-  return contents_of<DirectoryPage>(lock_stripe(stripe, BUFFER_LOCK_SHARE).page());
+DirectoryPage IndexFile::read_root(uint32_t stripe) const {
+  return contents_of<DirectoryPage>(lock_root(stripe, BUFFER_LOCK_SHARE).page());
+}
+
+DirectoryPage IndexFile::read_leaf(const DirectoryPage& root, uint32_t ordinal) const {
+  return contents_of<DirectoryPage>(lock_leaf(root, ordinal, BUFFER_LOCK_SHARE).page());
+}
+
+void IndexFile::remember_leaves(const DirectoryPage& root) const {
+  leaves_.resize(size_t{meta_.stripes} * meta_.leaves, kMetaBlock);
+  std::copy_n(root.links().blocks.begin(), meta_.leaves,
+              leaves_.data() + size_t{root.stripe} * meta_.leaves);
+}
+
+BlockNumber IndexFile::leaf_block(const EntryPlace& place) const {
+  const size_t at = size_t{place.stripe} * meta_.leaves + place.ordinal - 1;
+  if (leaves_.empty() || leaves_[at] == kMetaBlock) remember_leaves(read_root(place.stripe));
+  return leaves_[at];
 }
 
 ListEntry IndexFile::read_entry(uint32_t list) const {
-  const LockedPage page = lock_stripe(list % meta_.stripes, BUFFER_LOCK_SHARE);
-  return contents_of<DirectoryPage>(page.page()).entries[list / meta_.stripes];
+  const EntryPlace place = meta_.place_of(list);
+  const BlockNumber block = place.in_root() ? roots_[place.stripe] : leaf_block(place);
+  const LockedPage page = lock_directory(block, place.stripe, place.ordinal, BUFFER_LOCK_SHARE);
+  return contents_of<DirectoryPage>(page.page()).entries[place.slot];
 }
 
 void IndexFile::read_page(uint32_t list, BlockNumber block, const PageVisitor& visit) const {

@@ -67,9 +67,12 @@ class IndexFile {
   // Reports damage unless each row has `words` filter words, the number that the catalog implies.
   void require_words(uint32_t words) const;
 
+  // Reads the root of each stripe, and no other page.
   DirectorySummary summarize() const;
-  BlockNumber stripe_block(uint32_t stripe) const { return directory_[stripe]; }
-  DirectoryPage read_stripe(uint32_t stripe) const;
+  BlockNumber root_block(uint32_t stripe) const { return roots_[stripe]; }
+  DirectoryPage read_root(uint32_t stripe) const;
+  DirectoryPage read_leaf(const DirectoryPage& root, uint32_t ordinal) const;
+  // Reads one page, and before it the stripe's root if the blocks of its leaves are not yet known.
   ListEntry read_entry(uint32_t list) const;
   // The visitor runs under the page's lock.
   void read_page(uint32_t list, BlockNumber block, const PageVisitor& visit) const;
@@ -79,8 +82,9 @@ class IndexFile {
   // Passes the quantizer's bytes to `visit` in pieces, with no lock held, until it returns false.
   void read_quantizer(const std::function<bool(std::span<const std::byte>)>& visit) const;
 
-  // A writer that needs both locks must take the directory page first, and then the data page.
-  LockedPage lock_stripe(uint32_t stripe, int mode) const;
+  // A writer locks the root first, then the data page, and the leaf last.
+  LockedPage lock_root(uint32_t stripe, int mode) const;
+  LockedPage lock_leaf(const DirectoryPage& root, uint32_t ordinal, int mode) const;
   LockedPage lock_data(uint32_t list, BlockNumber block, int mode) const;
   const DataPage& check_data(const LockedPage& page) const;
 
@@ -93,13 +97,19 @@ class IndexFile {
   template <class Contents>
   const Contents& check_tag(const LockedPage& page) const;
   LockedPage lock(BlockNumber block, int mode) const;
+  void check_link(BlockNumber block) const;
+  LockedPage lock_directory(BlockNumber block, uint32_t stripe, uint32_t ordinal, int mode) const;
+  void remember_leaves(const DirectoryPage& root) const;
+  BlockNumber leaf_block(const EntryPlace& place) const;
   void read_blob(BlockNumber block, size_t size,
                  const std::function<bool(std::span<const std::byte>)>& visit) const;
 
   Relation index_;
   mutable KnownBlocks blocks_;
   Meta meta_{};
-  std::vector<BlockNumber> directory_;
+  std::vector<BlockNumber> roots_;
+  // [stripes][leaves], filled in as roots are read. kMetaBlock stands for a block not yet known.
+  mutable std::vector<BlockNumber> leaves_;
 };
 
 // Steps through the pages that a list had when its entry was read. It holds no pin between steps.

@@ -51,6 +51,7 @@ void copy_meta(const From& from, To& to) {
   to.shape.refined = from.shape.refined;
   to.shape.rotated = from.shape.rotated;
   to.stripes = from.stripes;
+  to.leaves = from.leaves;
   to.profile = from.profile;
   to.quantizer = from.quantizer;
   to.words = from.words;

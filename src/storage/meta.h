@@ -13,6 +13,15 @@
 
 namespace gpuivfpq {
 
+// Where the directory keeps a list's entry.
+struct EntryPlace {
+  uint32_t stripe;
+  uint32_t ordinal;  // of the directory page in its stripe
+  uint32_t slot;     // the index into that page's entries
+
+  bool in_root() const { return ordinal == DirectoryPage::kRoot; }
+};
+
 struct Meta {
   uint32_t format_version;
   uint64_t nonce;       // a random number that each build draws
@@ -21,6 +30,7 @@ struct Meta {
   uint32_t dimensions;  // 0 until the first row is added, if the column's type does not say
   Shape shape;          // has no lists while the index is untrained
   uint32_t stripes;
+  uint32_t leaves;           // the number of leaf pages in each stripe, which may be 0
   BlockNumber profile;       // the first page of the blob that holds encode_profile()'s bytes
   BlockNumber quantizer;     // the first page of the blob that holds Quantizer::bytes()
   uint32_t words;            // the number of filter words in each row
@@ -36,6 +46,14 @@ struct Meta {
   uint32_t codeless_list(RowKind row_kind) const {
     return shape.lists + static_cast<uint32_t>(row_kind);
   }
+  // List l is at position l / stripes of stripe l % stripes.
+  EntryPlace place_of(uint32_t list) const {
+    const uint32_t stripe = list % stripes;
+    const uint32_t position = list / stripes;
+    if (leaves == 0) return {stripe, DirectoryPage::kRoot, position};
+    if (list >= shape.lists) return {stripe, DirectoryPage::kRoot, list - shape.lists};
+    return {stripe, 1 + position / DirectoryPage::kCapacity, position % DirectoryPage::kCapacity};
+  }
   RowLayout layout(uint32_t list) const {
     return {DataPage::kBytes, list < shape.lists ? shape : Shape(), metric == Metric::kInnerProduct,
             words};
@@ -48,7 +66,7 @@ struct Meta {
 
 struct MetaPage {
   Meta meta;
-  std::array<BlockNumber, kMaxStripes> directory;  // the directory page of each stripe
+  std::array<BlockNumber, kMaxStripes> directory;  // the root page of each stripe
 };
 
 // Validates nothing; IndexFile does that. An unknown metric becomes Metric{}, which is invalid.

@@ -4,6 +4,7 @@
 
 #include "storage/changes.h"
 #include "storage/generations.h"
+#include "storage/stripe_cursor.h"
 
 namespace gpuivfpq {
 namespace {
@@ -29,18 +30,17 @@ GenerationCatchUp::GenerationCatchUp(const TableReader& table, Training& trainin
                    (sizeof(PendingRow) + to.meta().words * sizeof(Word))),
       clocks_(from.meta().stripes) {}
 
-// A directory is read before its pages, so a change that this pass misses has a later clock.
+// A stripe's root is read before its other pages, so a change that this pass misses has a later
+// clock.
 uint64_t GenerationCatchUp::pass(bool block_inserts) {
   const Meta& meta = from_.meta();
   block_inserts_ = block_inserts;
   count_ = 0;
   for (uint32_t stripe = 0; stripe < meta.stripes; ++stripe) {
-    const DirectoryPage directory = from_.read_stripe(stripe);
-    const Clock since = std::exchange(clocks_[stripe], directory.clock);
-    for (uint32_t list = stripe; list < meta.all_lists(); list += meta.stripes) {
-      const ListEntry& entry = directory.entries[list / meta.stripes];
-      if (entry.version > since) read_list(list, entry, since);
-    }
+    const Clock since = clocks_[stripe];
+    StripeCursor changed(from_, stripe, since);
+    clocks_[stripe] = changed.clock();
+    while (changed.next()) read_list(changed.list(), changed.entry(), since);
   }
   carry_over_pending();
   return count_;

@@ -2,13 +2,28 @@
 
 import sys
 
+import psycopg
 import pytest
 from stored import PAGE_BYTES, StoredFormat, describe
-from support import answered_by, build, indexed_rows, reconfigure, trained_rows, using
+from support import (
+    answered_by,
+    build,
+    in_background,
+    indexed_rows,
+    paused,
+    prewarm,
+    reconfigure,
+    trained_rows,
+    using,
+    wait_until,
+    wait_until_queued,
+    worker_pid,
+)
 
 from scripts.cluster import scalar
 
 FORMATS = {stored.version: stored for stored in StoredFormat.all()}
+CURRENT = max(FORMATS)
 OPERATORS = {"inner_product": "<#>", "cosine": "<=>"}
 
 pytestmark = pytest.mark.usefixtures("worker_pass")
@@ -96,16 +111,18 @@ def size(connection, table):
     return scalar(connection, f"SELECT pg_relation_size('{table}_index')")
 
 
+def format_of(connection, table):
+    return scalar(connection, f"SELECT format_version FROM gpuivfpq_info('{table}_index')")
+
+
 def test_the_format_that_this_build_writes_is_stored(restored):
     with (
-        restored(max(FORMATS)).connect() as connection,
+        restored(CURRENT).connect() as connection,
         connection.transaction(force_rollback=True),
     ):
         connection.execute("CREATE TABLE fresh (embedding real[])")
         connection.execute("CREATE INDEX fresh_index ON fresh USING gpuivfpq (embedding)")
-        assert (
-            scalar(connection, "SELECT format_version FROM gpuivfpq_info('fresh_index')") in FORMATS
-        )
+        assert format_of(connection, "fresh") == CURRENT
 
 
 @each_index()
@@ -165,16 +182,18 @@ def test_stored_filter_columns_pass_the_right_rows(reader, table):
 
 
 @each_index()
-def test_stored_index_takes_writes_vacuum_and_a_training(writer, table):
+def test_stored_index_takes_writes_vacuum_and_a_training(writer, version, table):
     add_rows(writer, table, range(10_000, 10_700))
     writer.execute(f"UPDATE {table} SET id = id + 20000 WHERE id % 20 = 7")
     writer.execute(f"DELETE FROM {table} WHERE id % 20 = 9")
     writer.execute(f"VACUUM (INDEX_CLEANUP ON) {table}")
     assert indexed_rows(writer, table) == scalar(writer, f"SELECT count(id) FROM {table}")
     assert_sound(writer, table)
+    assert format_of(writer, table) == version
     before = trained_rows(writer, table)
     build(writer, f"SELECT gpuivfpq_train('{table}_index')")
     assert trained_rows(writer, table) != before
+    assert format_of(writer, table) == CURRENT
     assert_sound(writer, table)
 
 
@@ -192,3 +211,83 @@ def test_stored_retired_pages_are_used_again(writer, table):
     build(writer, f"SELECT gpuivfpq_train('{table}_index')")
     assert size(writer, table) < 1.2 * before
     assert_sound(writer, table)
+
+
+@pytest.fixture(scope="module")
+def oldest(restored):
+    """A primary and a standby with the indexes of the oldest format. Each test changes one."""
+    original = restored(min(FORMATS))
+    original.stop()
+    primary = original.copy()
+    original.start()
+    primary.configure({"wal_consistency_checking": "generic"})
+    primary.start()
+    standby = primary.standby({"wal_retrieve_retry_interval": "50ms"})
+    yield primary, standby
+    standby.remove()
+    primary.remove()
+
+
+def assert_sound_in_format(version, table, primary, standby):
+    standby.catch_up(primary)
+    for server in (primary, standby):
+        with server.connect() as connection:
+            assert format_of(connection, table) == version
+            assert_sound(connection, table)
+    assert "inconsistent page" not in standby.log()
+
+
+def crash_before_publishing(table, primary, standby):
+    """Crashes the primary once a training has written and logged all but the metapage.
+
+    The training then waits for an insert, which waits for the paused worker to encode its row.
+    """
+    waiting = "SELECT count(*) FROM pg_locks WHERE locktype = 'tuple' AND NOT granted"
+    with primary.connect() as watcher, primary.connect() as inserter, primary.connect() as trainer:
+        prewarm(watcher, table)
+        with paused(worker_pid(watcher)):
+            insertion = in_background(add_rows, inserter, table, [9000])
+            wait_until_queued(watcher, [inserter])
+            training = in_background(build, trainer, f"SELECT gpuivfpq_train('{table}_index')")
+            wait_until(lambda: scalar(watcher, waiting), "the training waits for the insert")
+            standby.catch_up(primary)
+            crash = in_background(primary.crash)
+            for interrupted in (insertion, training):
+                assert isinstance(interrupted.exception(), psycopg.OperationalError)
+        crash.result()
+    primary.start()
+
+
+def test_training_moves_an_index_in_use_to_the_current_format(oldest):
+    table, (primary, standby) = "eight_bits", oldest
+    crash_before_publishing(table, primary, standby)
+    assert_sound_in_format(min(FORMATS), table, primary, standby)
+
+    query = f"SELECT id FROM {table} WHERE id % 400 <> 102 ORDER BY {distance(table, 1)}"
+    with primary.connect() as writer, primary.connect() as pending, standby.connect() as reader:
+        expected = sorted(reader.execute(query))
+        reader.execute(f"BEGIN; DECLARE walk CURSOR FOR {query}")
+        found = reader.execute("FETCH 5 FROM walk").fetchall()
+        with pending.transaction():
+            add_rows(pending, table, range(10_000, 10_100))
+            # The second takes over the pages that the cursor was reading.
+            for _ in range(2):
+                build(writer, f"SELECT gpuivfpq_train('{table}_index')")
+            add_rows(pending, table, range(10_100, 10_200))
+        standby.catch_up(primary)
+        assert sorted(found + reader.execute("FETCH ALL FROM walk").fetchall()) == expected
+    primary.crash()
+    primary.start()
+    assert_sound_in_format(CURRENT, table, primary, standby)
+
+
+def test_new_dimension_moves_an_emptied_index_to_the_current_format(oldest):
+    table, (primary, standby) = "rotated", oldest
+    with primary.connect() as writer:
+        writer.execute(f"ALTER TABLE {table} ALTER embedding DROP EXPRESSION")
+        writer.execute(f"ALTER INDEX {table}_index RESET (subvectors)")
+        writer.execute(f"DELETE FROM {table}")
+        writer.execute(f"INSERT INTO {table} SELECT id, ARRAY[id, 1] FROM generate_series(1, 9) id")
+    primary.crash()
+    primary.start()
+    assert_sound_in_format(CURRENT, table, primary, standby)
