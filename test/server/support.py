@@ -59,6 +59,18 @@ def create_items(connection, table="items", kind="", lists=16):
     )
 
 
+def create_many_lists(connection, table="items"):
+    """Like `create_items`, with so many lists that each stripe of the directory has two leaves."""
+    lists = 3500
+    connection.execute(f"CREATE TABLE {table} (id integer, embedding real[])")
+    insert(connection, 0, 4 * lists, table)
+    build(
+        connection,
+        f"CREATE INDEX {table}_index ON {table} USING gpuivfpq (embedding) "
+        f"WITH (lists = {lists}, subvectors = 4, auto_train = off)",
+    )
+
+
 def create_wide_table(connection, table, rows, dimensions):
     """Makes a table of long vectors quickly, as overlapping slices of one random array."""
     connection.execute(

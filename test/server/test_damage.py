@@ -5,7 +5,16 @@ from contextlib import suppress
 
 import psycopg
 import pytest
-from support import ROWS, assert_exact, build, create_items, insert, search, using
+from support import (
+    ROWS,
+    assert_exact,
+    build,
+    create_items,
+    create_many_lists,
+    insert,
+    search,
+    using,
+)
 
 from scripts.cluster import scalar
 
@@ -15,22 +24,17 @@ PAGE, HEADER, NONE = 8192, 24, 2**32 - 1
 CAPACITY = 8128 // 30  # Rows of 16 codes.
 # Offsets in a page's contents, from format.h.
 META = {"kind": 0, "version": 4, "lists": 28, "stripes": 52, "quantizer": 60, "directory": 128}
-DIRECTORY = {"stripe": 8, "clock": 16, "coded_rows": 24}
+META |= {"leaves": 96}
+DIRECTORY = {"stripe": 8, "clock": 16, "coded_rows": 24, "leaf_blocks": 160, "leaf_clocks": 2208}
 ENTRY = {"version": 40, "rows": 56, "last": 64, "free": 68, "pages": 76}
 DATA = {"generation": 4, "list": 8, "ordinal": 12, "version": 16, "previous": 24, "used": 32}
 DATA |= {"live": 36, "terms": 40, "errors": 40 + 4 * CAPACITY, "ids": 40 + 8 * CAPACITY}
 DATA |= {"codes": 40 + 14 * CAPACITY}
 
 
-class IndexFile:
-    """The pages of an index of two lists. `last` and `full` are those of the first list."""
-
-    def __init__(self, path):
-        self.bytes = bytearray(path.read_bytes())
-        self.directory = self.get(0, META["directory"])
-        self.blob = self.get(0, META["quantizer"])
-        self.last = self.get(self.directory, ENTRY["last"])
-        self.full = self.get(self.last, DATA["previous"])
+class Pages:
+    def __init__(self, contents):
+        self.bytes = bytearray(contents)
 
     def get(self, block, offset):
         return struct.unpack_from("=I", self.bytes, block * PAGE + HEADER + offset)[0]
@@ -46,6 +50,17 @@ class IndexFile:
 
     def fill(self, block, byte):
         self.bytes[block * PAGE : (block + 1) * PAGE] = bytes([byte]) * PAGE
+
+
+class IndexFile(Pages):
+    """The pages of an index of two lists. `last` and `full` are those of the first list."""
+
+    def __init__(self, path):
+        super().__init__(path.read_bytes())
+        self.directory = self.get(0, META["directory"])
+        self.blob = self.get(0, META["quantizer"])
+        self.last = self.get(self.directory, ENTRY["last"])
+        self.full = self.get(self.last, DATA["previous"])
 
     def lose_row(self):
         """As VACUUM would, so that only the table can tell."""
@@ -63,7 +78,8 @@ class IndexFile:
 # What to do, and what gpuivfpq_check says. A scan of every row notices the first group too.
 OBVIOUS = {
     "kind": (lambda f: f.put(0, META["kind"], 0), "not a gpuivfpq metapage"),
-    "format": (lambda f: f.put(0, META["version"], 99), "format version 99"),
+    "format": (lambda f: f.put(0, META["version"], 99), "format version 99, and this .* 1 to"),
+    "no_format": (lambda f: f.put(0, META["version"], 0), "no format version"),
     "lists": (lambda f: f.put(0, META["lists"], 2**31), "block 0: .* out of range"),
     "stripes": (lambda f: f.put(0, META["stripes"], 0), "block 0: .* out of range"),
     "shape": (lambda f: f.add(0, META["lists"], 1), "block 0: its checksum"),
@@ -150,3 +166,67 @@ def test_damage_is_reported_harms_nothing_and_is_mended_by_reindex(damaged, name
         connection.execute(f"SELECT gpuivfpq_check('{table}_index')")
         with using(connection, "cpu"):
             assert_exact(connection, "cpu", table)
+
+
+class FileWithLeaves(Pages):
+    """The pages of an index whose stripes have leaves. `root` and `leaf` are the first of each."""
+
+    def __init__(self, contents):
+        super().__init__(contents)
+        self.root = self.get(0, META["directory"])
+        self.other_root = self.get(0, META["directory"] + 4)
+        self.leaf = self.get(self.root, DIRECTORY["leaf_blocks"])
+        self.other_leaf = self.get(self.root, DIRECTORY["leaf_blocks"] + 4)
+
+    def link_leaf(self, block):
+        self.put(self.root, DIRECTORY["leaf_blocks"], block)
+
+    def link_free_pages(self, block):
+        for slot in range(203):
+            self.put(self.leaf, ENTRY["free"] + 40 * slot, block)
+
+
+# What to do, what gpuivfpq_check says, and what else must fail.
+LEAF_DAMAGES = {
+    "count": (lambda f: f.put(0, META["leaves"], 1), "out of range", "scan insert"),
+    "format": (lambda f: f.put(0, META["version"], 1), "out of range", "scan insert"),
+    "own_root": (lambda f: f.link_leaf(f.root), "block {f.root}: .* the root", "scan insert"),
+    "other_root": (lambda f: f.link_leaf(f.other_root), "block {f.other_root}:", "scan insert"),
+    "other_leaf": (lambda f: f.link_leaf(f.other_leaf), "block {f.other_leaf}:", "scan insert"),
+    "free_leaf": (lambda f: f.link_free_pages(f.leaf), "no page with room", "insert"),
+    "clock": (lambda f: f.add(f.leaf, DIRECTORY["clock"], 1), "wrong clock for a leaf", ""),
+    "link_clock": (lambda f: f.add(f.root, DIRECTORY["leaf_clocks"], 1), "leaf is newer", ""),
+    "total": (lambda f: f.add(f.root, DIRECTORY["coded_rows"], 1), "its totals", ""),
+}
+
+
+@pytest.fixture(scope="module")
+def with_leaves(start_cluster):
+    """A stopped cluster with one index, the path of that, and its sound contents."""
+    cluster = start_cluster({"ignore_checksum_failure": "on"})
+    with cluster.connect() as connection:
+        create_many_lists(connection)
+        path = scalar(connection, "SELECT pg_relation_filepath('items_index')")
+    cluster.stop()
+    yield cluster, cluster.data_directory / path, (cluster.data_directory / path).read_bytes()
+    cluster.remove()
+
+
+@pytest.mark.parametrize("name", LEAF_DAMAGES)
+def test_damage_to_a_directory_with_leaves_is_reported(with_leaves, cleanup, name):
+    cluster, path, sound = with_leaves
+    damage, message, failing = LEAF_DAMAGES[name]
+    file = FileWithLeaves(sound)
+    damage(file)
+    path.write_bytes(file.bytes)
+    cluster.start()
+    cleanup.callback(cluster.stop)
+    with cluster.connect() as connection:
+        with pytest.raises(psycopg.errors.IndexCorrupted, match=message.format(f=file)):
+            connection.execute("SELECT gpuivfpq_check('items_index')")
+        for device in ("gpu", "cpu") if "scan" in failing else ():
+            with using(connection, device), pytest.raises(psycopg.errors.IndexCorrupted):
+                search(connection, 1, "ALL")
+        if "insert" in failing:
+            with pytest.raises(psycopg.errors.IndexCorrupted):
+                insert(connection, 100_000, 1000)
