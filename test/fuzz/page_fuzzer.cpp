@@ -1,5 +1,6 @@
 // Damages an index, and then reads, searches, changes and audits it. The only outcome allowed,
 // other than success, is index_corrupted with the index's name.
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <fstream>
@@ -74,8 +75,9 @@ void insert(Relation index) {
   const IndexFile file(index);
   const std::vector<uint8_t> codes(file.meta().shape.code_bytes());
   const std::vector<Word> words(kWords);
-  for (uint32_t row = 0; row < 12 * file.meta().all_lists(); ++row) {
-    insert_row(file, row % file.meta().all_lists(),
+  const uint32_t lists = std::min(file.meta().all_lists(), 7U);  // the last ones
+  for (uint32_t row = 0; row < 12 * lists; ++row) {
+    insert_row(file, file.meta().all_lists() - 1 - row % lists,
                {kRows + 1 + row, 0, 1, 1, codes.data(), 1, words.data()});
   }
 }

@@ -1,9 +1,11 @@
 #include "specimens.h"
 
+#include <algorithm>
 #include <random>
 
 #include "engine/cpu_quantizer.h"
 #include "storage/changes.h"
+#include "storage/directory_writer.h"
 #include "storage/generations.h"
 #include "storage/index_writer.h"
 
@@ -12,8 +14,9 @@ namespace {
 
 std::shared_ptr<Quantizer> make_quantizer(const Shape& shape) {
   auto quantizer = std::make_shared<Quantizer>(shape);
-  for (uint32_t list = 0; list < shape.lists; ++list)
-    quantizer->centroids()[list * (shape.padded() + 1)] = 0.5;
+  // The other centroids are all zero, so that most of their lists are empty.
+  for (uint32_t list = shape.lists - std::min(shape.lists, 3U); list < shape.lists; ++list)
+    quantizer->centroids()[list * shape.padded() + list % shape.padded()] = 0.5;
   // Each half of a codeword depends on four bits of its code, so this suits 4-bit and 8-bit codes.
   for (size_t at = 0; at < shape.codebook_floats(); ++at) {
     const size_t code =
@@ -56,7 +59,7 @@ void write_generation(Relation index, const Meta& base, const Shape& shape) {
   change_meta(index, [&](MetaPage& page) { page = writer.page(); });
 }
 
-// The index has slots that VACUUM freed, and the retired pages of an untrained generation.
+// The index has the retired pages of an untrained generation.
 FileImage make_specimen(uint64_t nonce, Metric metric, const Shape& shape) {
   FileImage file(1);
   initialize<StoredMetaPage>(file[0].data());
@@ -66,7 +69,30 @@ FileImage make_specimen(uint64_t nonce, Metric metric, const Shape& shape) {
   write_generation(index, base, {});
   base.generation = base.last_generation = 2;
   write_generation(index, base, shape);
-  remove_rows(IndexFile(index), nullptr, [](RowId id) { return id % 7 == 0 && id < kRows / 2; });
+  return mounted_file();
+}
+
+// Gives an index another directory than a build would, so that a small one can have any layout.
+FileImage with_directory(const FileImage& image, uint32_t format_version, uint32_t stripes,
+                         uint32_t leaves) {
+  Relation index = mount(image);
+  const IndexFile file(index);
+  std::vector<ListEntry> entries(file.meta().all_lists());
+  for (uint32_t list = 0; list < entries.size(); ++list) entries[list] = file.read_entry(list);
+  MetaPage next{file.meta(), {}};
+  next.meta.format_version = format_version;
+  next.meta.stripes = stripes;
+  next.meta.leaves = leaves;
+  LiveFile pages(index);
+  write_stripes(pages, entries, next);
+  change_meta(index, [&](MetaPage& page) { page = next; });
+  return mounted_file();
+}
+
+// Frees some of the index's slots.
+FileImage vacuumed(const FileImage& image) {
+  remove_rows(IndexFile(mount(image)), nullptr,
+              [](RowId id) { return id % 7 == 0 && id < kRows / 2; });
   return mounted_file();
 }
 
@@ -80,10 +106,18 @@ std::vector<float> vector_of(RowId id) {
 }
 
 std::vector<FileImage> make_specimens() {
-  return {make_specimen(1, Metric::kEuclidean, {}),
-          make_specimen(2, Metric::kEuclidean, {3, 2, 4, 8, 0, 1}),
-          make_specimen(3, Metric::kInnerProduct, {2, 4, 2}),
-          make_specimen(4, Metric::kCosine, {2, 2, 4, 4, 1})};
+  constexpr uint32_t kTwoLeaves = DirectoryPage::kCapacity + 2;
+  std::vector<FileImage> specimens = {
+      make_specimen(1, Metric::kEuclidean, {}),
+      make_specimen(2, Metric::kEuclidean, {3, 2, 4, 8, 0, 1}),
+      make_specimen(3, Metric::kInnerProduct, {2, 4, 2}),
+      make_specimen(4, Metric::kCosine, {2, 2, 4, 4, 1}),
+      // Format 1 can have more stripes than a new index does.
+      with_directory(make_specimen(5, Metric::kEuclidean, {20, 2, 4}), 1, 17, 0),
+      with_directory(make_specimen(6, Metric::kEuclidean, {3, 2, 4}), 2, 2, 1),
+      with_directory(make_specimen(7, Metric::kEuclidean, {kTwoLeaves, 2, 4}), 2, 1, 2)};
+  for (FileImage& specimen : specimens) specimen = vacuumed(specimen);
+  return specimens;
 }
 
 }  // namespace gpuivfpq::fuzz
