@@ -44,6 +44,29 @@ def test_crashes_under_load_lose_no_row_and_change_no_answer(run, capsys, crashe
 
 
 @pytest.mark.long
+def test_crashes_in_format_1_and_on_the_way_to_format_2(run, capsys):
+    crashes = 2 * len(CRASHES)
+    with run:
+        with run.in_format_1():
+            run.crash(crashes)
+        audits = run.report.counts["audits of format 1"]
+        run.crash(crashes)
+    assert_faultless(run, capsys)
+    # Two indexes on two servers were still in format 1 after every crash, and then left it.
+    assert audits == 4 * crashes
+    assert run.report.counts["audits of format 1"] < 2 * audits
+
+
+@pytest.mark.long
+def test_crashes_with_leaves_in_the_directory(run, capsys):
+    with run:
+        run.grow_leaves()
+        run.crash(2 * len(CRASHES))
+    assert_faultless(run, capsys)
+    assert run.report.counts["audits of format 2 with leaves"]
+
+
+@pytest.mark.long
 def test_five_minutes_of_load_grow_no_memory(run, capsys):
     with run:
         run.watch_memory(seconds=300)

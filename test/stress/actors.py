@@ -13,8 +13,6 @@ from scripts.cluster import scalar
 from . import oracle, schema
 from .report import ERRORS, ROWS_LOST, FaultError
 
-SHARE = 500  # Rows of each writer. Together they are enough to train.
-
 
 def as_fault(error):
     if isinstance(error, FaultError):
@@ -77,6 +75,8 @@ class Actor:
 
 
 class Writer(Actor):
+    share = 500  # The rows that it aims at. Those of all writers are enough to train.
+
     def __init__(self, number, server, model, report):
         super().__init__(f"writer {number}", server, model, report)
         self._number = number
@@ -101,12 +101,12 @@ class Writer(Actor):
     def _change(self, rows):
         """Returns the rows as they are after a few statements."""
         rows = dict(rows)
-        if len(rows) < 0.8 * SHARE:
-            self._insert(rows, SHARE // 2)
+        if len(rows) < 0.8 * self.share:
+            self._insert(rows, self.share // 2)
         for _ in range(self.random.randint(1, 3)):
             action = self.choose(
                 {
-                    self._insert: 8 if len(rows) < SHARE else 2,
+                    self._insert: 8 if len(rows) < self.share else 2,
                     self._delete: 4,
                     self._move: 4,
                     self._annotate: 2,
@@ -235,6 +235,7 @@ class Keeper(Actor):
     """Runs the commands that lock one another out, and that could deadlock from two sessions."""
 
     wants_trainer = False
+    may_rebuild = True  # Whether it may give an index a new generation, and so a new format.
 
     def step(self):
         self.use_any_device()
@@ -242,13 +243,9 @@ class Keeper(Actor):
         if self.wants_trainer:
             self._provoke_trainer(index)
             return
-        commands = {
-            self._vacuum: 12,
-            self._train: 8,
-            self._reindex: 3,
-            self._checkpoint: 2,
-            self._truncate: 1,
-        }
+        commands = {self._vacuum: 12, self._checkpoint: 2}
+        if self.may_rebuild:
+            commands |= {self._train: 8, self._reindex: 3, self._truncate: 1}
         self.choose(commands)(index)
         time.sleep(self.random.uniform(0, 0.05))
 

@@ -95,7 +95,8 @@ class Search:
 
     def joined_top_k(self, limit, exact=True):
         """The join sleeps after about five of the scan's rows, so a training can end meanwhile."""
-        period = max(1, min(limit, len(self._truth)) // 5)
+        # An untrained index hands every row to the join, so a large table needs a longer period.
+        period = max(1, min(limit, len(self._truth)) // 5, len(self._truth) // 1000)
         query = (
             f"SELECT ctid, {self._distance} FROM items, "
             f"row_after_sleep(CASE id % {period} WHEN 0 THEN 0.01 ELSE 0 END) "

@@ -10,7 +10,7 @@ from support import in_background, wait_until
 
 from scripts.cluster import scalar
 
-from . import oracle, schema
+from . import format_1, oracle, schema
 from .actors import Keeper, Reader, Writer, as_fault
 from .memory import ALLOWANCE, Memory, await_only_current_copies
 from .model import Model
@@ -74,6 +74,8 @@ class Run:
         while times and not self.report.faults:
             deck = deck or self._random.sample(CRASHES, len(CRASHES))
             name, victim = deck.pop()
+            if victim == "trainer" and not self._keeper.may_rebuild:
+                continue
             with self._actors_at_work():
                 self._await_steps(self._random.randrange(20, 150))
                 self._crash(self._servers[name], victim)
@@ -81,6 +83,46 @@ class Run:
             self.report.count(f"crashes of the {name}'s {victim}")
             self.audit()
             times -= 1
+
+    @contextmanager
+    def in_format_1(self):
+        """Puts trained indexes of format 1 on both servers, and meanwhile keeps them so."""
+        primary = self._primary.cluster
+        with primary.connect() as connection:
+            self._set_auto_train(connection, False)
+            self._fill_and_train(connection)
+            connection.execute("CHECKPOINT")
+        self._standby.cluster.catch_up(primary)
+        for server in (self._standby, self._primary):
+            server.restart_by(format_1.rewrite_indexes)
+        self._keeper.may_rebuild = False
+        yield
+        self._keeper.may_rebuild = True
+        with primary.connect() as connection:
+            self._set_auto_train(connection, True)
+
+    def grow_leaves(self):
+        """Gives one index so many lists that a training on a full table writes leaves."""
+        lists = schema.MOST_LISTS_WITHOUT_LEAVES + 55
+        for writer in self.writers:
+            writer.share = 6 * lists // schema.WRITERS
+        with self._primary.cluster.connect() as connection:
+            connection.execute(f"ALTER INDEX {schema.INDEXES[0].name} SET (lists = {lists})")
+            self._fill_and_train(connection)
+
+    def _fill_and_train(self, connection):
+        rows = "SELECT count(id) FROM items WHERE writer = %s"
+        for number, writer in enumerate(self.writers):
+            writer.connect()
+            while scalar(connection, rows, number) < 0.8 * writer.share:
+                writer.step()
+        for index in schema.INDEXES:
+            connection.execute("SELECT gpuivfpq_train(%s)", [index.name])
+
+    @staticmethod
+    def _set_auto_train(connection, value):
+        for index in schema.INDEXES:
+            connection.execute(f"ALTER INDEX {index.name} SET (auto_train = {value})")
 
     def watch_memory(self, seconds):
         memory = Memory()
@@ -131,6 +173,7 @@ class Run:
                 oracle.check_index(connection, index)
                 self.report.count("searches")
                 self.report.count("index checks")
+                self.report.count(f"audits of {schema.layout_of(connection, index)}")
             resident = scalar(connection, "SELECT count(*) FROM gpuivfpq_stats WHERE gpu_bytes > 0")
             self.report.count("resident copies audited", resident)
 

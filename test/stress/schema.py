@@ -18,6 +18,7 @@ INDEXES = (
 )
 WRITERS = 3
 TAGS = 8
+MOST_LISTS_WITHOUT_LEAVES = 3245
 
 
 def create(connection):
@@ -63,3 +64,9 @@ def drop_unfinished_indexes(connection):
         "SELECT indexrelid::regclass FROM pg_index WHERE NOT indisvalid"
     ):
         connection.execute(f"DROP INDEX {name}")
+
+
+def layout_of(connection, index):
+    facts = "SELECT format_version, lists FROM gpuivfpq_info(%s)"
+    version, lists = connection.execute(facts, [index.name]).fetchone()
+    return f"format {version}" + (" with leaves" if lists > MOST_LISTS_WITHOUT_LEAVES else "")

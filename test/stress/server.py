@@ -51,6 +51,12 @@ def enable_checksums(cluster):
     cluster.start()
 
 
+def recompute_checksums(cluster):
+    """For a stopped cluster whose files have been edited."""
+    for action in ("--disable", "--enable"):
+        cluster.run("pg_checksums", action, "--no-sync", cluster.data_directory)
+
+
 class Server:
     def __init__(self, name, cluster):
         self.name = name
@@ -63,6 +69,11 @@ class Server:
         with self._outage():
             self.cluster.crash()
             self.cluster.start()
+
+    def restart_by(self, restart):
+        """Calls `restart(cluster)` while the actors rest, and has them connect again."""
+        restart(self.cluster)
+        self.outages += 1
 
     def kill(self, victim, random):
         """Sends SIGKILL to one of the `VICTIMS`, once there is one. The postmaster recovers."""
