@@ -60,6 +60,9 @@ void explain_statistics(const CustomScan* scan, const ScanStatistics& statistics
     if (!methods.empty())
       ExplainPropertyUInteger("Rows Tested", nullptr, statistics.rows_tested, output);
     ExplainPropertyUInteger("Rows Reranked", nullptr, statistics.rows_reranked, output);
+    // Like the counts of BUFFERS, this depends on what is cached.
+    if (output->buffers && statistics.pages_prefetched > 0)
+      ExplainPropertyUInteger("Pages Prefetched", nullptr, statistics.pages_prefetched, output);
     ExplainPropertyUInteger("Rounds", nullptr, statistics.rounds(), output);
   });
 }

@@ -31,7 +31,6 @@ class NodeFilter final : public RowFilter {
   void forget() { known_ = {}; }
 
   Verdict test(RowId id) override;
-  void prefetch(RowId id) override { parts_.table.prefetch(id); }
   std::optional<PassingRows> find_before_search(double search_cost) override;
   std::optional<PassingRows> find_after_rejections(double index_pages) override;
 

@@ -35,8 +35,8 @@ constexpr double kTieTolerance = 1e-3;
 }  // namespace
 
 OrderedScan::OrderedScan(std::shared_ptr<const OpenIndex> index, std::span<const float> query,
-                         const SearchSpec& spec, Rerank rerank)
-    : spec_(spec), query_(query.begin(), query.end()), rerank_(std::move(rerank)) {
+                         const SearchSpec& spec, Reranker& table, Rerank rerank)
+    : spec_(spec), query_(query.begin(), query.end()), table_(table), rerank_(std::move(rerank)) {
   start_on(std::move(index));
   if (filter_.narrow_before_search(*index_, prepared_ ? stage_.probes : 0)) use_filter_rows();
 }
@@ -146,7 +146,7 @@ void OrderedScan::use_filter_rows() {
   replace_result({});
   prepared_.reset();
   enter(Part::kListed);
-  listed_ = RowSet::Cursor(*filter_.rows());
+  listed_ = PrefetchingCursor(*filter_.rows());
 }
 
 void OrderedScan::accept(EngineResult result) {
@@ -208,6 +208,7 @@ void OrderedScan::replace_result(EngineResult result) {
     seen_.add(taken.id);
   }
   result_ = std::move(result);
+  prefetched_ = 0;
 }
 
 void OrderedScan::run_next_round() {
@@ -224,14 +225,10 @@ std::optional<OrderedScan::RerankCandidate> OrderedScan::step_by_key() {
     run_next_round();
     return std::nullopt;
   }
-  if (filter_.mostly_rejects() && taken_ + kPrefetchDistance < result_.candidates.size()) {
-    const RowId later = result_.candidates[taken_ + kPrefetchDistance].id;
-    if (later != kNoRow && !seen_.contains(later)) spec_.row_filter->prefetch(later);
-  }
+  prefetch_candidates();
   const Candidate& candidate = result_.candidates[taken_++];
   if (candidate.id == kNoRow) most_freed_slots_ = std::max(most_freed_slots_, ++freed_slots_);
-  if (candidate.id == kNoRow || seen_.contains(candidate.id) || filter_.excludes(candidate.id))
-    return std::nullopt;
+  if (!is_new(candidate.id)) return std::nullopt;
   if (!target_.fine_codes) return RerankCandidate{candidate.id, std::nullopt};
   return RerankCandidate{candidate.id, prepared_->distance(candidate.refined)};
 }
@@ -245,9 +242,11 @@ std::optional<OrderedScan::RerankCandidate> OrderedScan::step() {
     return std::nullopt;
   }
   if (in_key_order()) return step_by_key();
-  const std::optional<RowId> id =
-      part_ == Part::kListed ? listed_.next() : walk_.step(file(), filter_.engine_filter());
-  if (!id || seen_.contains(*id) || filter_.excludes(*id)) return std::nullopt;
+  const std::optional<RowId> id = part_ == Part::kListed
+                                      ? listed_.next(table_, filter_.parts_to_prefetch(),
+                                                     [this](RowId row) { return is_new(row); })
+                                      : walk_.step(file(), filter_.engine_filter());
+  if (!id || !is_new(*id)) return std::nullopt;
   seen_.add(*id);
   return RerankCandidate{*id, std::nullopt};
 }
@@ -264,6 +263,49 @@ std::optional<OrderedScan::RerankCandidate> OrderedScan::next_candidate() {
   } catch (const GenerationReplaced&) {
     start_on(retry_if_replaced([&] { return std::make_shared<OpenIndex>(file().relation()); }));
     return std::nullopt;
+  }
+}
+
+// Prefetching.
+
+// A caller that has not said how many rows it wants, or has taken more, is expected to go on for
+// half as long again.
+uint64_t OrderedScan::rows_still_wanted() const {
+  const uint64_t wanted = spec_.k.value_or(spec_.expected_rows);
+  return wanted > depth_ ? wanted - depth_ : depth_ / 2 + 1;
+}
+
+// Prefetches the next candidates, as far as they will very likely be read. While fewer rows are
+// reranked than are wanted, the missing ones will be. After that, so will any candidate that may be
+// nearer than the last of the wanted rows.
+void OrderedScan::prefetch_batch(size_t most) {
+  const uint64_t wanted = rows_still_wanted();
+  const uint64_t missing = wanted - std::min(wanted, reranked_.size());
+  const std::optional<Distance> last_wanted = reranked_.distance_covering(std::min(wanted, most));
+  // Each row that is read may bring last_wanted nearer, so a long batch would go too far.
+  most = std::min<uint64_t>(most, std::max({missing, statistics_.rows_reranked / 2, uint64_t{2}}));
+  std::vector<RowId> ids;
+  for (prefetched_ = taken_; prefetched_ < result_.candidates.size() && ids.size() < most;
+       ++prefetched_) {
+    const Candidate& candidate = result_.candidates[prefetched_];
+    const Distance bound(prepared_->bound(round_.scoring, candidate.position.key));
+    // A row that is ranked by its fine code is read only if it is returned.
+    const bool may_be_nearer = last_wanted && bound < *last_wanted && !target_.fine_codes;
+    if (!spec_.admits(bound) || (ids.size() >= missing && !may_be_nearer)) break;
+    if (is_new(candidate.id)) ids.push_back(candidate.id);
+  }
+  table_.prefetch_batch(ids,
+                        target_.fine_codes ? Reranker::Parts::kRows : filter_.parts_to_prefetch());
+}
+
+// This is called before each candidate of result_ is taken.
+void OrderedScan::prefetch_candidates() {
+  if (filter_.mostly_rejects()) {
+    if (taken_ + kPrefetchDistance >= result_.candidates.size()) return;
+    const RowId later = result_.candidates[taken_ + kPrefetchDistance].id;
+    if (later != kNoRow && !seen_.contains(later)) table_.prefetch(later);
+  } else if (const size_t most = table_.prefetch_limit(); most > 0 && taken_ >= prefetched_) {
+    prefetch_batch(most);
   }
 }
 

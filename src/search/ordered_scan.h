@@ -10,6 +10,7 @@
 #include "model/prepared_query.h"
 #include "model/schedule.h"
 #include "search/candidate_filter.h"
+#include "search/prefetching_cursor.h"
 #include "search/scan.h"
 #include "storage/list_walk.h"
 #include "table/row_set.h"
@@ -18,9 +19,9 @@ namespace gpuivfpq {
 
 class OrderedScan final : public Scan {
  public:
-  // An empty query stands for NULL. The spec must outlive the scan.
+  // An empty query stands for NULL. The spec and the table must outlive the scan.
   OrderedScan(std::shared_ptr<const OpenIndex> index, std::span<const float> query,
-              const SearchSpec& spec, Rerank rerank);
+              const SearchSpec& spec, Reranker& table, Rerank rerank);
 
   const EngineQuery* first_round() const override { return prepared_ ? &round_ : nullptr; }
   void accept(EngineResult result) override;
@@ -57,9 +58,17 @@ class OrderedScan final : public Scan {
   Distance lower_bound() const;
   void replace_result(EngineResult result);
   void run_next_round();
+  bool is_new(RowId id) const {
+    return id != kNoRow && (seen_.empty() || !seen_.contains(id)) && !filter_.excludes(id);
+  }
   std::optional<RerankCandidate> step_by_key();
   std::optional<RerankCandidate> step();
   std::optional<RerankCandidate> next_candidate();
+
+  // Prefetching.
+  uint64_t rows_still_wanted() const;
+  void prefetch_batch(size_t most);
+  void prefetch_candidates();
 
   // Reranking.
   bool may_read_table();
@@ -72,6 +81,7 @@ class OrderedScan final : public Scan {
 
   const SearchSpec& spec_;
   std::vector<float> query_;
+  Reranker& table_;  // only for prefetching
   Rerank rerank_;
   CandidateFilter filter_{spec_, statistics_};
 
@@ -86,10 +96,11 @@ class OrderedScan final : public Scan {
   uint64_t depth_of_lists_ = 0;  // stage_'s lists suffice to this depth, rejected rows included
   EngineQuery round_;
   EngineResult result_;
-  size_t taken_ = 0;  // the number of result_'s candidates that have been taken
+  size_t taken_ = 0;       // the number of result_'s candidates that have been taken
+  size_t prefetched_ = 0;  // the latest batch of prefetches ends before this candidate of result_
   Part part_ = Part::kUncoded;
   ListWalk walk_;  // yields the part's rows, unless they come in key order
-  RowSet::Cursor listed_;
+  PrefetchingCursor listed_;
 
   // Candidates that were taken before result_. A wider round or a new generation repeats them.
   RowSet seen_;

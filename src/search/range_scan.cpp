@@ -24,8 +24,8 @@ constexpr double kGrowthAfterOverflow = 2;
 }  // namespace
 
 RangeScan::RangeScan(std::shared_ptr<const OpenIndex> index, std::span<const float> query,
-                     const SearchSpec& spec, Rerank rerank)
-    : spec_(spec), query_(query.begin(), query.end()), rerank_(std::move(rerank)) {
+                     const SearchSpec& spec, Reranker& table, Rerank rerank)
+    : spec_(spec), query_(query.begin(), query.end()), table_(table), rerank_(std::move(rerank)) {
   start_on(std::move(index));
   // Rows without codes are usually few, so a set pays only where the coded rows are wanted too.
   if (spec_.only != DistanceKind::kAny ||
@@ -147,7 +147,7 @@ void RangeScan::start_batch() {
   const uint64_t wanted = batch_.empty() ? 1 : UINT64_MAX;
   while (gathered_.size() < wanted && has_more()) gather();
   batch_ = std::exchange(gathered_, {});
-  unread_ = RowSet::Cursor(batch_);
+  unread_ = PrefetchingCursor(batch_);
 }
 
 std::optional<RankedRow> RangeScan::next() {
@@ -155,7 +155,8 @@ std::optional<RankedRow> RangeScan::next() {
     if (unread_.done()) start_batch();
     if (unread_.done()) return std::nullopt;
     pg::poll();
-    const RowId id = unread_.next();
+    const RowId id = unread_.next(table_, filter_.parts_to_prefetch(),
+                                  [this](RowId row) { return !filter_.excludes(row); });
     if (spec_.only == DistanceKind::kAny && filter_.rows() == nullptr)
       filter_.narrow_if_due(*index_, 0, 0);
     if (filter_.excludes(id) || filter_.test(id) != RowFilter::Verdict::kPassed) continue;

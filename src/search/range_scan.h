@@ -7,6 +7,7 @@
 
 #include "model/prepared_query.h"
 #include "search/candidate_filter.h"
+#include "search/prefetching_cursor.h"
 #include "search/scan.h"
 #include "storage/list_walk.h"
 
@@ -14,9 +15,9 @@ namespace gpuivfpq {
 
 class RangeScan final : public Scan {
  public:
-  // An empty query stands for NULL. The spec must outlive the scan.
+  // An empty query stands for NULL. The spec and the table must outlive the scan.
   RangeScan(std::shared_ptr<const OpenIndex> index, std::span<const float> query,
-            const SearchSpec& spec, Rerank rerank);
+            const SearchSpec& spec, Reranker& table, Rerank rerank);
 
   const EngineQuery* first_round() const override { return prepared_ ? &round_ : nullptr; }
   void accept(EngineResult result) override;
@@ -34,6 +35,7 @@ class RangeScan final : public Scan {
 
   const SearchSpec& spec_;
   std::vector<float> query_;
+  Reranker& table_;  // only for prefetching
   Rerank rerank_;
   CandidateFilter filter_{spec_, statistics_};
 
@@ -49,7 +51,7 @@ class RangeScan final : public Scan {
   RowSet seen_;      // every candidate so far; a round or a generation may repeat them
   RowSet gathered_;  // the candidates of the next batch
   RowSet batch_;
-  RowSet::Cursor unread_;
+  PrefetchingCursor unread_;
 };
 
 }  // namespace gpuivfpq

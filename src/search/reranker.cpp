@@ -1,12 +1,30 @@
 #include "search/reranker.h"
 
+#include <algorithm>
+#include <array>
+
 #include "catalog/vector_column.h"
 #include "postgres/guard.h"
 
+extern "C" {
+#include <utils/spccache.h>
+}
+
 namespace gpuivfpq {
+namespace {
+
+// Upper bound on the rows in a batch, whatever effective_io_concurrency allows.
+constexpr size_t kLargestBatch = 64;
+
+}  // namespace
 
 Reranker::Reranker(Relation table, Relation index, Snapshot snapshot, MemoryContext memory)
-    : table_(table), snapshot_(snapshot), rows_(table, index), toast_(table, memory) {
+    : table_(table),
+      snapshot_(snapshot),
+      column_(index->rd_index->indkey.values[0]),
+      misses_(RecentMisses::of(RelationGetRelid(table))),
+      rows_(table, index),
+      toast_(table, memory) {
   pg::call([&] {
     MemoryContext before = MemoryContextSwitchTo(memory);
     const Oid type = index->rd_opcintype[0];
@@ -20,7 +38,8 @@ Reranker::Reranker(Relation table, Relation index, Snapshot snapshot, MemoryCont
 }
 
 bool Reranker::fetch_row(RowId id) {
-  if (id != fetched_) fetched_ = rows_.fetch(id, snapshot_) ? id : kNoRow;
+  if (id != fetched_)
+    fetched_ = misses_.watch([&] { return rows_.fetch(id, snapshot_); }) ? id : kNoRow;
   return fetched_ != kNoRow;
 }
 
@@ -32,10 +51,6 @@ std::optional<Datum> Reranker::read_vector() {
 
 TupleTableSlot* Reranker::fetch(RowId id) {
   return pg::call([&] { return fetch_row(id); }) ? rows_.slot() : nullptr;
-}
-
-void Reranker::prefetch(RowId id) {
-  pg::call([&] { rows_.prefetch(id); });
 }
 
 std::optional<Datum> Reranker::vector(RowId id) {
@@ -55,6 +70,47 @@ std::optional<Distance> Reranker::distance(RowId id, std::optional<Datum> query)
     MemoryContextSwitchTo(before);
     MemoryContextReset(row_memory_);
     return distance;
+  });
+}
+
+// A batch is the row that is needed now, and as many more as effective_io_concurrency says.
+size_t Reranker::most_prefetched() {
+  if (!most_prefetched_) {
+    const size_t ahead =
+        pg::call([&] { return get_tablespace_io_concurrency(table_->rd_rel->reltablespace); });
+    most_prefetched_ = ahead == 0 ? 0 : std::min(ahead + 1, kLargestBatch);
+  }
+  return *most_prefetched_;
+}
+
+void Reranker::prefetch(RowId id) {
+  if (most_prefetched() > 0) pg::call([&] { rows_.prefetch(id); });
+}
+
+// Only the rows say where their TOASTed vectors are, so this waits for the rows' pages.
+void Reranker::prefetch_vectors(std::span<const RowId> ids) {
+  std::array<varatt_external, kLargestBatch> pointers{};
+  size_t count = 0;
+  for (const RowId id : ids) {
+    if (!fetch_row(id)) continue;
+    bool null = false;
+    const Datum value = slot_getattr(rows_.slot(), column_, &null);
+    if (const auto pointer = null ? std::nullopt : toast_.pointer_of(value))
+      pointers[count++] = *pointer;
+  }
+  toast_.prefetch(std::span(pointers).first(count));
+}
+
+void Reranker::prefetch_batch(std::span<const RowId> ids, Parts parts) {
+  if (ids.size() < 2) return;  // A single read has nothing to overlap with.
+  // In a serializable transaction, a look at a row that is not needed could cause a conflict.
+  const bool vectors = parts == Parts::kRowsAndVectors && column_ != 0 && toast_.missed_lately() &&
+                       !IsolationIsSerializable();
+  pg::call([&] {
+    if (misses_.any()) {
+      for (const RowId id : ids) rows_.prefetch_page(id);
+    }
+    if (vectors) prefetch_vectors(ids);
   });
 }
 

@@ -4,8 +4,10 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "postgres/distance.h"
+#include "table/recent_misses.h"
 #include "table/row_fetcher.h"
 #include "table/row_vector.h"
 #include "table/toast_reader.h"
@@ -14,6 +16,8 @@ namespace gpuivfpq {
 
 class Reranker {
  public:
+  enum class Parts { kRows, kRowsAndVectors };
+
   Reranker(Relation table, Relation index, Snapshot snapshot, MemoryContext memory);
 
   Relation table() const { return table_; }
@@ -22,21 +26,38 @@ class Reranker {
   // Returns a slot that holds the row's visible version, or null if it has none. The slot is valid
   // until another row is read.
   TupleTableSlot* fetch(RowId id);
-  void prefetch(RowId id);
   // Returns the row's indexed vector, valid until the next call; or nothing, if the vector is NULL
   // or the row is not visible.
   std::optional<Datum> vector(RowId id);
   // Returns nothing if the row is not visible. The query is detoasted, or nothing for NULL.
   std::optional<Distance> distance(RowId id, std::optional<Datum> query);
+
+  // Says that a row will be fetched after a few others, whether or not the table is cached.
+  void prefetch(RowId id);
+  // Returns how many rows a scan should prefetch at once. That is 0 while the table seems cached.
+  size_t prefetch_limit() {
+    return misses_.any() || toast_.missed_lately() ? most_prefetched() : 0;
+  }
+  // Starts the reads of at most prefetch_limit() rows. This counts as reading another row, but
+  // runs no expression or condition.
+  void prefetch_batch(std::span<const RowId> ids, Parts parts);
+  uint64_t pages_prefetched() const { return rows_.pages_prefetched() + toast_.pages_prefetched(); }
+
   void close();
 
  private:
+  size_t most_prefetched();
+
   // These raise PostgreSQL errors directly.
   bool fetch_row(RowId id);
   std::optional<Datum> read_vector();
+  void prefetch_vectors(std::span<const RowId> ids);
 
   Relation table_;
   Snapshot snapshot_;
+  AttrNumber column_;  // the vector's column, or 0 for an expression
+  RecentMisses& misses_;
+  std::optional<size_t> most_prefetched_;
   RowFetcher rows_;
   RowId fetched_ = kNoRow;  // the visible row that the slot holds
   RowVector vector_;

@@ -27,8 +27,6 @@ class RowFilter {
 
   // Reads the table row, but not its vector.
   virtual Verdict test(RowId id) = 0;
-  // Says that a row will be tested after a few others.
-  virtual void prefetch(RowId id) = 0;
 
   // Returns the passing rows if they are likely to cost less to find than a search does.
   virtual std::optional<PassingRows> find_before_search(double search_cost) = 0;

@@ -10,8 +10,18 @@ namespace {
 constexpr size_t kReloadedRows = 64;
 // A spill sorts the heap and cannot be interrupted, so a larger heap would delay a cancel.
 constexpr size_t kMaxHeapBytes = size_t{32} << 20;
+// The heap's first levels hold its nearest rows, so distance_covering() looks at only this many.
+constexpr size_t kRowsLookedAt = 255;
 
 }  // namespace
+
+std::optional<Distance> RowQueue::distance_covering(size_t rows) const {
+  const auto first_levels = std::span(heap_).first(std::min(heap_.size(), kRowsLookedAt));
+  if (rows == 0 || rows > first_levels.size()) return std::nullopt;
+  std::vector<RankedRow> nearest(rows);
+  std::ranges::partial_sort_copy(first_levels, nearest);
+  return nearest.back().distance;
+}
 
 void RowQueue::push_to_heap(const RankedRow& row) {
   heap_.push_back(row);

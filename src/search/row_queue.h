@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <queue>
 #include <vector>
 
@@ -26,6 +27,9 @@ class RowQueue {
   bool empty() const { return size_ == 0; }
   uint64_t size() const { return size_; }
   const RankedRow& top() const { return heap_.front(); }
+  // Returns a distance that at least so many of the rows do not exceed, and in a short queue the
+  // least such. Returns nothing if too few rows are at hand.
+  std::optional<Distance> distance_covering(size_t rows) const;
 
   void push(const RankedRow& row);
   void pop();

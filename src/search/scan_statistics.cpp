@@ -25,6 +25,7 @@ ScanStatistics& ScanStatistics::operator+=(const ScanStatistics& other) {
   rows_tested += other.rows_tested;
   ranked_sets += other.ranked_sets;
   rows_reranked += other.rows_reranked;
+  pages_prefetched += other.pages_prefetched;
   filter_methods.insert(other.filter_methods.begin(), other.filter_methods.end());
   if (!other.fallback.empty()) fallback = other.fallback;
   return *this;

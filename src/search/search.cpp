@@ -82,9 +82,11 @@ std::unique_ptr<Search::Query> Search::read_query(size_t number) {
     };
   }
   if (spec_.ordered) {
-    query->scan = std::make_unique<OrderedScan>(open_index(), vector, spec_, std::move(rerank));
+    query->scan =
+        std::make_unique<OrderedScan>(open_index(), vector, spec_, reranker_, std::move(rerank));
   } else {
-    query->scan = std::make_unique<RangeScan>(open_index(), vector, spec_, std::move(rerank));
+    query->scan =
+        std::make_unique<RangeScan>(open_index(), vector, spec_, reranker_, std::move(rerank));
   }
   return query;
 }
@@ -188,6 +190,7 @@ void Search::close() {
 ScanStatistics Search::statistics() const {
   ScanStatistics totals = finished_;
   if (!answered_.empty()) totals += answered_.front()->scan->statistics();
+  totals.pages_prefetched = reranker_.pages_prefetched();
   return totals;
 }
 

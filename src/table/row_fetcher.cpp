@@ -55,13 +55,19 @@ void RowFetcher::prefetch(RowId id) {
     __builtin_prefetch(row + PG_CACHE_LINE_SIZE / 2);
   }
   oldest = {};
-  const Buffer buffer = PrefetchBuffer(table_, MAIN_FORKNUM, block).recent_buffer;
+  const Buffer buffer = pages_.prefetch_now(table_, block);
   if (buffer <= InvalidBuffer) return;  // not in shared buffers
   const auto* page = static_cast<const PageHeaderData*>(BufferGetBlock(buffer));
   oldest = {reinterpret_cast<const char*>(page), page->pd_linp + tid.ip_posid - 1};
   __builtin_prefetch(page);
   __builtin_prefetch(oldest.line);
   __builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
+}
+
+void RowFetcher::prefetch_page(RowId id) {
+  const ItemPointerData tid = to_tid(id);
+  const BlockNumber block = ItemPointerGetBlockNumberNoCheck(&tid);
+  if (pg::is_heap(table_) && blocks_.has(block)) pages_.prefetch(table_, block);
 }
 
 void RowFetcher::close() {

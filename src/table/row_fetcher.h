@@ -8,6 +8,7 @@
 
 #include "engine/rows.h"
 #include "storage/known_blocks.h"
+#include "table/block_prefetcher.h"
 
 namespace gpuivfpq {
 
@@ -26,6 +27,9 @@ class RowFetcher {
   // Starts to bring a row's page from the disk, or else the row into the processor's cache. The
   // second takes a few further calls.
   void prefetch(RowId id);
+  // Starts to bring a row's page from the disk.
+  void prefetch_page(RowId id);
+  uint64_t pages_prefetched() const { return pages_.started(); }
 
   TupleTableSlot* slot() const { return slot_; }
   void close();
@@ -34,6 +38,7 @@ class RowFetcher {
   Relation table_;
   Relation index_;
   KnownBlocks blocks_;
+  BlockPrefetcher pages_;
   IndexFetchTableData* fetch_ = nullptr;
   TupleTableSlot* slot_ = nullptr;
   ItemPointerData tid_{};
