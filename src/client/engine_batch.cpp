@@ -48,7 +48,7 @@ void read_runs(const IndexFile& file, uint32_t list, const RunVisitor& visit) {
   const ListEntry entry = file.read_entry(list);
   const bool sparse = 3 * entry.rows < uint64_t{entry.pages} * layout.capacity();
   const PageVisitor visit_page = [&](const DataPage& data) {
-    if (data.live > 0 || sparse) visit(data.run(layout));
+    if (data.live > 0 || sparse) visit(data.run(layout), {});
   };
   for (ListCursor cursor(list, entry); !cursor.done();) cursor.step(file, visit_page);
 }
@@ -129,7 +129,7 @@ void EngineBatch::search_on_cpu(EngineQuery query) {
   if (!fallback_.empty()) counted.emplace();
   if (cursor_source_ != kCpuSource) query.from = {};
   query.count = std::min(query.count, kMostCpuCandidates);
-  const ListReader read_list = [&](uint32_t list, const RunVisitor& visit) {
+  const ListReader read_list = [&](uint32_t list, auto /*next*/, const RunVisitor& visit) {
     read_runs(index_.file, list, visit);
   };
   result.candidates = index_.model->cpu(index_.file).search(query, result.counts, read_list);

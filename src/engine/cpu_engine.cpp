@@ -180,9 +180,10 @@ class CpuResidentIndex final : public ResidentIndex {
   size_t max_rows(uint32_t /*probes*/) override { return rows_; }
 
   std::vector<Candidate> search(const EngineQuery& query, ProbeCounts& counts) const {
-    return quantizer_.search(query, counts, [this](uint32_t list, const RunVisitor& visit) {
-      for (const auto& [first, owned] : lists_[list]) visit(owned.run);
-    });
+    return quantizer_.search(query, counts,
+                             [this](uint32_t list, auto /*next*/, const RunVisitor& visit) {
+                               for (const auto& [first, owned] : lists_[list]) visit(owned.run, {});
+                             });
   }
 
  private:

@@ -11,7 +11,8 @@
 namespace gpuivfpq {
 namespace {
 
-// Keeps the best `count` of the candidates added, in a buffer of twice that size.
+// Keeps the best `count` of the candidates added, in a somewhat larger buffer. A small buffer keeps
+// the limit tight, so that fewer rows are scored in full.
 class TopK {
  public:
   explicit TopK(const EngineQuery& query)
@@ -22,7 +23,7 @@ class TopK {
   // The candidate must come before limit().
   void add(const Candidate& candidate) {
     kept_.push_back(candidate);
-    if (kept_.size() == 2 * count_) trim();
+    if (kept_.size() > count_ + count_ / 3) trim();
   }
 
   std::vector<Candidate> take() {
@@ -42,6 +43,30 @@ class TopK {
   Position limit_;
   std::vector<Candidate> kept_;
 };
+
+// Flags with 1 those rows of a run that cannot be ruled out before their codes are read. Returns
+// whether there are any.
+bool prefilter(const EngineQuery& query, Key limit, const RowRun& run, std::vector<uint32_t>& flags,
+               ProbeCounts& counts) {
+  flags.assign(run.count, 1);
+  uint32_t failed = 0;
+  uint32_t norm_too_small = 0;
+  if (query.has_prefilter()) {
+    for (uint32_t slot = 0; slot < run.count; ++slot) {
+      if (!run.passes(slot, query.filter)) {
+        ++failed;
+        flags[slot] = 0;
+      } else if (query.scoring.norm_too_small(limit, run[slot].original_norm)) {
+        ++norm_too_small;
+        flags[slot] = 0;
+      }
+    }
+  }
+  counts.probed += run.count;
+  counts.passed += run.count - failed;
+  counts.scored += run.count - failed - norm_too_small;
+  return failed + norm_too_small < run.count;
+}
 
 }  // namespace
 
@@ -88,35 +113,32 @@ std::vector<Candidate> CpuQuantizer::search(const EngineQuery& query, ProbeCount
             : 0;
     selection.add({position, refined, entry.id});
   };
-  // The codes of a run are not read if the prefilter rules out all of its rows.
-  const auto scan = [&, has_prefilter = query.has_prefilter()](const Probe& probe,
-                                                               const RowRun& run) {
+  std::vector<uint32_t> flags;
+  const auto scan = [&](const Probe& probe, const RowRun& run,
+                        std::span<const std::byte> upcoming) {
+    if (!prefilter(query, selection.limit().key, run, flags, counts)) return;
     const Cutoff cutoff(scoring, selection.limit().key, probe.distance);
     std::span<const float> bounds;
-    uint32_t failed = 0;
-    uint32_t norm_too_small = 0;
-    for (uint32_t slot = 0; slot < run.count; ++slot) {
-      if (has_prefilter && !run.passes(slot, query.filter)) {
-        ++failed;
-      } else if (has_prefilter &&
-                 scoring.norm_too_small(selection.limit().key, run[slot].original_norm)) {
-        ++norm_too_small;
-      } else {
-        if (bounds.empty() && table.has_bounds()) bounds = table.bounds(run);
-        if (!bounds.empty() && cutoff.rules_out(bounds[slot], run[slot])) continue;
-        score(probe, run.first + slot, run[slot]);
-      }
+    if (table.has_bounds()) {
+      bounds = table.bounds(run, upcoming);
+      if (!cutoff.clear_far_rows(run, bounds.data(), flags.data())) return;
     }
-    counts.probed += run.count;
-    counts.passed += run.count - failed;
-    counts.scored += run.count - failed - norm_too_small;
+    for (uint32_t slot = 0; slot < run.count; ++slot) {
+      if (flags[slot] == 0 || (!bounds.empty() && cutoff.rules_out(bounds[slot], run[slot])))
+        continue;
+      score(probe, run.first + slot, run[slot]);
+    }
   };
+  const std::vector<Probe> probes =
+      probes_.nearest(vector, query.max_probes(quantizer().shape()), query.lists);
   counts = {};
-  for (const Probe& probe :
-       probes_.nearest(vector, query.max_probes(quantizer().shape()), query.lists)) {
+  for (const Probe& probe : probes) {
     if (counts.lists >= query.probes && counts.passed >= query.min_passing_rows) break;
-    ++counts.lists;
-    read_list(probe.list, [&](const RowRun& run) { scan(probe, run); });
+    const auto next =
+        ++counts.lists < probes.size() ? std::optional(probes[counts.lists].list) : std::nullopt;
+    read_list(probe.list, next, [&](const RowRun& run, std::span<const std::byte> upcoming) {
+      scan(probe, run, upcoming);
+    });
   }
   return selection.take();
 }

@@ -3,6 +3,8 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/engine.h"
@@ -11,9 +13,12 @@
 
 namespace gpuivfpq {
 
-using RunVisitor = std::function<void(const RowRun&)>;
-// Calls the visitor for each run of a list, in any order.
-using ListReader = std::function<void(uint32_t list, const RunVisitor&)>;
+// `upcoming` is where the next run probably lies, or empty. It is only prefetched, never read.
+using RunVisitor = std::function<void(const RowRun& run, std::span<const std::byte> upcoming)>;
+// Calls the visitor for each run of a list, in any order. `next` is the list that will probably be
+// read after it.
+using ListReader =
+    std::function<void(uint32_t list, std::optional<uint32_t> next, const RunVisitor&)>;
 
 // Returns the squared distance from a rotated vector to each centroid.
 std::vector<float> centroid_distances(const Quantizer& quantizer, const float* vector);

@@ -23,19 +23,39 @@ class Cutoff {
         2 * kAllowance * std::sqrt(squared) * std::max(scoring.margin, scoring.close_margin);
   }
 
-  // A key is t², where t² + 2 t × error × cosine equals `excess`. For an error of up to
-  // usual_error, that cosine is at most the larger of the two margins.
   bool rules_out(float lookups, const Entry& row) const {
-    const float excess =
-        coarse_ * scoring_.shrink + row.term + lookups - scoring_.slack - row.error * row.error;
-    if (row.error <= scoring_.usual_error &&
-        excess > least_excess_ + (per_error_ + 1e-5F * row.error) * row.error) {
-      return true;
+    return far_past_limit(lookups, row.term, row.error) ||
+           scoring_.rules_out(limit_, coarse_, lookups, row.term, row.error, row.original_norm);
+  }
+
+  // Clears the flags of those rows of a run that are far past the limit, which are most of the rows
+  // that rules_out() would. Returns whether any flag is left. lookups, flags: [run.count]
+  bool clear_far_rows(const RowRun& run, const float* lookups, uint32_t* __restrict flags) const {
+    // RowLayout puts the terms and then the errors right after the filter words.
+    const size_t capacity = run.layout.capacity();
+    const auto* terms =
+        reinterpret_cast<const float*>(run[0].words + capacity * run.layout.words());
+    const float* errors = terms + capacity;
+    // The compiler vectorizes this loop.
+    uint32_t any = 0;
+    for (size_t slot = 0, count = run.count; slot < count; ++slot) {
+      flags[slot] &= far_past_limit(lookups[slot], terms[slot], errors[slot]) ? 0 : 1;
+      any |= flags[slot];
     }
-    return scoring_.rules_out(limit_, coarse_, lookups, row.term, row.error, row.original_norm);
+    return any != 0;
   }
 
  private:
+  // A key is t², where t² + 2 t × error × cosine equals `excess`. For an error of up to
+  // usual_error, that cosine is at most the larger of the two margins.
+  bool far_past_limit(float lookups, float term, float error) const {
+    const float excess =
+        coarse_ * scoring_.shrink + term + lookups - scoring_.slack - error * error;
+    const bool past = excess > least_excess_ + (per_error_ + 1e-5F * error) * error;
+    const bool usual = error <= scoring_.usual_error;
+    return static_cast<int>(past) + static_cast<int>(usual) == 2;
+  }
+
   Scoring scoring_;
   Key limit_;
   float coarse_;

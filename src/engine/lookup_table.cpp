@@ -33,7 +33,8 @@ void LookupTable::round_down() {
     total += most - least;
     magnitude += std::max(-least, most);
   }
-  step_ = std::max({widest / UINT8_MAX, total / (UINT16_MAX - 255), FLT_MIN});
+  step_ = std::max(
+      {widest / UINT8_MAX, total / static_cast<float>(2 * (UINT16_MAX - subvectors_)), FLT_MIN});
   rounded_.resize(products_.size());
   for (size_t half = 0; half < floors.size(); ++half) {
     const float* values = &products_[half * kHalfCodewords];
@@ -42,8 +43,9 @@ void LookupTable::round_down() {
                      return static_cast<uint8_t>(std::min(255.0F, (value - least) / step));
                    });
   }
-  // Allow for the rounding of both the bound's sum and the exact sum.
-  base_ -= step_ + magnitude * static_cast<float>(4 * subvectors_) * FLT_EPSILON;
+  // Allow for each mean's rounding up, and for the rounding of the bound's sum and the exact sum.
+  base_ -= step_ * static_cast<float>(subvectors_ + 1) +
+           magnitude * static_cast<float>(4 * subvectors_) * FLT_EPSILON;
 }
 
 float LookupTable::sum(const Entry& entry) const {
@@ -62,15 +64,16 @@ float LookupTable::sum(const Entry& entry) const {
   return even + odd;
 }
 
-std::span<const float> LookupTable::bounds(const RowRun& run) {
+std::span<const float> LookupTable::bounds(const RowRun& run, std::span<const std::byte> upcoming) {
   sums_.resize(run.layout.capacity() + RowLayout::kOverrun);
   bounds_.resize(run.count);
   const Entry first = run[0];
   simd().sum_halves(rounded_.data(), first.codes, subvectors_, first.stride, run.count,
-                    sums_.data());
-  std::transform(
-      sums_.begin(), sums_.begin() + run.count, bounds_.begin(),
-      [base = base_, step = step_](uint16_t sum) { return base + step * static_cast<float>(sum); });
+                    sums_.data(), upcoming);
+  std::transform(sums_.begin(), sums_.begin() + run.count, bounds_.begin(),
+                 [base = base_, step = 2 * step_](uint16_t sum) {
+                   return base + step * static_cast<float>(sum);
+                 });
   return bounds_;
 }
 

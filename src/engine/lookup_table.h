@@ -18,9 +18,9 @@ class LookupTable {
 
   // With 4-bit codes only, bounds() returns a quick lower bound on sum() for each row of a run. It
   // uses a copy of the table that is rounded down to bytes. The result is valid until the next
-  // call.
+  // call. `upcoming` is prefetched meanwhile.
   bool has_bounds() const { return !rounded_.empty(); }
-  std::span<const float> bounds(const RowRun& run);
+  std::span<const float> bounds(const RowRun& run, std::span<const std::byte> upcoming);
 
  private:
   void round_down();

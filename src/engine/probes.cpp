@@ -1,7 +1,9 @@
 #include "engine/probes.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "engine/scoring.h"
@@ -12,6 +14,42 @@ namespace {
 
 // Upper bound on the error that underflowing squares cause in a distance.
 constexpr float kUnderflow = 1e-15F;
+
+// Returns an upper bound on the distance from a vector to its rounded copy, from their squared
+// distance as computed. It also covers the rounding in distances to that copy.
+float rounding_error(const Shape& shape, const float* vector, float squared) {
+  const float error = std::sqrt(squared);
+  const float norm = std::sqrt(simd().dot(vector, vector, shape.padded()));
+  return error + (error + norm) * sum_rounding(shape) + kUnderflow;
+}
+
+template <class Integer>
+double squared_norm(std::span<const Integer> steps, double step) {
+  int64_t sum = 0;
+  for (const Integer each : steps) sum += each * each;
+  return step * step * static_cast<double>(sum);
+}
+
+// A vector rounded to 16-bit steps, so few that its dot product with any bytes fits 32 bits.
+struct RoundedQuery {
+  RoundedQuery(const Shape& shape, const float* vector) : steps(shape.padded()) {
+    const size_t size = shape.padded();
+    const auto most = static_cast<float>(std::min<size_t>(INT16_MAX, INT32_MAX / 128 / size));
+    for (size_t i = 0; i < size; ++i) step = std::max(step, std::abs(vector[i]) / most);
+    float squared = 0;
+    for (size_t i = 0; i < size; ++i) {
+      // The order of the arguments turns NaN into a number.
+      steps[i] = static_cast<int16_t>(std::max(-most, std::min(most, vector[i] / step)));
+      const float difference = vector[i] - step * static_cast<float>(steps[i]);
+      squared += difference * difference;
+    }
+    error = rounding_error(shape, vector, squared);
+  }
+
+  std::vector<int16_t> steps;
+  float step = FLT_MIN;
+  float error;
+};
 
 }  // namespace
 
@@ -25,9 +63,9 @@ ProbeFinder::ProbeFinder(const Quantizer& quantizer)
     const float* centroid = quantizer.centroid(list);
     int8_t* bytes = &rounded_[list * size];
     const float step = loops.round_to_bytes(centroid, size, bytes);
-    const float error = std::sqrt(loops.rounded_distance(centroid, bytes, step, size));
-    const float norm = std::sqrt(loops.dot(centroid, centroid, size));
-    roundings_.push_back({step, error + (error + norm) * sum_rounding(shape) + kUnderflow});
+    roundings_.push_back(
+        {step, rounding_error(shape, centroid, loops.rounded_distance(centroid, bytes, step, size)),
+         squared_norm<int8_t>({bytes, size}, step)});
   }
 }
 
@@ -41,18 +79,28 @@ std::vector<Probe> ProbeFinder::candidate_lists(const float* vector, uint32_t co
   std::vector<float> least(choices);
   float limit = INFINITY;
   if (count <= choices / 2) {
-    const auto rounded_distance = simd().rounded_distance;
+    const RoundedQuery query(shape, vector);
+    const double query_norm = squared_norm<int16_t>(query.steps, query.step);
+    std::vector<int32_t> products(choices);
+    simd().integer_dots(query.steps.data(), &rounded_[lists.first * size], choices, size,
+                        products.data());
+    const float relative = sum_rounding(shape);
+    const double twice_step = 2.0 * query.step;
     std::vector<Key> most(choices);
-    for (uint32_t i = 0; i < choices; ++i) {
-      const uint32_t list = lists.first + i;
-      const auto [step, error] = roundings_[list];
-      const float distance =
-          std::sqrt(rounded_distance(vector, &rounded_[list * size], step, size));
-      const float tolerance = error + distance * sum_rounding(shape);
+    for (size_t i = 0; i < choices; ++i) {
+      const Rounding& centroid = roundings_[lists.first + i];
+      const double squared = query_norm + centroid.norm - twice_step * centroid.step * products[i];
+      const float distance = std::sqrt(std::abs(static_cast<float>(squared)));
+      const float tolerance = centroid.error + query.error + distance * relative;
       least[i] = distance - tolerance;
       most[i] = to_key(std::abs(distance + tolerance));  // so that a NaN comes last
     }
-    std::nth_element(most.begin(), most.begin() + count - 1, most.end());
+    // A heap is quicker when few are wanted.
+    if (count < choices / 64) {
+      std::partial_sort(most.begin(), most.begin() + count, most.end());
+    } else {
+      std::nth_element(most.begin(), most.begin() + count - 1, most.end());
+    }
     limit = from_key(most[count - 1]);
   }
 

@@ -28,6 +28,7 @@ class ProbeFinder {
   struct Rounding {
     float step;
     float error;  // upper bound on the distance from the centroid to its rounded copy
+    double norm;  // squared, of the rounded copy
   };
 
   std::vector<Probe> candidate_lists(const float* vector, uint32_t count, ListRange lists) const;

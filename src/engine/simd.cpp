@@ -105,6 +105,36 @@ float rounded_distance(const float* values, const int8_t* steps, float step, siz
   return total;
 }
 
+// The compiler turns the inner loop into the target's widening multiply-add.
+template <size_t kVectors>
+HWY_INLINE void integer_tile(const int16_t* point, const int8_t* const* vectors, size_t size,
+                             int32_t* totals) {
+  int32_t sums[kVectors] = {};
+  for (size_t i = 0; i < size; ++i) {
+    for (size_t v = 0; v < kVectors; ++v) sums[v] += point[i] * int16_t{vectors[v][i]};
+  }
+  std::copy_n(sums, kVectors, totals);
+}
+
+// The vectors seldom fit the cache. Reading four distant parts of them at once keeps more reads
+// from memory in flight.
+void integer_dots(const int16_t* point, const int8_t* vectors, size_t count, size_t size,
+                  int32_t* products) {
+  constexpr size_t kParts = 4;
+  const size_t part = (count + kParts - 1) / kParts;
+  for (size_t first = 0; first < part; ++first) {
+    size_t numbers[kParts];
+    const int8_t* sources[kParts];
+    for (size_t v = 0; v < kParts; ++v) {
+      numbers[v] = std::min(first + v * part, count - 1);
+      sources[v] = vectors + numbers[v] * size;
+    }
+    int32_t totals[kParts];
+    integer_tile<kParts>(point, sources, size, totals);
+    for (size_t v = 0; v < kParts; ++v) products[numbers[v]] = totals[v];
+  }
+}
+
 uint32_t smallest(const float* values, size_t size) {
   const Floats tag;
   const size_t lanes = hn::Lanes(tag);
@@ -245,12 +275,12 @@ float sum_lookups(const float* table, const uint8_t* codes, size_t subvectors) {
 
 #if HWY_TARGET == HWY_SCALAR
 void sum_halves(const uint8_t* tables, const uint8_t* codes, size_t subvectors, size_t stride,
-                size_t rows, uint16_t* sums) {
+                size_t rows, uint16_t* sums, std::span<const std::byte> /*upcoming*/) {
   std::fill_n(sums, rows, 0);
   for (size_t s = 0; s < subvectors; ++s) {
     for (size_t r = 0; r < rows; ++r) {
       const uint8_t code = codes[s * stride + r];
-      sums[r] += tables[s * 32 + code % 16] + tables[s * 32 + 16 + code / 16];
+      sums[r] += (tables[s * 32 + code % 16] + tables[s * 32 + 16 + code / 16] + 1) / 2;
     }
   }
 }
@@ -258,40 +288,52 @@ void sum_halves(const uint8_t* tables, const uint8_t* codes, size_t subvectors, 
 // A 16-entry table fits a register, so one shuffle looks up one code for a different row in each
 // lane. The results of adjacent rows are added as one 16-bit word. The odd rows are also summed
 // separately, and subtracting them leaves the even rows. Returns the number of rows.
+//
+// Each subvector also prefetches at `ahead`, and advances it by `pace`. Prefetches that came all at
+// once would wait for each other.
 template <size_t kMostRows>
 size_t sum_tile(const uint8_t* tables, const uint8_t* codes, size_t subvectors, size_t stride,
-                uint16_t* sums) {
+                uint16_t* sums, const std::byte* ahead, size_t pace) {
   const hn::CappedTag<uint8_t, kMostRows> bytes;
   const hn::Repartition<uint16_t, decltype(bytes)> words;
   const auto low_bits = hn::Set(bytes, 15);
   auto pairs = hn::Zero(words);
   auto odd = hn::Zero(words);
+#pragma GCC unroll 2
   for (size_t s = 0; s < subvectors; ++s) {
+    __builtin_prefetch(ahead + s * pace, 0, 2);
     const auto both = hn::LoadU(bytes, codes + s * stride);
-    const auto low = hn::BitCast(words, hn::TableLookupBytes(hn::LoadDup128(bytes, tables + s * 32),
-                                                             hn::And(both, low_bits)));
-    const auto high = hn::BitCast(
-        words,
-        hn::TableLookupBytes(hn::LoadDup128(bytes, tables + s * 32 + 16), hn::ShiftRight<4>(both)));
-    pairs = hn::Add(pairs, hn::Add(low, high));
-    odd = hn::Add(odd, hn::Add(hn::ShiftRight<8>(low), hn::ShiftRight<8>(high)));
+    const auto low =
+        hn::TableLookupBytes(hn::LoadDup128(bytes, tables + s * 32), hn::And(both, low_bits));
+    const auto high =
+        hn::TableLookupBytes(hn::LoadDup128(bytes, tables + s * 32 + 16), hn::ShiftRight<4>(both));
+    const auto mean = hn::BitCast(words, hn::AverageRound(low, high));
+    pairs = hn::Add(pairs, mean);
+    odd = hn::Add(odd, hn::ShiftRight<8>(mean));
   }
   hn::StoreInterleaved2(hn::Sub(pairs, hn::ShiftLeft<8>(odd)), odd, words, sums);
   return hn::Lanes(bytes);
 }
 
 void sum_halves(const uint8_t* tables, const uint8_t* codes, size_t subvectors, size_t stride,
-                size_t rows, uint16_t* sums) {
-  for (size_t first = 0; first < rows;) {
-    const auto tile = rows - first > 32 ? sum_tile<64> : sum_tile<32>;
-    first += tile(tables, codes + first, subvectors, stride, sums + first);
+                size_t rows, uint16_t* sums, std::span<const std::byte> upcoming) {
+  if (rows == 0) return;
+  const size_t tiles = 1 + (rows - 1) / hn::Lanes(hn::CappedTag<uint8_t, 64>());
+  const size_t pace = upcoming.size() / (tiles * subvectors);
+  const auto* ahead =
+      upcoming.empty() ? reinterpret_cast<const std::byte*>(tables) : upcoming.data();
+  for (size_t first = 0; first < rows; ahead += pace * subvectors) {
+    const size_t left = rows - first;
+    const auto tile = left > 32 ? sum_tile<64> : left > 16 ? sum_tile<32> : sum_tile<16>;
+    first += tile(tables, codes + first, subvectors, stride, sums + first, ahead, pace);
   }
 }
 #endif
 
-[[maybe_unused]] const Simd kLoops = {
-    accumulate<false>, accumulate<true>, add_multiple,     round_to_bytes, rounded_distance,
-    smallest,          score_panels,     nearest_to_panel, sum_lookups,    sum_halves};
+[[maybe_unused]] const Simd kLoops = {accumulate<false>, accumulate<true>, add_multiple,
+                                      round_to_bytes,    rounded_distance, integer_dots,
+                                      smallest,          score_panels,     nearest_to_panel,
+                                      sum_lookups,       sum_halves};
 
 }  // namespace
 }  // namespace gpuivfpq::HWY_NAMESPACE

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace gpuivfpq {
@@ -19,6 +20,9 @@ struct Simd {
   float (*round_to_bytes)(const float* values, size_t size, int8_t* steps);
   // Returns the squared distance from `values` to a vector that round_to_bytes made.
   float (*rounded_distance)(const float* values, const int8_t* steps, float step, size_t size);
+  // products[v] = point · vectors[v], for vectors[count][size]. Every sum must fit 32 bits.
+  void (*integer_dots)(const int16_t* point, const int8_t* vectors, size_t count, size_t size,
+                       int32_t* products);
   // Returns the index of the first minimum of `size` values.
   uint32_t (*smallest)(const float* values, size_t size);
   // scores[r][v] = offsets[v] + point r · vector v, for `vectors` that fill whole panels.
@@ -33,11 +37,12 @@ struct Simd {
                            uint32_t* nearest);
   // Returns the sum over s of table[s][codes[s]]. table: [subvectors][256]
   float (*sum_lookups)(const float* table, const uint8_t* codes, size_t subvectors);
-  // Sums each row's lookups for 4-bit codes[subvectors][stride] in tables[subvectors][2][16], which
-  // have the low half first. Each sum must fit 16 bits. It may read codes and write sums for up to
-  // 31 rows past the last.
+  // Looks up each row's 4-bit codes[subvectors][stride] in tables[subvectors][2][16], which have
+  // the low half first, and sums the means of each byte's two lookups, rounded up. Each sum must
+  // fit 16 bits. It may read codes and write sums for up to 31 rows past the last. Meanwhile it
+  // prefetches `upcoming` into the processor's cache.
   void (*sum_halves)(const uint8_t* tables, const uint8_t* codes, size_t subvectors, size_t stride,
-                     size_t rows, uint16_t* sums);
+                     size_t rows, uint16_t* sums, std::span<const std::byte> upcoming);
 };
 
 // Returns every version that this processor can run, widest first.

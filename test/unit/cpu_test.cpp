@@ -10,6 +10,7 @@
 #include "engine/centroid_finder.h"
 #include "engine/cpu_quantizer.h"
 #include "engine/cutoff.h"
+#include "engine/lookup_table.h"
 #include "engine/threads.h"
 #include "model/training.h"
 #include "support.h"
@@ -156,6 +157,51 @@ TEST(Cutoff, RulesOutWhatLiesPastTheLimitAndNothingAtIt) {
     ASSERT_FALSE(Cutoff(scoring, kExcluded, coarse).rules_out(lookups, row)) << trial;
     ASSERT_TRUE(Cutoff(scoring, key, coarse).rules_out(lookups + 1, row)) << trial;
   }
+}
+
+TEST(Cutoff, ClearsTheFlagsOfARunsFarRowsAndOfNoNearOne) {
+  Rows rows = random_rows({1, 8, 2, 4}, 300);
+  rows.add_words(2, [](size_t row, size_t word) { return row + word; });
+  const Scoring scoring;
+  constexpr float kCoarse = 40;
+  constexpr float kLimit = 12;
+  const auto lookups = normal(rows.size(), 70, 10);
+  rows.for_each_run([&](uint32_t /*list*/, const RowRun& run) {
+    std::vector<uint32_t> flags(run.count, 1);
+    EXPECT_TRUE(
+        Cutoff(scoring, to_key(kLimit), kCoarse).clear_far_rows(run, lookups.data(), flags.data()));
+    for (uint32_t slot = 0; slot < run.count; ++slot) {
+      const Entry row = run[slot];
+      const float key = from_key(scoring.key(kCoarse, lookups[slot], row.term, row.error, 1));
+      if (key > kLimit && key < 1.01F * kLimit) continue;
+      ASSERT_EQ(flags[slot], key <= kLimit) << slot;
+    }
+  });
+}
+
+// With 4,000 subvectors, the width of the sums limits the table's step.
+TEST(LookupTable, BoundsLieJustBelowTheSums) {
+  for (const Shape& shape : {Shape{1, 1, 2, 4}, {1, 192, 4, 4}, {1, 4000, 2, 4}}) {
+    const Rows rows = random_rows(shape, 60);
+    const auto products = normal(size_t{shape.subvectors} * 2 * kHalfCodewords, 69);
+    LookupTable table(shape, products);
+    rows.for_each_run([&](uint32_t /*list*/, const RowRun& run) {
+      const auto bounds = table.bounds(run, {});
+      for (uint32_t slot = 0; slot < run.count; ++slot) {
+        ASSERT_LE(bounds[slot], table.sum(run[slot]));
+        ASSERT_GT(bounds[slot], table.sum(run[slot]) - 0.4 * shape.subvectors);
+      }
+    });
+  }
+}
+
+// Every product has the same sign and the largest size.
+TEST(Probes, AreRightForTheWidestVectors) {
+  Quantizer quantizer({4, 1, kMaxDimensions});
+  for (size_t list = 0; list < 4; ++list)
+    std::fill_n(quantizer.centroids() + list * kMaxDimensions, kMaxDimensions, list + 1);
+  const std::vector<float> vector(kMaxDimensions, 2.9F);
+  EXPECT_EQ(ProbeFinder(quantizer).nearest(vector.data(), 1).at(0).list, 2);
 }
 
 // Centroids far from the origin round to nearly the same bytes; tiny ones have squares that

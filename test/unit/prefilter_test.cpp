@@ -212,9 +212,9 @@ TEST(CpuPrefilters, MostRowsOfUnequalLengthAreNotScored) {
   const CpuQuantizer quantizer(rows.quantizer);
   const auto count = [&] {
     ProbeCounts counts;
-    quantizer.search(query, counts, [&](uint32_t wanted, const RunVisitor& visit) {
+    quantizer.search(query, counts, [&](uint32_t wanted, auto /*next*/, const RunVisitor& visit) {
       rows.for_each_run([&](uint32_t list, const RowRun& run) {
-        if (list == wanted) visit(run);
+        if (list == wanted) visit(run, {});
       });
     });
     EXPECT_EQ(counts.probed, rows.size());

@@ -63,6 +63,23 @@ TEST_P(Loops, RoundVectorsToBytesAndMeasureTheResult) {
   }
 }
 
+TEST_P(Loops, MultiplyIntegersExactly) {
+  for (const size_t size : kSizes) {
+    for (const size_t count : {1, 4, 9}) {
+      std::vector<int16_t> point(size);
+      std::vector<int8_t> vectors(count * size);
+      std::ranges::generate(point, std::mt19937(84));
+      std::ranges::generate(vectors, std::mt19937(85));
+      std::vector<int32_t> products(count);
+      GetParam()->integer_dots(point.data(), vectors.data(), count, size, products.data());
+      for (size_t v = 0; v < count; ++v) {
+        ASSERT_EQ(products[v],
+                  std::inner_product(point.begin(), point.end(), &vectors[v * size], int64_t{0}));
+      }
+    }
+  }
+}
+
 TEST_P(Loops, ScoreEveryPointAgainstEveryVector) {
   constexpr size_t kVectors = size_t{2} * kPanelVectors;
   constexpr size_t kWidth = 5;
@@ -123,15 +140,16 @@ TEST_P(Loops, SumTheLookupsOfOneRow) {
 TEST_P(Loops, SumTheHalvesOfManyRows) {
   constexpr size_t kSubvectors = 120;
   const auto tables = random_bytes(kSubvectors * 32, 79);
-  for (const size_t rows : kSizes) {
+  for (const size_t rows : {1, 16, 17, 33, 39, 56, 64, 101}) {
     const auto codes = random_bytes(kSubvectors * rows + 31, 80);
     std::vector<uint16_t> sums(rows + 31);
-    GetParam()->sum_halves(tables.data(), codes.data(), kSubvectors, rows, rows, sums.data());
+    GetParam()->sum_halves(tables.data(), codes.data(), kSubvectors, rows, rows, sums.data(),
+                           std::as_bytes(std::span(codes)));
     for (size_t r = 0; r < rows; ++r) {
       int expected = 0;
       for (size_t s = 0; s < kSubvectors; ++s) {
         const uint8_t code = codes[s * rows + r];
-        expected += tables[s * 32 + code % 16] + tables[s * 32 + 16 + code / 16];
+        expected += (tables[s * 32 + code % 16] + tables[s * 32 + 16 + code / 16] + 1) / 2;
       }
       ASSERT_EQ(sums[r], expected) << "row " << r << " of " << rows;
     }
