@@ -41,17 +41,34 @@ Seconds cpu_time(const OpenIndex& index, const EngineQuery& query) {
   return Seconds(lookups / kCpuLookupsPerSecond);
 }
 
-// An update of every row leaves half of the pages empty. Their freed slots make a search widen, so
-// empty pages are shown to the engine only where freed slots far outnumber the rows.
-void read_runs(const IndexFile& file, uint32_t list, const RunVisitor& visit) {
-  const RowLayout layout = file.meta().layout(list);
-  const ListEntry entry = file.read_entry(list);
-  const bool sparse = 3 * entry.rows < uint64_t{entry.pages} * layout.capacity();
-  const PageVisitor visit_page = [&](const DataPage& data) {
-    if (data.live > 0 || sparse) visit(data.run(layout), {});
-  };
-  for (ListCursor cursor(list, entry); !cursor.done();) cursor.step(file, visit_page);
-}
+// Shows the CPU engine the pages of its lists, and with each page where the next one lies.
+class RunReader {
+ public:
+  explicit RunReader(const IndexFile& file) : file_(file) {}
+
+  // An update of every row leaves half of the pages empty. Their freed slots make a search widen,
+  // so empty pages are shown to the engine only where freed slots far outnumber the rows.
+  void operator()(uint32_t list, std::optional<uint32_t> next, const RunVisitor& visit) {
+    const ListEntry entry = next_list_ == list ? next_entry_ : file_.read_entry(list);
+    next_list_ = next;
+    next_entry_ = next ? file_.read_entry(*next) : ListEntry{};
+
+    const RowLayout layout = file_.meta().layout(list);
+    const bool sparse = 3 * entry.rows < uint64_t{entry.pages} * layout.capacity();
+    ListCursor cursor(list, entry);
+    const PageVisitor visit_page = [&](const DataPage& data) {
+      if (data.live == 0 && !sparse) return;
+      visit(data.run(layout),
+            file_.probable_page(cursor.done() ? next_entry_.last : cursor.block()));
+    };
+    while (!cursor.done()) cursor.step(file_, visit_page);
+  }
+
+ private:
+  const IndexFile& file_;
+  std::optional<uint32_t> next_list_;
+  ListEntry next_entry_;
+};
 
 }  // namespace
 
@@ -129,10 +146,8 @@ void EngineBatch::search_on_cpu(EngineQuery query) {
   if (!fallback_.empty()) counted.emplace();
   if (cursor_source_ != kCpuSource) query.from = {};
   query.count = std::min(query.count, kMostCpuCandidates);
-  const ListReader read_list = [&](uint32_t list, auto /*next*/, const RunVisitor& visit) {
-    read_runs(index_.file, list, visit);
-  };
-  result.candidates = index_.model->cpu(index_.file).search(query, result.counts, read_list);
+  result.candidates =
+      index_.model->cpu(index_.file).search(query, result.counts, RunReader(index_.file));
   result.exhausted = result.candidates.size() < query.count;
   results_.push_back(std::move(result));
 }

@@ -116,6 +116,17 @@ inline FileName file_name(Relation relation) {
 }
 #endif
 
+// Counts a buffer hit in the statistics that ReadRecentBuffer leaves out.
+inline void count_buffer_hit(Relation relation) {
+  pgstat_count_buffer_read(relation);
+  pgstat_count_buffer_hit(relation);
+#if PG_VERSION_NUM >= 180000
+  pgstat_count_io_op(IOOBJECT_RELATION, IOCONTEXT_NORMAL, IOOP_HIT, 1, 0);
+#elif PG_VERSION_NUM >= 160000
+  pgstat_count_io_op(IOOBJECT_RELATION, IOCONTEXT_NORMAL, IOOP_HIT);
+#endif
+}
+
 // Copies the path of the relation's file, relative to the data directory.
 inline void copy_file_path(Relation relation, char* path, size_t size) {
 #if PG_VERSION_NUM >= 180000

@@ -80,12 +80,16 @@ IndexKey IndexFile::key() const {
           MyDatabaseId, file.tablespace,     file.number};
 }
 
-LockedPage IndexFile::lock(BlockNumber block, int mode) const {
+void IndexFile::check_block(BlockNumber block) const {
   if (block == InvalidBlockNumber) corrupt(block, "a link is missing");
   if (!blocks_.surely_has(block) && !pg::call([&] { return blocks_.has(block); })) {
     corrupt(block, "a link leads beyond the end of the file");
   }
   if (block == kMetaBlock) corrupt(block, "a link leads to the metapage");
+}
+
+LockedPage IndexFile::lock(BlockNumber block, int mode) const {
+  check_block(block);
   return {index_, block, mode};
 }
 
@@ -146,7 +150,9 @@ const DataPage& IndexFile::check_data(const LockedPage& page) const {
 
 LockedPage IndexFile::lock_data(uint32_t list, BlockNumber block, int mode) const {
   if (mode == BUFFER_LOCK_EXCLUSIVE) check_link(block);
-  LockedPage page = lock(block, mode);
+  check_block(block);
+  LockedPage page = mode == BUFFER_LOCK_SHARE ? LockedPage::recent(index_, block)
+                                              : LockedPage(index_, block, mode);
   if (check_data(page).list != list) corrupt(block, "the page belongs to another list");
   return page;
 }
@@ -199,6 +205,11 @@ ListEntry IndexFile::read_entry(uint32_t list) const {
 void IndexFile::read_page(uint32_t list, BlockNumber block, const PageVisitor& visit) const {
   pg::poll();
   visit(contents_of<DataPage>(lock_data(list, block, BUFFER_LOCK_SHARE).page()));
+}
+
+std::span<const std::byte> IndexFile::probable_page(BlockNumber block) const {
+  if (!blocks_.surely_has(block)) return {};
+  return pg::call([&] { return pg::probable_page(index_, block); });
 }
 
 void IndexFile::read_list(uint32_t list, const PageVisitor& visit) const {

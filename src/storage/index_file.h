@@ -77,6 +77,8 @@ class IndexFile {
   // The visitor runs under the page's lock.
   void read_page(uint32_t list, BlockNumber block, const PageVisitor& visit) const;
   void read_list(uint32_t list, const PageVisitor& visit) const;
+  // Returns the memory to prefetch for a data page that will soon be read. It may be empty.
+  std::span<const std::byte> probable_page(BlockNumber block) const;
 
   Profile read_profile() const;
   // Passes the quantizer's bytes to `visit` in pieces, with no lock held, until it returns false.
@@ -96,6 +98,7 @@ class IndexFile {
   void check_header(const LockedPage& page, size_t end) const;
   template <class Contents>
   const Contents& check_tag(const LockedPage& page) const;
+  void check_block(BlockNumber block) const;
   LockedPage lock(BlockNumber block, int mode) const;
   void check_link(BlockNumber block) const;
   LockedPage lock_directory(BlockNumber block, uint32_t stripe, uint32_t ordinal, int mode) const;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "postgres/guard.h"
+#include "postgres/recent_buffers.h"
 
 namespace gpuivfpq {
 
@@ -14,14 +15,15 @@ class LockedPage {
   // `mode` is BUFFER_LOCK_SHARE or BUFFER_LOCK_EXCLUSIVE.
   LockedPage(Relation index, BlockNumber block, int mode, ForkNumber fork = MAIN_FORKNUM,
              BufferAccessStrategy strategy = nullptr)
-      : buffer_(pg::call([&] {
-          ErrorContextCallback context{error_context_stack, explain_damage, index};
-          error_context_stack = &context;
-          const Buffer buffer = ReadBufferExtended(index, fork, block, RBM_NORMAL, strategy);
-          error_context_stack = context.previous;
-          LockBuffer(buffer, mode);
-          return buffer;
+      : buffer_(lock(index, mode, [&] {
+          return ReadBufferExtended(index, fork, block, RBM_NORMAL, strategy);
         })) {}
+
+  // Locks a page in share mode. It is quicker for a page that this backend reads again and again.
+  static LockedPage recent(Relation index, BlockNumber block) {
+    return LockedPage(
+        lock(index, BUFFER_LOCK_SHARE, [&] { return pg::read_recent_buffer(index, block); }));
+  }
 
   // Adds a page of zeros at the end of the file, and locks it exclusively.
   static LockedPage extend(Relation index, ForkNumber fork = MAIN_FORKNUM) {
@@ -60,6 +62,18 @@ class LockedPage {
 
  private:
   explicit LockedPage(Buffer buffer) : buffer_(buffer) {}
+
+  template <class Read>
+  static Buffer lock(Relation index, int mode, Read read) {
+    return pg::call([&] {
+      ErrorContextCallback context{error_context_stack, explain_damage, index};
+      error_context_stack = &context;
+      const Buffer buffer = read();
+      error_context_stack = context.previous;
+      LockBuffer(buffer, mode);
+      return buffer;
+    });
+  }
 
   // Adds the index's name to PostgreSQL's error for an invalid or missing page, which names a file.
   static void explain_damage(void* index) {

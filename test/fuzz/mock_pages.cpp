@@ -47,6 +47,13 @@ FileImage mounted_file() {
 
 }  // namespace gpuivfpq::fuzz
 
+namespace gpuivfpq::pg {
+
+Buffer read_recent_buffer(Relation index, BlockNumber block) { return ReadBuffer(index, block); }
+std::span<const std::byte> probable_page(Relation, BlockNumber) { return {}; }
+
+}  // namespace gpuivfpq::pg
+
 // Buffers are numbered as a temporary table's are, from -1 down.
 extern "C" {
 
