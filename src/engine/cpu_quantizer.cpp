@@ -11,6 +11,10 @@
 namespace gpuivfpq {
 namespace {
 
+// Summing one row's lookups in full costs about as much as tightening the bounds of this many rows.
+// The first bounds are loose where a few components hold most of the variance.
+constexpr uint32_t kTighteningsPerSum = 10;
+
 // Keeps the best `count` of the candidates added, in a somewhat larger buffer. A small buffer keeps
 // the limit tight, so that fewer rows are scored in full.
 class TopK {
@@ -121,7 +125,12 @@ std::vector<Candidate> CpuQuantizer::search(const EngineQuery& query, ProbeCount
     std::span<const float> bounds;
     if (table.has_bounds()) {
       bounds = table.bounds(run, upcoming);
-      if (!cutoff.clear_far_rows(run, bounds.data(), flags.data())) return;
+      const uint32_t left = cutoff.clear_far_rows(run, bounds.data(), flags.data());
+      if (left == 0) return;
+      if (left * kTighteningsPerSum > run.count) {
+        table.tighten_bounds(run);
+        cutoff.clear_far_rows(run, bounds.data(), flags.data());
+      }
     }
     for (uint32_t slot = 0; slot < run.count; ++slot) {
       if (flags[slot] == 0 || (!bounds.empty() && cutoff.rules_out(bounds[slot], run[slot])))

@@ -29,20 +29,21 @@ class Cutoff {
   }
 
   // Clears the flags of those rows of a run that are far past the limit, which are most of the rows
-  // that rules_out() would. Returns whether any flag is left. lookups, flags: [run.count]
-  bool clear_far_rows(const RowRun& run, const float* lookups, uint32_t* __restrict flags) const {
+  // that rules_out() would. Returns the number of flags left. lookups, flags: [run.count]
+  uint32_t clear_far_rows(const RowRun& run, const float* lookups,
+                          uint32_t* __restrict flags) const {
     // RowLayout puts the terms and then the errors right after the filter words.
     const size_t capacity = run.layout.capacity();
     const auto* terms =
         reinterpret_cast<const float*>(run[0].words + capacity * run.layout.words());
     const float* errors = terms + capacity;
     // The compiler vectorizes this loop.
-    uint32_t any = 0;
+    uint32_t left = 0;
     for (size_t slot = 0, count = run.count; slot < count; ++slot) {
       flags[slot] &= far_past_limit(lookups[slot], terms[slot], errors[slot]) ? 0 : 1;
-      any |= flags[slot];
+      left += flags[slot];
     }
-    return any != 0;
+    return left;
   }
 
  private:

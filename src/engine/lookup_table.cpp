@@ -1,6 +1,7 @@
 #include "engine/lookup_table.h"
 
 #include <algorithm>
+#include <array>
 #include <cfloat>
 #include <cmath>
 #include <utility>
@@ -9,6 +10,11 @@
 #include "engine/simd.h"
 
 namespace gpuivfpq {
+namespace {
+
+constexpr float kLargestEntry = 127;
+
+}  // namespace
 
 LookupTable::LookupTable(const Shape& shape, std::vector<float> products)
     : subvectors_(shape.subvectors), products_(std::move(products)) {
@@ -33,19 +39,27 @@ void LookupTable::round_down() {
     total += most - least;
     magnitude += std::max(-least, most);
   }
-  step_ = std::max(
-      {widest / UINT8_MAX, total / static_cast<float>(2 * (UINT16_MAX - subvectors_)), FLT_MIN});
+  step_ = std::max({widest / kLargestEntry, total / (UINT16_MAX - 255), FLT_MIN});
+  const float parts =
+      std::min(kLargestEntry, std::floor(UINT16_MAX / static_cast<float>(floors.size())));
+  remainder_step_ = step_ / parts;
   rounded_.resize(products_.size());
+  remainders_.resize(products_.size());
+  // The compiler vectorizes the inner loop, which it would not if that wrote to the vectors.
   for (size_t half = 0; half < floors.size(); ++half) {
-    const float* values = &products_[half * kHalfCodewords];
-    std::transform(values, values + kHalfCodewords, &rounded_[half * kHalfCodewords],
-                   [least = floors[half], step = step_](float value) {
-                     return static_cast<uint8_t>(std::min(255.0F, (value - least) / step));
-                   });
+    std::array<uint8_t, kHalfCodewords> wholes{};
+    std::array<uint8_t, kHalfCodewords> remainders{};
+    for (size_t code = 0; code < kHalfCodewords; ++code) {
+      const float steps =
+          std::min(kLargestEntry, (products_[half * kHalfCodewords + code] - floors[half]) / step_);
+      wholes[code] = static_cast<uint8_t>(steps);
+      remainders[code] = static_cast<uint8_t>((steps - static_cast<float>(wholes[code])) * parts);
+    }
+    std::ranges::copy(wholes, &rounded_[half * kHalfCodewords]);
+    std::ranges::copy(remainders, &remainders_[half * kHalfCodewords]);
   }
-  // Allow for each mean's rounding up, and for the rounding of the bound's sum and the exact sum.
-  base_ -= step_ * static_cast<float>(subvectors_ + 1) +
-           magnitude * static_cast<float>(4 * subvectors_) * FLT_EPSILON;
+  // Allow for the rounding of both the bound's sum and the exact sum.
+  base_ -= step_ + magnitude * static_cast<float>(4 * subvectors_) * FLT_EPSILON;
 }
 
 float LookupTable::sum(const Entry& entry) const {
@@ -64,17 +78,25 @@ float LookupTable::sum(const Entry& entry) const {
   return even + odd;
 }
 
-std::span<const float> LookupTable::bounds(const RowRun& run, std::span<const std::byte> upcoming) {
+void LookupTable::add_to_bounds(const RowRun& run, const std::vector<uint8_t>& table, float step,
+                                std::span<const std::byte> upcoming) {
   sums_.resize(run.layout.capacity() + RowLayout::kOverrun);
-  bounds_.resize(run.count);
   const Entry first = run[0];
-  simd().sum_halves(rounded_.data(), first.codes, subvectors_, first.stride, run.count,
-                    sums_.data(), upcoming);
-  std::transform(sums_.begin(), sums_.begin() + run.count, bounds_.begin(),
-                 [base = base_, step = 2 * step_](uint16_t sum) {
-                   return base + step * static_cast<float>(sum);
-                 });
+  simd().sum_halves(table.data(), first.codes, subvectors_, first.stride, run.count, sums_.data(),
+                    upcoming);
+  std::transform(
+      bounds_.begin(), bounds_.end(), sums_.begin(), bounds_.begin(),
+      [step](float bound, uint16_t sum) { return bound + step * static_cast<float>(sum); });
+}
+
+std::span<const float> LookupTable::bounds(const RowRun& run, std::span<const std::byte> upcoming) {
+  bounds_.assign(run.count, base_);
+  add_to_bounds(run, rounded_, step_, upcoming);
   return bounds_;
+}
+
+void LookupTable::tighten_bounds(const RowRun& run) {
+  add_to_bounds(run, remainders_, remainder_step_, {});
 }
 
 }  // namespace gpuivfpq

@@ -280,7 +280,7 @@ void sum_halves(const uint8_t* tables, const uint8_t* codes, size_t subvectors, 
   for (size_t s = 0; s < subvectors; ++s) {
     for (size_t r = 0; r < rows; ++r) {
       const uint8_t code = codes[s * stride + r];
-      sums[r] += (tables[s * 32 + code % 16] + tables[s * 32 + 16 + code / 16] + 1) / 2;
+      sums[r] += tables[s * 32 + code % 16] + tables[s * 32 + 16 + code / 16];
     }
   }
 }
@@ -307,9 +307,9 @@ size_t sum_tile(const uint8_t* tables, const uint8_t* codes, size_t subvectors, 
         hn::TableLookupBytes(hn::LoadDup128(bytes, tables + s * 32), hn::And(both, low_bits));
     const auto high =
         hn::TableLookupBytes(hn::LoadDup128(bytes, tables + s * 32 + 16), hn::ShiftRight<4>(both));
-    const auto mean = hn::BitCast(words, hn::AverageRound(low, high));
-    pairs = hn::Add(pairs, mean);
-    odd = hn::Add(odd, hn::ShiftRight<8>(mean));
+    const auto lookups = hn::BitCast(words, hn::Add(low, high));
+    pairs = hn::Add(pairs, lookups);
+    odd = hn::Add(odd, hn::ShiftRight<8>(lookups));
   }
   hn::StoreInterleaved2(hn::Sub(pairs, hn::ShiftLeft<8>(odd)), odd, words, sums);
   return hn::Lanes(bytes);

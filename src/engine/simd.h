@@ -37,10 +37,9 @@ struct Simd {
                            uint32_t* nearest);
   // Returns the sum over s of table[s][codes[s]]. table: [subvectors][256]
   float (*sum_lookups)(const float* table, const uint8_t* codes, size_t subvectors);
-  // Looks up each row's 4-bit codes[subvectors][stride] in tables[subvectors][2][16], which have
-  // the low half first, and sums the means of each byte's two lookups, rounded up. Each sum must
-  // fit 16 bits. It may read codes and write sums for up to 31 rows past the last. Meanwhile it
-  // prefetches `upcoming` into the processor's cache.
+  // Sums each row's lookups for 4-bit codes[subvectors][stride] in tables[subvectors][2][16], which
+  // have the low half first. Each entry must fit 7 bits, and each sum 16. It may read codes and
+  // write sums for up to 31 rows past the last. Meanwhile it prefetches `upcoming`.
   void (*sum_halves)(const uint8_t* tables, const uint8_t* codes, size_t subvectors, size_t stride,
                      size_t rows, uint16_t* sums, std::span<const std::byte> upcoming);
 };

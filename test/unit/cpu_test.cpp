@@ -168,8 +168,9 @@ TEST(Cutoff, ClearsTheFlagsOfARunsFarRowsAndOfNoNearOne) {
   const auto lookups = normal(rows.size(), 70, 10);
   rows.for_each_run([&](uint32_t /*list*/, const RowRun& run) {
     std::vector<uint32_t> flags(run.count, 1);
-    EXPECT_TRUE(
-        Cutoff(scoring, to_key(kLimit), kCoarse).clear_far_rows(run, lookups.data(), flags.data()));
+    const uint32_t left =
+        Cutoff(scoring, to_key(kLimit), kCoarse).clear_far_rows(run, lookups.data(), flags.data());
+    EXPECT_EQ(left, std::ranges::count(flags, 1));
     for (uint32_t slot = 0; slot < run.count; ++slot) {
       const Entry row = run[slot];
       const float key = from_key(scoring.key(kCoarse, lookups[slot], row.term, row.error, 1));
@@ -187,9 +188,12 @@ TEST(LookupTable, BoundsLieJustBelowTheSums) {
     LookupTable table(shape, products);
     rows.for_each_run([&](uint32_t /*list*/, const RowRun& run) {
       const auto bounds = table.bounds(run, {});
-      for (uint32_t slot = 0; slot < run.count; ++slot) {
-        ASSERT_LE(bounds[slot], table.sum(run[slot]));
-        ASSERT_GT(bounds[slot], table.sum(run[slot]) - 0.4 * shape.subvectors);
+      for (const double slack : {0.5, 0.08}) {
+        for (uint32_t slot = 0; slot < run.count; ++slot) {
+          ASSERT_LE(bounds[slot], table.sum(run[slot]));
+          ASSERT_GT(bounds[slot], table.sum(run[slot]) - slack * shape.subvectors);
+        }
+        table.tighten_bounds(run);
       }
     });
   }

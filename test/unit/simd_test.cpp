@@ -139,7 +139,8 @@ TEST_P(Loops, SumTheLookupsOfOneRow) {
 
 TEST_P(Loops, SumTheHalvesOfManyRows) {
   constexpr size_t kSubvectors = 120;
-  const auto tables = random_bytes(kSubvectors * 32, 79);
+  auto tables = random_bytes(kSubvectors * 32, 79);
+  for (uint8_t& entry : tables) entry /= 2;
   for (const size_t rows : {1, 16, 17, 33, 39, 56, 64, 101}) {
     const auto codes = random_bytes(kSubvectors * rows + 31, 80);
     std::vector<uint16_t> sums(rows + 31);
@@ -149,7 +150,7 @@ TEST_P(Loops, SumTheHalvesOfManyRows) {
       int expected = 0;
       for (size_t s = 0; s < kSubvectors; ++s) {
         const uint8_t code = codes[s * rows + r];
-        expected += (tables[s * 32 + code % 16] + tables[s * 32 + 16 + code / 16] + 1) / 2;
+        expected += tables[s * 32 + code % 16] + tables[s * 32 + 16 + code / 16];
       }
       ASSERT_EQ(sums[r], expected) << "row " << r << " of " << rows;
     }
