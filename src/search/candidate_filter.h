@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "model/row_bloom_builder.h"
-#include "search/reranker.h"
+#include "search/row_prefetcher.h"
 #include "search/scan_statistics.h"
 #include "search/search_spec.h"
 
@@ -35,8 +35,9 @@ class CandidateFilter {
   bool excludes(RowId id) const { return rows_ != nullptr && !rows_->contains(id); }
   RowFilter::Verdict test(RowId id);
   // A rejected row's vector is never read, so vectors are prefetched only while most rows pass.
-  Reranker::Parts parts_to_prefetch() const {
-    return rejected_ > passed_ ? Reranker::Parts::kRows : Reranker::Parts::kRowsAndVectors;
+  RowPrefetcher::Parts parts_to_prefetch() const {
+    return rejected_ > passed_ ? RowPrefetcher::Parts::kRows
+                               : RowPrefetcher::Parts::kRowsAndVectors;
   }
 
   // These count the candidates since the last set was found.

@@ -35,7 +35,7 @@ constexpr double kTieTolerance = 1e-3;
 }  // namespace
 
 OrderedScan::OrderedScan(std::shared_ptr<const OpenIndex> index, std::span<const float> query,
-                         const SearchSpec& spec, Reranker& table, Rerank rerank)
+                         const SearchSpec& spec, RowPrefetcher& table, Rerank rerank)
     : spec_(spec), query_(query.begin(), query.end()), table_(table), rerank_(std::move(rerank)) {
   start_on(std::move(index));
   if (filter_.narrow_before_search(*index_, prepared_ ? stage_.probes : 0)) use_filter_rows();
@@ -294,8 +294,8 @@ void OrderedScan::prefetch_batch(size_t most) {
     if (!spec_.admits(bound) || (ids.size() >= missing && !may_be_nearer)) break;
     if (is_new(candidate.id)) ids.push_back(candidate.id);
   }
-  table_.prefetch_batch(ids,
-                        target_.fine_codes ? Reranker::Parts::kRows : filter_.parts_to_prefetch());
+  table_.prefetch_batch(
+      ids, target_.fine_codes ? RowPrefetcher::Parts::kRows : filter_.parts_to_prefetch());
 }
 
 // This is called before each candidate of result_ is taken.

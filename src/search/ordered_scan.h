@@ -21,7 +21,7 @@ class OrderedScan final : public Scan {
  public:
   // An empty query stands for NULL. The spec and the table must outlive the scan.
   OrderedScan(std::shared_ptr<const OpenIndex> index, std::span<const float> query,
-              const SearchSpec& spec, Reranker& table, Rerank rerank);
+              const SearchSpec& spec, RowPrefetcher& table, Rerank rerank);
 
   const EngineQuery* first_round() const override { return prepared_ ? &round_ : nullptr; }
   void accept(EngineResult result) override;
@@ -81,7 +81,7 @@ class OrderedScan final : public Scan {
 
   const SearchSpec& spec_;
   std::vector<float> query_;
-  Reranker& table_;  // only for prefetching
+  RowPrefetcher& table_;
   Rerank rerank_;
   CandidateFilter filter_{spec_, statistics_};
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "search/reranker.h"
+#include "search/row_prefetcher.h"
 #include "table/row_set.h"
 
 namespace gpuivfpq {
@@ -20,7 +20,7 @@ class PrefetchingCursor {
   // Returns the next row. The cursor must not be done. `will_read` says of a row whether to
   // prefetch it.
   template <class WillRead>
-  RowId next(Reranker& table, Reranker::Parts parts, WillRead will_read) {
+  RowId next(RowPrefetcher& table, RowPrefetcher::Parts parts, WillRead will_read) {
     if (batch_.empty()) {
       const size_t most = table.prefetch_limit();
       if (most == 0) return rows_.next();

@@ -24,7 +24,7 @@ constexpr double kGrowthAfterOverflow = 2;
 }  // namespace
 
 RangeScan::RangeScan(std::shared_ptr<const OpenIndex> index, std::span<const float> query,
-                     const SearchSpec& spec, Reranker& table, Rerank rerank)
+                     const SearchSpec& spec, RowPrefetcher& table, Rerank rerank)
     : spec_(spec), query_(query.begin(), query.end()), table_(table), rerank_(std::move(rerank)) {
   start_on(std::move(index));
   // Rows without codes are usually few, so a set pays only where the coded rows are wanted too.

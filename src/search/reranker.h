@@ -7,6 +7,7 @@
 #include <span>
 
 #include "postgres/distance.h"
+#include "search/row_prefetcher.h"
 #include "table/recent_misses.h"
 #include "table/row_fetcher.h"
 #include "table/row_vector.h"
@@ -14,10 +15,8 @@
 
 namespace gpuivfpq {
 
-class Reranker {
+class Reranker final : public RowPrefetcher {
  public:
-  enum class Parts { kRows, kRowsAndVectors };
-
   Reranker(Relation table, Relation index, Snapshot snapshot, MemoryContext memory);
 
   Relation table() const { return table_; }
@@ -32,15 +31,11 @@ class Reranker {
   // Returns nothing if the row is not visible. The query is detoasted, or nothing for NULL.
   std::optional<Distance> distance(RowId id, std::optional<Datum> query);
 
-  // Says that a row will be fetched after a few others, whether or not the table is cached.
-  void prefetch(RowId id);
-  // Returns how many rows a scan should prefetch at once. That is 0 while the table seems cached.
-  size_t prefetch_limit() {
+  void prefetch(RowId id) override;
+  size_t prefetch_limit() override {
     return misses_.any() || toast_.missed_lately() ? most_prefetched() : 0;
   }
-  // Starts the reads of at most prefetch_limit() rows. This counts as reading another row, but
-  // runs no expression or condition.
-  void prefetch_batch(std::span<const RowId> ids, Parts parts);
+  void prefetch_batch(std::span<const RowId> ids, Parts parts) override;
   uint64_t pages_prefetched() const { return rows_.pages_prefetched() + toast_.pages_prefetched(); }
 
   void close();

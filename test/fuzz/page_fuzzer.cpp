@@ -56,6 +56,12 @@ std::optional<Distance> measure(RowId id) {
   return id % 11 == 0 ? std::nullopt : std::optional(Distance(1 + std::sin(id)));
 }
 
+struct UncachedTable final : RowPrefetcher {
+  void prefetch(RowId /*id*/) override {}
+  size_t prefetch_limit() override { return 16; }
+  void prefetch_batch(std::span<const RowId> /*ids*/, Parts /*parts*/) override {}
+};
+
 void scan(Relation relation, DeviceChoice device, double recall, bool filtered) {
   mutable_settings().device_value = static_cast<int>(device);
   const auto index = std::make_shared<OpenIndex>(relation);
@@ -67,8 +73,9 @@ void scan(Relation relation, DeviceChoice device, double recall, bool filtered) 
   ordered.use_fine_codes = !filtered;
   range.ordered = false;
   range.radius = {Distance(1), true};
-  for (OrderedScan rows(index, query, ordered, measure); rows.next();) pg::poll();
-  for (RangeScan rows(index, query, range, measure); rows.next();) pg::poll();
+  UncachedTable table;
+  for (OrderedScan rows(index, query, ordered, table, measure); rows.next();) pg::poll();
+  for (RangeScan rows(index, query, range, table, measure); rows.next();) pg::poll();
 }
 
 void insert(Relation index) {
