@@ -42,11 +42,9 @@ if(TARGET gpuivfpq_cuda)
   set(CPACK_DEBIAN_CUDA_PACKAGE_NAME "${package}-cuda")
   set(CPACK_DEBIAN_CUDA_PACKAGE_DEPENDS
     "${package} (= ${PROJECT_VERSION}-${CPACK_DEBIAN_PACKAGE_RELEASE})")
-  # Debian's name, then NVIDIA's. Not a dependency, because dpkg knows nothing of many toolkits.
-  set(CPACK_DEBIAN_CUDA_PACKAGE_RECOMMENDS "libcublas${major} | libcublas-${major}-${minor}")
   set(CPACK_DEBIAN_CUDA_DESCRIPTION
 "The module that builds and searches gpuivfpq's indexes on an NVIDIA GPU. It
-needs cuBLAS ${major} and a driver for CUDA ${major}.${minor}.")
+needs a driver for CUDA ${major}.${minor}.")
   add_copyright(cuda "${package}-cuda"
 "The module includes code from the CUDA Toolkit, Copyright NVIDIA Corporation,
 under that toolkit's licence agreement.

@@ -29,18 +29,15 @@ target_include_directories(gpuivfpq_cuda_objects PUBLIC . ../src)
 target_compile_options(gpuivfpq_cuda_objects PRIVATE -lineinfo)
 # Keys allow for far more rounding than these options add.
 set_source_files_properties(scan.cu PROPERTIES COMPILE_OPTIONS "--prec-div=false;--prec-sqrt=false")
-target_link_libraries(gpuivfpq_cuda_objects PUBLIC gpuivfpq_warnings CUDA::cublas ${CMAKE_DL_LIBS})
+target_link_libraries(gpuivfpq_cuda_objects PUBLIC gpuivfpq_warnings ${CMAKE_DL_LIBS})
 
 # Links gpuivfpq_cuda.so into a directory, from the objects and any further sources.
 function(add_cuda_module target directory)
   add_library(${target} MODULE ${ARGN})
   target_link_libraries(${target} PRIVATE gpuivfpq_cuda_objects)
-  # A server does not have the LD_LIBRARY_PATH by which its builder may find the toolkit.
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME gpuivfpq_cuda
-    LIBRARY_OUTPUT_DIRECTORY "${directory}"
-    INSTALL_RPATH "${CUDAToolkit_LIBRARY_DIR}"
-    BUILD_WITH_INSTALL_RPATH ON)
+    LIBRARY_OUTPUT_DIRECTORY "${directory}")
 endfunction()
 
 add_cuda_module(gpuivfpq_cuda "${PROJECT_BINARY_DIR}")

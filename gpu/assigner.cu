@@ -8,47 +8,36 @@
 namespace gpuivfpq::gpu {
 namespace {
 
-constexpr uint32_t kSmallWidth = 8;
-// For this many points or fewer a matrix product gains nothing. Avoiding it also spares the worker
-// the start-up of cuBLAS.
-constexpr size_t kFewPoints = 64;
-constexpr size_t kMaxScores = size_t{32} << 20;
+constexpr uint32_t kSmallWidth = 32;
+// With fewer points or vectors than these, tensor cores gain too little for their rounding. So the
+// worker, which encodes a few rows at a time, keeps no copy of the centroids for them.
+constexpr size_t kManyPoints = 65;
+constexpr uint32_t kManyVectors = 512;
+constexpr size_t kMaxDistances = size_t{16} << 20;
 
-// Each warp computes the squared norm of one vector.
-__global__ void norm_kernel(const float* __restrict__ vectors, size_t count, uint32_t width,
-                            float* __restrict__ norms) {
-  const size_t v = global_thread_index() / kWarp;
-  if (v >= count) return;
-  float sum = 0;
-  for (uint32_t i = threadIdx.x % kWarp; i < width; i += kWarp) {
-    sum = fmaf(vectors[v * width + i], vectors[v * width + i], sum);
-  }
-  sum = warp_sum(sum);
-  if (threadIdx.x % kWarp == 0) norms[v] = sum;
-}
-
-// Each warp finds the first minimum in one row of scores[subspaces][rows][count]. If `norms` is
-// given, it adds each vector's norm to its score.
-__global__ void arg_min_kernel(const float* __restrict__ scores, const float* __restrict__ norms,
-                               size_t rows, uint32_t subspaces, uint32_t count,
-                               uint32_t* __restrict__ labels) {
-  const size_t line = global_thread_index() / kWarp;
-  if (line >= rows * subspaces) return;
-  const size_t subspace = line / rows;
+// Each block finds the first minimum in one row of distances[subspaces][rows][count].
+__global__ void arg_min_kernel(const float* __restrict__ distances, size_t rows, uint32_t subspaces,
+                               uint32_t count, uint32_t* __restrict__ labels) {
+  __shared__ unsigned long long least;
+  if (threadIdx.x == 0) least = ~0ULL;
+  __syncthreads();
+  const size_t line = blockIdx.x;
   unsigned long long best = ~0ULL;
-  for (uint32_t v = threadIdx.x % kWarp; v < count; v += kWarp) {
-    const float score =
-        scores[line * count + v] + (norms != nullptr ? norms[subspace * count + v] : 0);
-    best = min(best, static_cast<unsigned long long>(to_key(score)) << 32 | v);
+#pragma unroll 4
+  for (uint32_t v = threadIdx.x; v < count; v += blockDim.x) {
+    best =
+        min(best, static_cast<unsigned long long>(to_key(distances[line * count + v])) << 32 | v);
   }
   best = warp_min(best);
-  if (threadIdx.x % kWarp == 0)
-    labels[line % rows * subspaces + subspace] = static_cast<uint32_t>(best);
+  if (threadIdx.x % kWarp == 0) atomicMin(&least, best);
+  __syncthreads();
+  if (threadIdx.x == 0)
+    labels[line % rows * subspaces + line / rows] = static_cast<uint32_t>(least);
 }
 
-// Assigns points to the codewords of small subvectors, whose matrix of scores would be 64 times the
-// size of the points. A block holds one subspace's vectors in shared memory, padded to kWidth, and
-// each thread holds one point in registers.
+// Assigns points to the codewords of small subvectors, whose matrix of distances would be many
+// times the size of the points. A block holds one subspace's vectors in shared memory, padded to
+// kWidth, and each thread holds one point in registers.
 template <uint32_t kWidth>
 __global__ void assign_small_kernel(Points points, const float* __restrict__ vectors,
                                     uint32_t count, uint32_t* __restrict__ labels) {
@@ -86,43 +75,43 @@ __global__ void assign_small_kernel(Points points, const float* __restrict__ vec
   labels[row * points.subspaces + subspace] = label;
 }
 
-}  // namespace
-
-void squared_norms(cudaStream_t stream, const float* vectors, size_t count, uint32_t width,
-                   float* norms) {
-  norm_kernel<<<divide_up(count, kWarps), kThreads, 0, stream>>>(vectors, count, width, norms);
-  check_launch();
+auto small_kernel_for(uint32_t width) {
+  if (width <= 2) return assign_small_kernel<2>;
+  if (width <= 4) return assign_small_kernel<4>;
+  if (width <= 8) return assign_small_kernel<8>;
+  return width <= 16 ? assign_small_kernel<16> : assign_small_kernel<kSmallWidth>;
 }
 
-void Assigner::assign(const Points& points, const float* vectors, uint32_t count,
-                      uint32_t* labels) {
-  const cudaStream_t stream = resources_.stream();
-  if (points.width <= kSmallWidth && count <= kCodewords) {
-    const auto kernel =
-        points.width <= 4 ? assign_small_kernel<4> : assign_small_kernel<kSmallWidth>;
-    const dim3 grid(divide_up(points.rows, kThreads), points.subspaces);
-    kernel<<<grid, kThreads, 0, stream>>>(points, vectors, count, labels);
-    check_launch();
-    return;
-  }
+}  // namespace
 
-  const size_t per_row = size_t{points.subspaces} * count;
-  const bool few = points.rows <= kFewPoints;
-  if (!few) squared_norms(stream, vectors, per_row, points.width, norms_.reserve(per_row));
-  const size_t step = std::clamp<size_t>(kMaxScores / per_row, 1, points.rows);
-  float* scores = scores_.reserve(step * per_row);
+void Assigner::assign(const Points& points, uint32_t* labels) {
+  if (points.width <= kSmallWidth && count_ <= kCodewords) {
+    const dim3 grid(divide_up(points.rows, kThreads), points.subspaces);
+    small_kernel_for(points.width)<<<grid, kThreads, 0, resources_.stream()>>>(points, vectors_,
+                                                                               count_, labels);
+    check_launch();
+  } else if (points.subspaces == 1 && points.rows >= kManyPoints && count_ >= kManyVectors) {
+    if (!tensor_) tensor_.emplace(resources_, Points::packed(vectors_, count_, points.width));
+    tensor_->assign(points, labels);
+  } else {
+    assign_by_distances(points, labels);
+  }
+}
+
+void Assigner::assign_by_distances(const Points& points, uint32_t* labels) {
+  const cudaStream_t stream = resources_.stream();
+  const size_t per_row = size_t{points.subspaces} * count_;
+  const size_t step =
+      std::clamp<size_t>(kMaxDistances / per_row, 1, std::min(points.rows, kMaxPairwisePoints));
+  float* distances = distances_.reserve(step * per_row);
+  const uint32_t threads = kWarp * std::clamp(count_ / 256, 1U, 32U);
   for (size_t first = 0; first < points.rows; first += step) {
     Points part = points;
     part.data += first * points.stride;
     part.rows = std::min(step, points.rows - first);
-    if (few) {
-      squared_distances(stream, part, vectors, count, scores);
-    } else {
-      resources_.multiply(part, vectors, count, scores);
-    }
-    arg_min_kernel<<<divide_up(part.rows * points.subspaces, kWarps), kThreads, 0, stream>>>(
-        scores, few ? nullptr : norms_.data(), part.rows, points.subspaces, count,
-        labels + first * points.subspaces);
+    squared_distances(stream, part, vectors_, count_, distances);
+    arg_min_kernel<<<part.rows * points.subspaces, threads, 0, stream>>>(
+        distances, part.rows, points.subspaces, count_, labels + first * points.subspaces);
     check_launch();
   }
 }

@@ -1,26 +1,30 @@
-// Computes norms, and assigns points to their nearest vectors. All pointers are to device memory,
-// and `vectors` is [subspaces][count][width].
+// Assigns points to their nearest vectors, by the kernel that suits their sizes. All pointers are
+// to device memory.
 #pragma once
 
-#include "resources.cuh"
+#include <optional>
+
+#include "tensor_assigner.cuh"
 
 namespace gpuivfpq::gpu {
 
-// norms[v] = |vector v|²
-void squared_norms(cudaStream_t stream, const float* vectors, size_t count, uint32_t width,
-                   float* norms);
-
 class Assigner {
  public:
-  explicit Assigner(GpuResources& resources) : resources_(resources) {}
+  // vectors: [subspaces][count][width]. They must not change after the first assign().
+  Assigner(GpuResources& resources, const float* vectors, uint32_t count)
+      : resources_(resources), vectors_(vectors), count_(count) {}
 
   // labels[r][g] = the vector of subspace g that is nearest to point r
-  void assign(const Points& points, const float* vectors, uint32_t count, uint32_t* labels);
+  void assign(const Points& points, uint32_t* labels);
 
  private:
+  void assign_by_distances(const Points& points, uint32_t* labels);
+
   GpuResources& resources_;
-  DeviceArray<float> scores_{resources_.stream()};
-  DeviceArray<float> norms_{resources_.stream()};
+  const float* vectors_;
+  uint32_t count_;
+  DeviceArray<float> distances_{resources_.stream()};
+  std::optional<TensorAssigner> tensor_;
 };
 
 }  // namespace gpuivfpq::gpu

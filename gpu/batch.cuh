@@ -13,7 +13,20 @@ struct Task {
   size_t first_probe;
   size_t first_group;
   size_t first_result;
+  uint32_t nearest_lists;  // how many to select: query.probes, or more under a filter
+  uint32_t piece_groups;   // how many groups its part of Batch::keys has room for
+  // The kernels set these.
+  uint32_t probe_count;
+  uint32_t groups;        // in all of its probes
+  uint32_t found;         // candidates in Batch::selected
+  bool needs_more_lists;  // too few rows of the nearest lists passed the filter
   ProbeCounts counts;
+
+  // The groups of a piece are numbered from piece_begin() to before piece_end().
+  __device__ uint32_t piece_begin(uint32_t piece) const {
+    return min(size_t{piece} * piece_groups, size_t{groups});
+  }
+  __device__ uint32_t piece_end(uint32_t piece) const { return piece_begin(piece + 1); }
 };
 
 // One probed list. A query's probes are in the order of their list numbers, and their groups are
@@ -25,6 +38,7 @@ struct alignas(16) Probe {
   uint32_t begin;  // the number of its first group
   uint32_t end;
   float coarse;
+  uint32_t passing;  // rows that pass the filter
 
   __device__ const GroupHead* head(const IndexView& index, uint32_t group) const {
     return reinterpret_cast<const GroupHead*>(groups + size_t{group - begin} * index.group_bytes);
@@ -33,13 +47,19 @@ struct alignas(16) Probe {
 
 // What the host learns of one query, besides its candidates.
 struct QuerySummary {
-  uint64_t found;  // the number of candidates
+  uint32_t found;  // the number of candidates
+  bool needs_more_lists;
+  bool has_more_pieces;
   ProbeCounts counts;
 };
+
+// Each result has room for the keys of one group, and for one key of an earlier piece.
+inline constexpr size_t kFinalistsPerResult = kWarp + 1;
 
 struct Batch {
   IndexView index;
   uint32_t size;
+  uint32_t piece;
   Precision precision;
   // If set, selection leaves its rows in `selected` for a later stage, padded with kExcluded.
   bool keep_on_device;
@@ -48,12 +68,16 @@ struct Batch {
   const float* vectors;     // [size][padded]
   float* coarse;            // [size][lists]: squared distances to the centroids
   uint32_t* tables;         // [size][plane][code][32]
-  Probe* probes;            // per query: [probes]
-  Key* keys;                // per query: [groups][32]
-  Key* minima;              // per query: [groups]
+  Probe* probes;            // per query: [nearest_lists]
+  uint32_t* probe_scratch;  // per query: [nearest_lists], aligned to 16 bytes
+  uint32_t* passing;        // the same
+  Key* keys;                // per query: [piece_groups][32]
+  Key* minima;              // per query: [piece_groups]
   uint32_t* best_indexes;   // per query: the best groups [count], then the best rows [count]
-  Candidate* selected;      // per query: [count]
-  Candidate* results;       // per query: [count]; host memory
+  Key* finalists;           // per query: [count][kFinalistsPerResult]
+  Candidate* selected;      // per query: [count]; the best of all pieces so far
+  Candidate* earlier;  // per query: [count]; a copy of those, while a further piece is merged in
+  Candidate* results;  // per query: [count]; host memory
   QuerySummary* summaries;  // [size]; host memory
 };
 
@@ -81,10 +105,9 @@ __device__ inline void copy_to_host(const Candidate* candidates, uint32_t count,
   }
 }
 
-// For filtered searches. Takes each query's nearest lists until min_passing_rows rows pass, sets
-// its probe count to the number of those lists that have a passing row, and sets the coarse
-// distances of all other lists to infinity. passing: [size][lists], scratch
-void fit_probes_to_filters(cudaStream_t stream, const Batch& batch, uint32_t* passing);
+// For filtered searches. Cuts each query's probes down to the nearest in which min_passing_rows
+// rows pass, and drops those in which none does. `groups` is an upper bound on one query's groups.
+void fit_probes_to_filters(cudaStream_t stream, const Batch& batch, size_t groups);
 // Lowers each task's limit to the highest key that its threshold prepass left in `selected`.
 void apply_prepass_limits(cudaStream_t stream, const Batch& batch);
 
@@ -92,12 +115,14 @@ void apply_prepass_limits(cudaStream_t stream, const Batch& batch);
 void select_probes_and_fill_tables(cudaStream_t stream, const Batch& batch);
 // Computes `probes` from `coarse`.
 void select_probes(cudaStream_t stream, const Batch& batch);
-// Computes `keys` and `minima` from `probes` and `tables`. `groups` is an upper bound on the groups
-// that one query scans.
-void scan_batch(cudaStream_t stream, const GpuResources& resources, const Batch& batch,
+// Points `probes` at their lists again, which may have moved since the last piece.
+void refresh_probes(cudaStream_t stream, const Batch& batch);
+// Computes one piece's `keys` and `minima` from `probes` and `tables`. `groups` is an upper bound
+// on the groups that one query scans in it.
+void scan_batch(const Stream& stream, const GpuResources& resources, const Batch& batch,
                 size_t groups);
-// Computes `selected` and `summaries` from `keys` and `minima`. Unless keep_on_device is set, it
-// also writes `results`.
+// Merges the best of `keys` into `selected`, and writes `summaries`. Unless keep_on_device is set,
+// it also writes the `results` of each query whose last piece this is.
 void select_batch(cudaStream_t stream, const Batch& batch);
 
 // Ranks `selected` by fine codes, and writes `results`. `count` is the largest count of any query.

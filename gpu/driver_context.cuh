@@ -29,7 +29,7 @@ class DriverContext : Immovable {
 };
 
 // Makes the context current, and restores the caller's at the end of the scope. Every call of the
-// CUDA runtime or cuBLAS that needs a context must run in such a scope: outside one, it would use
+// CUDA runtime that needs a context must run in such a scope: outside one, it would use
 // the caller's context or start the primary one.
 class ContextScope : Immovable {
  public:

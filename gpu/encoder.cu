@@ -81,12 +81,11 @@ void GpuEncoder::encode(const float* rows, size_t count, Encoding* encodings, ui
                  rotated_.reserve(count * padded));
     values = rotated_.data();
   }
-  assigner_.assign(Points::packed(values, count, padded), centroids(), shape_.lists, lists);
+  list_assigner_.assign(Points::packed(values, count, padded), lists);
   residual_kernel<<<divide_up(count * padded, kThreads), kThreads, 0, stream>>>(
       values, count, padded, centroids(), lists);
   check_launch();
-  assigner_.assign({values, count, padded, shape_.subvectors, shape_.width}, codebooks(),
-                   kCodewords, labels);
+  code_assigner_.assign({values, count, padded, shape_.subvectors, shape_.width}, labels);
   finish_encoding_kernel<<<divide_up(count, kWarps), kThreads, 0, stream>>>(
       shape_, count, values, centroids(), codebooks(), lists, labels, encodings_.data(),
       codes_.data());

@@ -23,8 +23,9 @@ class GpuEncoder final : public Encoder {
  private:
   std::shared_ptr<GpuResources> resources_;
   Shape shape_;
-  Assigner assigner_{*resources_};
-  DeviceArray<float> quantizer_{resources_->stream()};
+  DeviceArray<float> quantizer_{resources_->stream(), shape_.floats()};
+  Assigner list_assigner_{*resources_, centroids(), shape_.lists};
+  Assigner code_assigner_{*resources_, codebooks(), kCodewords};
   DeviceArray<float> rows_{resources_->stream()};
   DeviceArray<float> rotated_{resources_->stream()};
   DeviceArray<uint32_t> lists_{resources_->stream()};

@@ -1,11 +1,13 @@
 // The module's only export, which lists the cards and opens an engine on one of them.
 #include "batch.cuh"
+#include "clustering.cuh"
 #include "encoder.cuh"
 #include "engine/blocked_signals.h"
+#include "matcher.cuh"
+#include "pairwise_distance.cuh"
 #include "resident_index.cuh"
 #include "scoped_engine.cuh"
 #include "search_stream.cuh"
-#include "training.cuh"
 
 namespace gpuivfpq::gpu {
 namespace {
@@ -31,17 +33,25 @@ class GpuEngine final : public Engine {
                                           uint32_t words) override {
     return std::make_unique<GpuResidentIndex>(resources_, *quantizer, words);
   }
-  std::unique_ptr<SearchStream> search_stream(StreamPriority priority) override {
-    return make_search_stream(resources_, priority);
+  std::unique_ptr<SearchStream> search_stream(const StreamOptions& options) override {
+    return make_search_stream(resources_, options);
   }
 
   void multiply(const Points& points, const float* vectors, uint32_t count,
                 float* products) override {
-    multiply_from_host(*resources_, points, vectors, count, products);
+    const Stream& stream = resources_->stream();
+    DeviceArray<float> left(stream);
+    DeviceArray<float> right(stream);
+    DeviceArray<float> results(stream, points.rows * count);
+    left.upload(points.data, points.rows * points.width);
+    right.upload(vectors, size_t{count} * points.width);
+    dot_products(stream, Points::packed(left.data(), points.rows, points.width), right.data(),
+                 count, results.data());
+    results.download(products, results.size());
   }
 
   // Copies from pageable memory work too, so a failure to pin is not an error.
-  std::shared_ptr<void> pin(std::span<float> memory) override {
+  std::shared_ptr<void> pin(std::span<std::byte> memory) override {
     if (cudaHostRegister(memory.data(), memory.size_bytes(), cudaHostRegisterDefault) !=
         cudaSuccess) {
       cudaGetLastError();

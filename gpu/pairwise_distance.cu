@@ -1,5 +1,7 @@
 #include "pairwise_distance.cuh"
 
+#include <algorithm>
+
 namespace gpuivfpq::gpu {
 namespace {
 
@@ -15,10 +17,13 @@ struct Tiling {
   static constexpr uint32_t kVectorWarps = kAcross;
   static constexpr uint32_t kThreads = kDown * kAcross * kWarp;
 };
-// Small tiles spread a little work over the whole card. Large tiles read less memory.
+// Small tiles spread a little work over the whole card. The others read less memory, and are named
+// for the points that a block takes.
 using SmallTiles = Tiling<4, 1, 1, 8>;
-using LargeTiles = Tiling<8, 8, 2, 4>;
-constexpr size_t kManyPairs = 128 << 10;
+using TilesOf4 = Tiling<4, 8, 1, 4>;
+using TilesOf8 = Tiling<8, 8, 1, 4>;
+using TilesOf16 = Tiling<8, 8, 2, 4>;
+constexpr size_t kManyPairs = 64 << 10;
 
 // Reduces each of kCount sums across the warp, in the same order as warp_sum. At every step a lane
 // passes half of its sums to its partner. Each lane ends with kCount / 32 totals, starting at
@@ -44,7 +49,7 @@ struct alignas(kCount * sizeof(float)) Components {
 // Each warp computes one tile of (point, vector) pairs, and each lane handles every 32nd run of
 // kRun components. blockIdx.x picks the vectors, blockIdx.y the points and blockIdx.z the subspace.
 template <Measure kMeasure, class Tiles, uint32_t kRun>
-__global__ void __launch_bounds__(Tiles::kThreads, 2)
+__global__ void __launch_bounds__(Tiles::kThreads, 512 / Tiles::kThreads)
     pairwise_kernel(Points points, const float* __restrict__ vectors, uint32_t count,
                     float* __restrict__ results) {
   constexpr uint32_t kPairs = Tiles::kPoints * Tiles::kVectors;
@@ -120,9 +125,15 @@ void launch(cudaStream_t stream, const Points& points, const float* vectors, uin
 template <Measure kMeasure>
 void pairwise(cudaStream_t stream, const Points& points, const float* vectors, uint32_t count,
               float* results) {
-  const bool many = points.rows >= 16 && points.rows * count >= kManyPairs;
-  (many ? launch<kMeasure, LargeTiles> : launch<kMeasure, SmallTiles>)(stream, points, vectors,
-                                                                       count, results);
+  auto chosen = launch<kMeasure, TilesOf16>;
+  if (std::max<size_t>(points.rows, 4) * count < kManyPairs) {
+    chosen = launch<kMeasure, SmallTiles>;
+  } else if (points.rows <= 4) {
+    chosen = launch<kMeasure, TilesOf4>;
+  } else if (points.rows <= 8) {
+    chosen = launch<kMeasure, TilesOf8>;
+  }
+  chosen(stream, points, vectors, count, results);
 }
 
 }  // namespace

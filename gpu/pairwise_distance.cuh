@@ -9,6 +9,9 @@
 
 namespace gpuivfpq::gpu {
 
+// Upper bound on the points in one call, which a grid has room for.
+inline constexpr size_t kMaxPairwisePoints = 128 << 10;
+
 // Sums squared differences, which stays accurate when a point is close to a vector.
 void squared_distances(cudaStream_t stream, const Points& points, const float* vectors,
                        uint32_t count, float* distances);

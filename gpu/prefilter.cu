@@ -1,81 +1,67 @@
 // The stages that rule out lists and rows before the scan, by a query's filter or by the limit from
 // its threshold prepass.
-#include <cub/block/block_reduce.cuh>
+#include <algorithm>
 
 #include "batch.cuh"
+#include "block_select.cuh"
+#include "write_probes.cuh"
 
 namespace gpuivfpq::gpu {
 namespace {
 
-using Sum = cub::BlockReduce<uint64_t, kThreads>;
+// A warp finds its first probe by bisection, and so should have this many groups to count.
+constexpr uint32_t kLeastGroupsPerWarp = 4;
+constexpr size_t kMaxCountingBlocks = 2048;
 
-// Returns the sum over the block to every thread.
-__device__ uint64_t block_sum(uint64_t value) {
-  __shared__ typename Sum::TempStorage storage;
-  __shared__ uint64_t total;
-  __syncthreads();
-  value = Sum(storage).Sum(value);
-  if (threadIdx.x == 0) total = value;
-  __syncthreads();
-  return total;
+// blockIdx.y is the query. Its groups are divided equally among the warps of that row of the grid,
+// which add the rows that pass its filter to their probes' counts.
+__global__ void count_passing_kernel(Batch batch) {
+  const Task& task = batch.tasks[blockIdx.y];
+  const Filter filter = task.query.filter;
+  const uint32_t lane = threadIdx.x % kWarp;
+  const uint32_t share = max(kLeastGroupsPerWarp, divide_up(task.groups, gridDim.x * kWarps));
+  uint32_t group = global_thread_index() / kWarp * share;
+  const uint32_t end = min(task.groups, group + share);
+  if (group >= end) return;
+  Probe* probes = batch.probes + task.first_probe;
+  for (Probe* next = probes + find_probe(probes, task.probe_count, group); group < end; ++next) {
+    const Probe probe = *next;
+    uint32_t count = 0;
+    for (; group < min(end, probe.end); ++group) {
+      const bool passed = (group - probe.begin) * kWarp + lane < probe.rows &&
+                          passes(filter, batch.index.shape, probe.head(batch.index, group), lane);
+      count += __popc(__ballot_sync(kAllLanes, passed));
+    }
+    if (lane == 0 && count > 0) atomicAdd(&next->passing, count);
+  }
 }
 
-// A block counts the rows of list blockIdx.x that pass the filter of query blockIdx.y.
-__global__ void count_passing_kernel(Batch batch, uint32_t* __restrict__ passing) {
-  const EngineQuery& query = batch.tasks[blockIdx.y].query;
-  const Filter filter = query.filter;
-  const DeviceList list =
-      query.lists.holds(blockIdx.x) ? batch.index.lists[blockIdx.x] : DeviceList{};
-  uint64_t count = 0;
-  for (uint32_t row = threadIdx.x; row < list.rows; row += kThreads) {
-    count += passes(filter, batch.index.shape,
-                    list.groups + size_t{row / kWarp} * batch.index.group_bytes, row % kWarp);
+// Each block handles one query. It finds the smallest distance that includes enough lists and
+// enough passing rows.
+__global__ void __launch_bounds__(kSelectThreads, 2) fit_probes_kernel(Batch batch) {
+  __shared__ BlockSelect selector;
+  Task& task = batch.tasks[blockIdx.x];
+  const EngineQuery query = task.query;
+  const uint32_t count = task.probe_count;
+  Probe* probes = batch.probes + task.first_probe;
+  Key* distances = batch.probe_scratch + task.first_probe;
+  uint32_t* passing = batch.passing + task.first_probe;
+  for (uint32_t place = threadIdx.x; place < count; place += kSelectThreads) {
+    distances[place] = to_key(probes[place].coarse);
+    passing[place] = probes[place].passing;
   }
-  count = block_sum(count);
-  if (threadIdx.x == 0) passing[size_t{blockIdx.y} * gridDim.x + blockIdx.x] = count;
-}
-
-// Each block handles one query. It bisects for the smallest distance that includes enough lists and
-// enough passing rows. One sum counts both, with the lists in its high bits.
-__global__ void probe_count_kernel(Batch batch, const uint32_t* __restrict__ passing) {
-  constexpr uint64_t kOneList = uint64_t{1} << 44;
-  const uint32_t lists = batch.index.shape.lists;
-  const EngineQuery query = batch.tasks[blockIdx.x].query;
-  float* coarse = batch.coarse + size_t{blockIdx.x} * lists;
-  passing += size_t{blockIdx.x} * lists;
-
-  const auto suffices = [&](Key distance) {
-    uint64_t sum = 0;
-    for (uint32_t list = threadIdx.x; list < lists; list += kThreads) {
-      if (query.lists.holds(list) && to_key(coarse[list]) <= distance)
-        sum += kOneList + passing[list];
-    }
-    sum = block_sum(sum);
-    return sum / kOneList >= query.probes && sum % kOneList >= query.min_passing_rows;
-  };
-  Key high = kExcluded;
-  for (Key low = suffices(high) ? to_key(0) : high; low < high;) {
-    const Key middle = low + (high - low) / 2;
-    if (suffices(middle)) {
-      high = middle;
-    } else {
-      low = middle + 1;
-    }
-  }
-
-  uint64_t kept = 0;
-  for (uint32_t list = threadIdx.x; list < lists; list += kThreads) {
-    if (passing[list] > 0 && to_key(coarse[list]) <= high) {
-      kept += kOneList + passing[list];
-    } else {
-      coarse[list] = INFINITY;
-    }
-  }
-  kept = block_sum(kept);
-  if (threadIdx.x == 0) {
-    batch.tasks[blockIdx.x].query.probes = kept > 0 ? kept / kOneList : 1;
-    batch.tasks[blockIdx.x].counts.passed = kept % kOneList;
-  }
+  __syncthreads();
+  const Key farthest =
+      max(selector.weighted_quantile(distances, passing, count,
+                                     min(query.min_passing_rows, uint64_t{UINT32_MAX})),
+          selector.weighted_quantile(distances, nullptr, count, query.probes));
+  const uint32_t choices = min(query.lists.end, batch.index.shape.lists) - query.lists.first;
+  const bool needs_more = farthest == kExcluded && count < choices;
+  if (threadIdx.x == 0) task.needs_more_lists = needs_more;
+  write_probes(task, probes, needs_more ? 0 : count, [&](uint32_t place, Probe& probe) {
+    probe = probes[place];
+    return probe.passing > 0 && to_key(probe.coarse) <= farthest;
+  });
 }
 
 // Each block is one warp, which lowers one query's limit to its highest selected key.
@@ -91,11 +77,11 @@ __global__ void limit_kernel(Batch batch) {
 
 }  // namespace
 
-void fit_probes_to_filters(cudaStream_t stream, const Batch& batch, uint32_t* passing) {
-  count_passing_kernel<<<dim3(batch.index.shape.lists, batch.size), kThreads, 0, stream>>>(batch,
-                                                                                           passing);
+void fit_probes_to_filters(cudaStream_t stream, const Batch& batch, size_t groups) {
+  const size_t blocks = std::min(groups / (kWarps * kLeastGroupsPerWarp) + 1, kMaxCountingBlocks);
+  count_passing_kernel<<<dim3(blocks, batch.size), kThreads, 0, stream>>>(batch);
   check_launch();
-  probe_count_kernel<<<batch.size, kThreads, 0, stream>>>(batch, passing);
+  fit_probes_kernel<<<batch.size, kSelectThreads, 0, stream>>>(batch);
   check_launch();
 }
 

@@ -3,6 +3,7 @@
 
 #include "batch.cuh"
 #include "block_select.cuh"
+#include "write_probes.cuh"
 
 namespace gpuivfpq::gpu {
 namespace {
@@ -13,39 +14,33 @@ constexpr uint32_t kCodes = 4;
 constexpr uint32_t kBlocksPerPlane = kCodewords * kWarp / kSelectThreads / kCodes;
 
 __device__ void select_query_probes(const Batch& batch, uint32_t query) {
-  // One prefix sum adds up the lists' groups in its low half, and their rows in its high half.
-  using Scan = cub::BlockScan<uint64_t, kSelectThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ BlockSelect selector;
-  __shared__ typename Scan::TempStorage scan;
-
   Task& task = batch.tasks[query];
   const float* coarse = batch.coarse + size_t{query} * batch.index.shape.lists;
   Probe* probes = batch.probes + task.first_probe;
   const uint32_t first = task.query.lists.first;
-  const uint32_t count = selector.select(
-      min(task.query.lists.end, batch.index.shape.lists) - first, task.query.probes,
-      [&](uint32_t i) { return to_key(coarse[first + i]); },
-      [&](uint32_t place, uint32_t i, Key) { probes[place].list = first + i; });
+  uint32_t* chosen = batch.probe_scratch + task.first_probe;
+  // The bits of distances, which are never negative, are in the distances' own order.
+  const uint32_t count = selector.select(reinterpret_cast<const Key*>(coarse + first),
+                                         min(task.query.lists.end, batch.index.shape.lists) - first,
+                                         task.nearest_lists, kExcluded, chosen);
+  write_probes(task, probes, count, [&](uint32_t place, Probe& probe) {
+    const uint32_t number = first + chosen[place];
+    const DeviceList list = batch.index.lists[number];
+    probe = {list.groups, list.rows, number, 0, 0, coarse[number], 0};
+    return true;
+  });
+}
 
-  uint64_t carried = 0;
-  for (uint32_t base = 0; base < count; base += kSelectThreads) {
-    const uint32_t place = base + threadIdx.x;
-    const uint32_t number = place < count ? probes[place].list : 0;
-    const DeviceList list = place < count ? batch.index.lists[number] : DeviceList{};
-    const uint32_t groups = divide_up(list.rows, kWarp);
-    uint64_t before = 0;
-    uint64_t total = 0;
-    Scan(scan).ExclusiveSum(uint64_t{list.rows} << 32 | groups, before, total);
-    const auto begin = static_cast<uint32_t>(carried + before);
-    if (place < count) {
-      probes[place] = {list.groups, list.rows, number, begin, begin + groups, coarse[number]};
-    }
-    carried += total;
-    __syncthreads();
-  }
-  if (threadIdx.x == 0) {
-    task.counts.lists = count;
-    task.counts.probed = carried >> 32;
+// Each block handles one query.
+__global__ void refresh_probes_kernel(Batch batch) {
+  const Task& task = batch.tasks[blockIdx.x];
+  if (task.piece_begin(batch.piece) == task.groups) return;
+  Probe* probes = batch.probes + task.first_probe;
+  const uint32_t first = find_probe(probes, task.probe_count, task.piece_begin(batch.piece));
+  const uint32_t last = find_probe(probes, task.probe_count, task.piece_end(batch.piece) - 1);
+  for (uint32_t place = first + threadIdx.x; place <= last; place += blockDim.x) {
+    probes[place].groups = batch.index.lists[probes[place].list].groups;
   }
 }
 
@@ -125,6 +120,11 @@ void select_probes_and_fill_tables(cudaStream_t stream, const Batch& batch) {
 
 void select_probes(cudaStream_t stream, const Batch& batch) {
   probes_and_tables_kernel<<<batch.size, kSelectThreads, 0, stream>>>(batch);
+  check_launch();
+}
+
+void refresh_probes(cudaStream_t stream, const Batch& batch) {
+  refresh_probes_kernel<<<batch.size, kSelectThreads, 0, stream>>>(batch);
   check_launch();
 }
 

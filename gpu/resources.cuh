@@ -2,8 +2,6 @@
 // the last one frees them.
 #pragma once
 
-#include <cublas_v2.h>
-
 #include <memory>
 
 #include "driver_context.cuh"
@@ -19,7 +17,6 @@ class GpuResources : Immovable {
   static std::shared_ptr<GpuResources> open(std::shared_ptr<DriverContext> driver_context);
 
   explicit GpuResources(std::shared_ptr<DriverContext> driver_context);
-  ~GpuResources();
 
   uint32_t multiprocessors() const { return multiprocessors_; }
   size_t shared_bytes_per_block() const { return shared_bytes_; }
@@ -27,10 +24,6 @@ class GpuResources : Immovable {
   // The stream for training and encoding, whose callers wait for the results.
   const Stream& stream() const { return stream_; }
   Uploader& uploader() { return uploader_; }
-
-  // products[g][r][v] = -2 × point r of subspace g · vector v of subspace g, on stream().
-  // vectors: [subspaces][count][width]
-  void multiply(const Points& points, const float* vectors, uint32_t count, float* products);
 
   // Returns freed memory to the driver.
   void trim() noexcept;
@@ -42,7 +35,6 @@ class GpuResources : Immovable {
   MemoryPool pool_;
   Stream stream_{pool_};
   Uploader uploader_{pool_};
-  cublasHandle_t blas_ = nullptr;  // created on first use; searches do not need it
 };
 
 }  // namespace gpuivfpq::gpu

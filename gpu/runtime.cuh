@@ -75,11 +75,16 @@ class MemoryPool : Immovable {
   cudaMemPool_t pool_ = nullptr;
 };
 
+// A lower number runs first. The runtime clamps it to the device's range. Each leaves the next
+// number to its stream's list scans.
+inline constexpr int kHighPriority = -3;
+inline constexpr int kLowPriority = -1;
+
 // A stream, and the pool that serves the allocations on it. The pool must outlive the stream.
 class Stream : Immovable {
  public:
-  // A lower priority number runs first. The runtime clamps it to the device's range.
-  explicit Stream(const MemoryPool& pool, int priority = 0) : pool_(pool) {
+  explicit Stream(const MemoryPool& pool, int priority = kLowPriority)
+      : pool_(pool), priority_(priority) {
     check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, priority));
   }
   // Synchronizing also makes the pool release the memory that was freed on this stream.
@@ -90,10 +95,12 @@ class Stream : Immovable {
 
   operator cudaStream_t() const { return stream_; }
   cudaMemPool_t pool() const { return pool_; }
+  int priority() const { return priority_; }
   void wait() const { check(cudaStreamSynchronize(stream_)); }
 
  private:
   cudaMemPool_t pool_;
+  int priority_;
   cudaStream_t stream_ = nullptr;
 };
 

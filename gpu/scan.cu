@@ -13,8 +13,10 @@ namespace {
 constexpr uint32_t kScanThreads = 1024;
 constexpr uint32_t kScanWarps = kScanThreads / kWarp;
 constexpr uint32_t kPlaneBytes = kPlaneWords * sizeof(uint32_t);
-// Keeps blocks short, so that a high-priority batch does not wait long behind a large one.
-constexpr uint32_t kMaxGroupsPerBlock = 32 * kScanWarps;
+// Other kernels wait for a block to end, so a block scans about this many bytes of codes. But it
+// needs enough groups to repay loading the table.
+constexpr uint32_t kBytesPerBlock = 2 << 20;
+constexpr uint32_t kLeastGroupsPerBlock = 256;
 
 struct TileCodes {
   uint4 halves[2];
@@ -71,10 +73,10 @@ __device__ void start_loading(uint4* table, const uint32_t* planes, uint32_t cou
   __pipeline_commit();
 }
 
-// blockIdx.y is the query. Its groups are divided equally among the warps of that row of the grid,
-// however uneven the lists are, and each lane scores one row. A block holds `shared_planes` planes
-// of the lookup table in shared memory. A larger table takes several passes, between which `keys`
-// holds the partial sums.
+// blockIdx.y is the query. Its piece's groups are divided equally among the warps of that row of
+// the grid, however uneven the lists are, and each lane scores one row. A block holds
+// `shared_planes` planes of the lookup table in shared memory. A larger table takes several passes,
+// between which `keys` holds the partial sums.
 //
 // With kHasPrefilter, a lane reads no code of a row that is ruled out by its filter words or its
 // norm. A group that has only such rows gets kExcluded as its minimum, and no keys.
@@ -87,19 +89,21 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
   const Shape& shape = batch.index.shape;
   const Probe* probes = batch.probes + task.first_probe;
   const uint32_t lane = threadIdx.x % kWarp;
+  const uint32_t piece_begin = task.piece_begin(batch.piece);
   Key* keys = batch.keys + task.first_group * kWarp + lane;
   Key* minima = batch.minima + task.first_group;
   const uint32_t planes = plane_count(shape.subvectors, kPrecision);
   const uint32_t* source = batch.tables + size_t{blockIdx.y} * planes * kPlaneWords;
 
   const uint32_t warps = blockDim.x / kWarp;
-  const uint32_t groups = probes[query.probes - 1].end;
+  const uint32_t groups = task.piece_end(batch.piece) - piece_begin;
   const uint32_t share = divide_up(groups, gridDim.x * warps);
   if (blockIdx.x * warps * share >= groups) return;
   start_loading(table, source, shared_planes);
-  const uint32_t begin = min(groups, (blockIdx.x * warps + threadIdx.x / kWarp) * share);
-  const uint32_t end = min(groups, begin + share);
-  const Probe* first_probe = probes + find_probe(probes, query.probes, begin);
+  const uint32_t begin =
+      piece_begin + min(groups, (blockIdx.x * warps + threadIdx.x / kWarp) * share);
+  const uint32_t end = min(piece_begin + groups, begin + share);
+  const Probe* first_probe = probes + find_probe(probes, task.probe_count, begin);
 
   const uint32_t tiles = tile_count(shape.subvectors);
   const float unscale = kPrecision == Precision::kHalf ? 1 / query.table_scale : 1;
@@ -128,14 +132,14 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
         wanted = wanted && !query.scoring.norm_too_small(query.limit, original_norm) &&
                  passes(filter, shape, head, lane);
         if (!__any_sync(kAllLanes, wanted)) {
-          if (lane == 0) minima[group] = kExcluded;
+          if (lane == 0) minima[group - piece_begin] = kExcluded;
           continue;
         }
       }
       const float term = __ldg(&head->terms[lane]);
       const float error = __ldg(&head->errors[lane]);
 
-      Key& slot = keys[size_t{group} * kWarp];
+      Key& slot = keys[size_t{group - piece_begin} * kWarp];
       float sum = 0;
       if (!kHasPrefilter || wanted) {
         sum = sum_tiles<kPrecision>(
@@ -156,7 +160,7 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
       if (key <= query.from.key && position < query.from) key = kExcluded;
       slot = key;
       const Key least = warp_min(key);
-      if (lane == 0) minima[group] = least;
+      if (lane == 0) minima[group - piece_begin] = least;
     }
   }
 }
@@ -179,7 +183,7 @@ void configure_scan(const GpuResources& resources) {
   }
 }
 
-void scan_batch(cudaStream_t stream, const GpuResources& resources, const Batch& batch,
+void scan_batch(const Stream& stream, const GpuResources& resources, const Batch& batch,
                 size_t groups) {
   const uint32_t shared_planes =
       std::min<uint32_t>(plane_count(batch.index.shape.subvectors, batch.precision),
@@ -187,16 +191,22 @@ void scan_batch(cudaStream_t stream, const GpuResources& resources, const Batch&
   // Each block pays for loading the table, so there are just enough to fill the card.
   const size_t to_fill =
       std::min<size_t>(resources.multiprocessors() / batch.size, divide_up(groups, kScanWarps));
-  const size_t blocks = std::max<size_t>({1, to_fill, groups / kMaxGroupsPerBlock});
+  const uint32_t groups_per_block =
+      std::max(kLeastGroupsPerBlock,
+               kBytesPerBlock / kTileCodeBytes / tile_count(batch.index.shape.subvectors));
+  const size_t blocks = std::max<size_t>({1, to_fill, groups / groups_per_block});
   const auto kernel = batch.has_prefilter ? scan_kernel_for<true>(batch.precision)
                                           : scan_kernel_for<false>(batch.precision);
   // Where two blocks fit a multiprocessor, one scans while the other loads its table.
   const bool two_blocks_fit = blocks * batch.size > resources.multiprocessors() &&
                               2 * shared_planes * kPlaneBytes < resources.shared_bytes_per_block();
   const uint32_t threads = two_blocks_fit ? kScanThreads / 2 : kScanThreads;
-  kernel<<<dim3(blocks, batch.size), threads, shared_planes * kPlaneBytes, stream>>>(batch,
-                                                                                     shared_planes);
-  check_launch();
+  // The scan yields to the short kernels of other batches, so that the next scan is ready in time.
+  cudaLaunchAttribute priority{.id = cudaLaunchAttributePriority};
+  priority.val.priority = stream.priority() + 1;
+  const cudaLaunchConfig_t launch{
+      dim3(blocks, batch.size), threads, shared_planes * kPlaneBytes, stream, &priority, 1};
+  check(cudaLaunchKernelEx(&launch, kernel, batch, shared_planes));
 }
 
 }  // namespace gpuivfpq::gpu

@@ -65,10 +65,11 @@ class ScopedClustering final : public Wrapper<Clustering> {
  public:
   using Wrapper::Wrapper;
 
-  void step(const float* centroids, float* sums, uint32_t* sizes) override {
-    inner->step(centroids, sums, sizes);
+  void add(const float* rows, size_t count) override { inner->add(rows, count); }
+  void step(float* centroids, uint32_t* sizes, const Progress& progress) override {
+    inner->step(centroids, sizes, progress);
   }
-  std::vector<uint32_t> labels() override { return inner->labels(); }
+  std::vector<uint32_t> labels(const float* centroids) override { return inner->labels(centroids); }
 };
 
 class ScopedEncoder final : public Wrapper<Encoder> {
@@ -137,9 +138,9 @@ class ScopedEngine final : public Wrapper<Engine> {
     return inner.create<ScopedResidentIndex>(
         [&](Engine& engine) { return engine.resident(quantizer, words); });
   }
-  std::unique_ptr<SearchStream> search_stream(StreamPriority priority) override {
+  std::unique_ptr<SearchStream> search_stream(const StreamOptions& options) override {
     return inner.create<ScopedSearchStream>(
-        [&](Engine& engine) { return engine.search_stream(priority); });
+        [&](Engine& engine) { return engine.search_stream(options); });
   }
 
   void multiply(const Points& points, const float* vectors, uint32_t count,
@@ -148,7 +149,7 @@ class ScopedEngine final : public Wrapper<Engine> {
   }
 
   // Releasing the inner result unpins the memory, which also needs the context.
-  std::shared_ptr<void> pin(std::span<float> memory) override {
+  std::shared_ptr<void> pin(std::span<std::byte> memory) override {
     using Pin = std::shared_ptr<void>;
     auto pin = inner.create<Scoped<Pin>>(
         [&](Engine& engine) { return std::make_unique<Pin>(engine.pin(memory)); });

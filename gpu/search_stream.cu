@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "batch.cuh"
+#include "block_select.cuh"
 #include "pairwise_distance.cuh"
 #include "resident_index.cuh"
 
@@ -18,100 +19,79 @@ constexpr uint32_t kPrepassProbes = 8;
 // The prepass takes four more launches, which pay off only in a scan of this many table lookups.
 constexpr size_t kMinPrepassLookups = 64 << 20;
 
+// A filtered search first counts the passing rows in this many times its probes, or in lists that
+// would fill the scratch memory divided by this. If too few pass, it tries this many times as many.
+constexpr uint32_t kFilterGrowth = 8;
+
 // Sizes vary from batch to batch; rounding up keeps an array from growing again and again.
 template <class Item>
 Item* reserve_rounded(DeviceArray<Item>& array, size_t size) {
-  return array.reserve(std::bit_ceil(size));
+  return array.reserve(std::bit_ceil(size) + kKeyOverrun);
 }
 
 class GpuSearchStream final : public SearchStream {
  public:
-  GpuSearchStream(std::shared_ptr<GpuResources> resources, StreamPriority priority)
+  GpuSearchStream(std::shared_ptr<GpuResources> resources, const StreamOptions& options)
       : resources_(std::move(resources)),
-        stream_(resources_->pool(), priority == StreamPriority::kHigh ? -1 : 0) {}
+        scratch_groups_(divide_up(options.scratch_rows, kWarp)),
+        stream_(resources_->pool(),
+                options.priority == StreamPriority::kHigh ? kHighPriority : kLowPriority) {}
 
   ~GpuSearchStream() override {
     cudaStreamSynchronize(stream_);
+    cudaStreamSynchronize(slow_stream_);
     resources_->uploader().end_reading(done_);
   }
 
   void start(ResidentIndex& resident, std::span<const EngineQuery> queries) override {
-    auto& index = static_cast<GpuResidentIndex&>(resident);
-    Batch batch = prepare(index, queries);
-    uint32_t probes = 0;
-    uint32_t count = 0;
-    const Shape& shape = batch.index.shape;
-    for (const EngineQuery& query : queries) {
-      probes = std::max(probes, query.max_probes(shape));
-      count = std::max(count, query.count);
-    }
-    const size_t padded = shape.padded();
-    const size_t groups = index.max_groups(probes);
-    const EngineQuery& first = queries.front();
-    uint32_t* passing = first.filter.empty()
-                            ? nullptr
-                            : reserve_rounded(passing_, size_t{batch.size} * shape.lists);
-
-    if (shape.rotated != 0) {
-      float* rotated = reserve_rounded(rotated_, batch.size * padded);
-      dot_products(stream_, Points::packed(batch.vectors, batch.size, padded), index.rotation(),
-                   padded, rotated);
-      batch.vectors = rotated;
-    }
-    resources_->uploader().begin_reading(batch.index.lists, stream_, done_);
-    squared_distances(stream_, Points::packed(batch.vectors, batch.size, padded),
-                      batch.index.centroids, shape.lists, batch.coarse);
-    if (passing != nullptr) fit_probes_to_filters(stream_, batch, passing);
-    if (passing == nullptr && first.scoring.slope != 0 && probes >= 4 * kPrepassProbes &&
-        batch.size * groups * kWarp * shape.subvectors >= kMinPrepassLookups) {
-      threshold_prepass(index, batch);
-      select_probes(stream_, batch);
-    } else {
-      select_probes_and_fill_tables(stream_, batch);
-    }
-    scan_batch(stream_, *resources_, batch, groups);
-    select_batch(stream_, batch);
-    if (first.refine) refine_batch(stream_, batch, count);
-    done_.record(stream_);
+    index_ = &static_cast<GpuResidentIndex&>(resident);
+    stage_input(queries);
+    launch_first_piece(stream_);
   }
 
   bool finished() override {
     if (!done_.completed()) return false;
     resources_->uploader().end_reading(done_);
-    return true;
+    const std::span summaries(summaries_.data(), batch_.size);
+    if (std::ranges::any_of(summaries, &QuerySummary::needs_more_lists)) {
+      widen_filtered_searches();
+      launch_first_piece(slow_stream_);
+    } else if (std::ranges::any_of(summaries, &QuerySummary::has_more_pieces)) {
+      ++batch_.piece;
+      resources_->uploader().begin_reading(batch_.index.lists, slow_stream_, done_);
+      refresh_probes(slow_stream_, batch_);
+      finish_piece(slow_stream_);
+    } else {
+      return true;
+    }
+    return false;
   }
 
   std::span<const Candidate> result(size_t query) const override {
-    const auto* tasks = reinterpret_cast<const Task*>(host_input_.data());
-    return {results_.data() + tasks[query].first_result, summaries_.data()[query].found};
+    return {results_.data() + tasks()[query].first_result, summaries_.data()[query].found};
   }
 
   ProbeCounts counts(size_t query) const override { return summaries_.data()[query].counts; }
 
  private:
-  // Also fills the lookup tables, which the full search reuses.
-  void threshold_prepass(GpuResidentIndex& index, const Batch& batch) {
-    Batch prepass = batch;
-    prepass.tasks += batch.size;
-    prepass.keep_on_device = true;
-    select_probes_and_fill_tables(stream_, prepass);
-    scan_batch(stream_, *resources_, prepass, index.max_groups(kPrepassProbes));
-    select_batch(stream_, prepass);
-    apply_prepass_limits(stream_, batch);
+  // The host's copy of the tasks. Their prepass tasks follow them.
+  std::span<Task> tasks() const {
+    return {reinterpret_cast<Task*>(host_input_.data()), batch_.size};
   }
 
-  // Uploads the tasks, their prepass tasks, their vectors and their filters in one copy, and sizes
-  // the arrays for the worst case.
-  Batch prepare(GpuResidentIndex& index, std::span<const EngineQuery> queries) {
-    const IndexView view = index.view();
+  // Lays out the tasks, their prepass tasks, their vectors and their filters for one copy, and
+  // sizes the arrays that do not depend on the number of lists that are selected.
+  void stage_input(std::span<const EngineQuery> queries) {
+    const IndexView view = index_->view();
     const size_t size = queries.size();
     const size_t task_bytes = divide_up(2 * size * sizeof(Task), 128) * 128;
     const size_t vector_bytes = view.shape.padded() * sizeof(float);
     size_t filter_offset = divide_up(task_bytes + size * vector_bytes, 16) * 16;
-    size_t input_bytes = filter_offset;
-    for (const EngineQuery& query : queries) input_bytes += query.filter.bytes();
-    std::byte* input = host_input_.reserve(input_bytes);
-    std::byte* on_device = reserve_rounded(input_, input_bytes);
+    input_bytes_ = filter_offset;
+    for (const EngineQuery& query : queries) input_bytes_ += query.filter.bytes();
+    std::byte* input = host_input_.reserve(input_bytes_);
+    std::byte* on_device = reserve_rounded(input_, input_bytes_);
+    vectors_ = reinterpret_cast<const float*>(on_device + task_bytes);
 
     // Copies one of a filter's arrays to the input, and points to where it will be on the device.
     const auto stage = [&]<class Item>(const Item*& items, size_t count) {
@@ -119,71 +99,172 @@ class GpuSearchStream final : public SearchStream {
       items = reinterpret_cast<const Item*>(on_device + filter_offset);
       filter_offset += count * sizeof(Item);
     };
-    auto* tasks = reinterpret_cast<Task*>(input);
-    Task next{};
+    size_t results = 0;
     for (size_t q = 0; q < size; ++q) {
       const EngineQuery& query = queries[q];
-      const uint32_t probes = query.max_probes(view.shape);
-      const size_t groups = index.max_groups(probes);
-      next.query = query;
-      next.query.count = std::min<size_t>(query.count, groups * kWarp);
-      Filter& filter = next.query.filter;
-      stage(filter.intervals, filter.size);
-      stage(filter.rows.words, filter.rows.size);
-      tasks[q] = tasks[size + q] = next;
-      tasks[size + q].query.probes = std::min(query.probes, kPrepassProbes);
+      Task& task = reinterpret_cast<Task*>(input)[q] = {.query = query, .first_result = results};
+      task.nearest_lists = first_nearest_lists(query, view.shape);
+      results += task.query.count =
+          std::min<size_t>(query.count, index_->max_groups(query.max_probes(view.shape)) * kWarp);
+      stage(task.query.filter.intervals, query.filter.size);
+      stage(task.query.filter.rows.words, query.filter.rows.size);
       std::memcpy(input + task_bytes + q * vector_bytes, query.vector, vector_bytes);
-      next.first_probe += probes;
-      next.first_group += groups;
-      next.first_result += next.query.count;
     }
 
-    const Precision precision = queries.front().precision;
-    const size_t table_words = size_t{plane_count(view.shape.subvectors, precision)} * kPlaneWords;
+    const EngineQuery& first = queries.front();
+    const size_t table_words =
+        size_t{plane_count(view.shape.subvectors, first.precision)} * kPlaneWords;
+    if (view.shape.rotated != 0) reserve_rounded(rotated_, size * view.shape.padded());
+    batch_ = {.index = view,
+              .size = static_cast<uint32_t>(size),
+              .precision = first.precision,
+              .keep_on_device = first.refine,
+              .has_prefilter = first.has_prefilter(),
+              .tasks = reinterpret_cast<Task*>(on_device),
+              .vectors = view.shape.rotated != 0 ? rotated_.data() : vectors_,
+              .coarse = reserve_rounded(coarse_, size * view.shape.lists),
+              .tables = reserve_rounded(tables_, size * table_words),
+              .best_indexes = reserve_rounded(best_indexes_, 2 * results),
+              .finalists = reserve_rounded(finalists_, kFinalistsPerResult * results),
+              .selected = reserve_rounded(selected_, results),
+              .earlier = reserve_rounded(earlier_, results),
+              .results = results_.reserve(results),
+              .summaries = summaries_.reserve(size)};
+  }
 
-    const Batch batch{view,
-                      static_cast<uint32_t>(size),
-                      precision,
-                      queries.front().refine,
-                      queries.front().has_prefilter(),
-                      reinterpret_cast<Task*>(on_device),
-                      reinterpret_cast<const float*>(on_device + task_bytes),
-                      reserve_rounded(coarse_, size * view.shape.lists),
-                      reserve_rounded(tables_, size * table_words),
-                      reserve_rounded(probes_, next.first_probe),
-                      reserve_rounded(keys_, next.first_group * kWarp),
-                      reserve_rounded(minima_, next.first_group),
-                      reserve_rounded(best_indexes_, 2 * next.first_result),
-                      reserve_rounded(selected_, next.first_result),
-                      results_.reserve(next.first_result),
-                      summaries_.reserve(size)};
-    input_.upload(input, input_bytes);
-    return batch;
+  uint32_t first_nearest_lists(const EngineQuery& query, const Shape& shape) const {
+    if (query.filter.empty()) return query.probes;
+    const size_t cheap =
+        scratch_groups_ / kFilterGrowth * shape.lists / (index_->max_groups(shape.lists) + 1);
+    return std::min<size_t>(std::max(cheap, size_t{query.probes} * kFilterGrowth),
+                            query.max_probes(shape));
+  }
+
+  void widen_filtered_searches() {
+    for (size_t q = 0; q < batch_.size; ++q) {
+      Task& task = tasks()[q];
+      if (!summaries_.data()[q].needs_more_lists) continue;
+      task.nearest_lists =
+          std::min(task.nearest_lists * kFilterGrowth, task.query.max_probes(batch_.index.shape));
+    }
+  }
+
+  // Divides the scratch memory among the tasks. Returns an upper bound on one task's groups.
+  size_t assign_scratch() {
+    size_t total = 0;
+    size_t most = 0;
+    for (Task& task : tasks()) {
+      total += task.piece_groups = index_->max_groups(task.nearest_lists);
+      most = std::max<size_t>(most, task.piece_groups);
+    }
+    piece_groups_ =
+        total <= scratch_groups_ ? most : std::max<size_t>(1, scratch_groups_ / batch_.size);
+    size_t probes = 0;
+    size_t groups = 0;
+    for (Task& task : tasks()) {
+      task.piece_groups = std::min<size_t>(task.piece_groups, piece_groups_);
+      task.first_probe = std::exchange(probes, probes + divide_up(task.nearest_lists, 4) * 4);
+      task.first_group = std::exchange(groups, groups + task.piece_groups);
+      Task& prepass = (&task)[batch_.size] = task;
+      prepass.nearest_lists = std::min(task.nearest_lists, kPrepassProbes);
+    }
+    batch_.probes = reserve_rounded(probes_, probes);
+    batch_.probe_scratch = reserve_rounded(probe_scratch_, 2 * probes);
+    batch_.passing = batch_.probe_scratch + probes;
+    batch_.keys = reserve_rounded(keys_, groups * kWarp);
+    batch_.minima = reserve_rounded(minima_, groups);
+    return most;
+  }
+
+  void launch_first_piece(const Stream& stream) {
+    const size_t groups = assign_scratch();
+    if (&stream != &stream_) stream_.wait();  // for the arrays that have just been allocated
+    batch_.piece = 0;
+    check(cudaMemcpyAsync(input_.data(), host_input_.data(), input_bytes_, cudaMemcpyHostToDevice,
+                          stream));
+    const Shape& shape = batch_.index.shape;
+    if (shape.rotated != 0) {
+      dot_products(stream, Points::packed(vectors_, batch_.size, shape.padded()),
+                   index_->rotation(), shape.padded(), rotated_.data());
+    }
+    resources_->uploader().begin_reading(batch_.index.lists, stream, done_);
+    squared_distances(stream, Points::packed(batch_.vectors, batch_.size, shape.padded()),
+                      batch_.index.centroids, shape.lists, batch_.coarse);
+    if (suits_prepass(groups)) {
+      threshold_prepass(stream);
+      select_probes(stream, batch_);
+    } else {
+      select_probes_and_fill_tables(stream, batch_);
+    }
+    if (!tasks().front().query.filter.empty()) fit_probes_to_filters(stream, batch_, groups);
+    finish_piece(stream);
+  }
+
+  void finish_piece(const Stream& stream) {
+    scan_batch(stream, *resources_, batch_, piece_groups_);
+    select_batch(stream, batch_);
+    if (batch_.keep_on_device) {
+      const auto count = [](const Task& task) { return task.query.count; };
+      refine_batch(stream, batch_, count(*std::ranges::max_element(tasks(), {}, count)));
+    }
+    done_.record(stream);
+  }
+
+  bool suits_prepass(size_t groups) const {
+    const EngineQuery& first = tasks().front().query;
+    return first.filter.empty() && first.scoring.slope != 0 &&
+           std::ranges::max(tasks(), {}, &Task::nearest_lists).nearest_lists >=
+               4 * kPrepassProbes &&
+           batch_.size * groups * kWarp * batch_.index.shape.subvectors >= kMinPrepassLookups;
+  }
+
+  // Also fills the lookup tables, which the full search reuses.
+  void threshold_prepass(const Stream& stream) {
+    Batch prepass = batch_;
+    prepass.tasks += batch_.size;
+    prepass.keep_on_device = true;
+    select_probes_and_fill_tables(stream, prepass);
+    scan_batch(stream, *resources_, prepass,
+               std::min(index_->max_groups(kPrepassProbes), piece_groups_));
+    select_batch(stream, prepass);
+    apply_prepass_limits(stream, batch_);
   }
 
   std::shared_ptr<GpuResources> resources_;
+  size_t scratch_groups_;
   Stream stream_;
+  // A batch that needs more than one piece is a large one, and goes on at a low priority.
+  Stream slow_stream_{resources_->pool()};
   Event done_;
+
+  GpuResidentIndex* index_ = nullptr;
+  Batch batch_{};
+  size_t input_bytes_ = 0;
+  const float* vectors_ = nullptr;  // the queries on the device, before any rotation
+  size_t piece_groups_ = 0;         // upper bound on one task's groups in a piece
+
   PinnedArray<std::byte> host_input_;
   PinnedArray<Candidate> results_;
   PinnedArray<QuerySummary> summaries_;
   DeviceArray<std::byte> input_{stream_};
   DeviceArray<float> rotated_{stream_};
   DeviceArray<float> coarse_{stream_};
-  DeviceArray<uint32_t> passing_{stream_};
   DeviceArray<uint32_t> tables_{stream_};
   DeviceArray<Probe> probes_{stream_};
+  DeviceArray<uint32_t> probe_scratch_{stream_};
   DeviceArray<Key> keys_{stream_};
   DeviceArray<Key> minima_{stream_};
   DeviceArray<uint32_t> best_indexes_{stream_};
+  DeviceArray<Key> finalists_{stream_};
   DeviceArray<Candidate> selected_{stream_};
+  DeviceArray<Candidate> earlier_{stream_};
 };
 
 }  // namespace
 
 std::unique_ptr<SearchStream> make_search_stream(std::shared_ptr<GpuResources> resources,
-                                                 StreamPriority priority) {
-  return std::make_unique<GpuSearchStream>(std::move(resources), priority);
+                                                 const StreamOptions& options) {
+  return std::make_unique<GpuSearchStream>(std::move(resources), options);
 }
 
 }  // namespace gpuivfpq::gpu

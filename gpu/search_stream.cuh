@@ -8,6 +8,6 @@
 namespace gpuivfpq::gpu {
 
 std::unique_ptr<SearchStream> make_search_stream(std::shared_ptr<GpuResources> resources,
-                                                 StreamPriority priority);
+                                                 const StreamOptions& options);
 
 }  // namespace gpuivfpq::gpu

@@ -6,7 +6,7 @@ namespace gpuivfpq::gpu {
 namespace {
 
 // Results of up to this many rows are also sorted, which saves the caller time.
-constexpr uint32_t kMaxSorted = 4096;
+constexpr uint32_t kMaxSorted = 3072;
 
 // Returns the position of keys[place] in a stable sort of the keys.
 __device__ uint32_t rank_of(const Key* keys, uint32_t count, uint32_t place) {
@@ -17,55 +17,92 @@ __device__ uint32_t rank_of(const Key* keys, uint32_t count, uint32_t place) {
   return rank;
 }
 
+// Copies the keys of the chosen groups. Each thread reads four keys at once.
+__device__ void gather_groups(const Key* __restrict__ keys, const uint32_t* groups, uint32_t count,
+                              Key* __restrict__ gathered) {
+  constexpr uint32_t kParts = kWarp / 4;
+#pragma unroll 2
+  for (uint32_t at = threadIdx.x; at < count * kParts; at += kSelectThreads) {
+    const uint4 part = __ldg(reinterpret_cast<const uint4*>(keys) +
+                             size_t{groups[at / kParts]} * kParts + at % kParts);
+    gathered[4 * at] = part.x;
+    gathered[4 * at + 1] = part.y;
+    gathered[4 * at + 2] = part.z;
+    gathered[4 * at + 3] = part.w;
+  }
+}
+
 // Each block handles one query. The k best rows lie in the k groups with the smallest minima, so
-// the block selects those groups, and then selects among their rows. Both steps keep ties in
-// storage order.
-__global__ void __launch_bounds__(kSelectThreads) select_kernel(Batch batch) {
+// the block selects those groups, and then selects among the earlier pieces' candidates and those
+// groups' rows. Both steps keep ties in storage order.
+__global__ void __launch_bounds__(kSelectThreads, 2) select_kernel(Batch batch) {
   __shared__ BlockSelect selector;
   __shared__ Key unsorted[kMaxSorted];
-  const Task& task = batch.tasks[blockIdx.x];
-  const uint32_t probe_count = task.query.probes;
+  __shared__ Key highest;
+  Task& task = batch.tasks[blockIdx.x];
+  const uint32_t piece_begin = task.piece_begin(batch.piece);
+  const uint32_t piece_end = task.piece_end(batch.piece);
+  if (batch.piece > 0 && piece_begin == piece_end) return;
+  const uint32_t count = task.query.count;
+  const Key limit = task.query.limit;
+  const uint32_t earlier_count = task.found;
+  const uint32_t probe_count = task.probe_count;
   const Probe* probes = batch.probes + task.first_probe;
   const Key* keys = batch.keys + task.first_group * kWarp;
   const Key* minima = batch.minima + task.first_group;
   uint32_t* groups = batch.best_indexes + 2 * task.first_result;
-  uint32_t* rows = groups + task.query.count;
+  uint32_t* rows = groups + count;
   Candidate* selected = batch.selected + task.first_result;
+  Candidate* earlier = batch.earlier + task.first_result;
+  for (uint32_t i = threadIdx.x; i < earlier_count; i += kSelectThreads) earlier[i] = selected[i];
+  if (threadIdx.x == 0) highest = 0;
 
-  const uint32_t group_count = selector.select(
-      probes[probe_count - 1].end, task.query.count, [&](uint32_t group) { return minima[group]; },
-      [&](uint32_t place, uint32_t group, Key) { groups[place] = group; });
-  const auto key_at = [&](uint32_t i) {
-    return keys[size_t{groups[i / kWarp]} * kWarp + i % kWarp];
-  };
-  const uint32_t found = selector.select(group_count * kWarp, task.query.count, key_at,
-                                         [&](uint32_t place, uint32_t i, Key key) {
-                                           rows[place] = i;
-                                           if (place < kMaxSorted) unsorted[place] = key;
-                                         });
-
+  const uint32_t group_count =
+      selector.select(minima, piece_end - piece_begin, count, limit, groups);
+  Key* finalists = batch.finalists + kFinalistsPerResult * task.first_result;
+  const uint32_t finalist_count = earlier_count + group_count * kWarp;
+  for (uint32_t i = threadIdx.x; i < earlier_count; i += kSelectThreads) {
+    finalists[i] = earlier[i].position.key;
+  }
+  gather_groups(keys, groups, group_count, finalists + earlier_count);
+  __syncthreads();
+  const uint32_t found = selector.select(finalists, finalist_count, count, limit, rows);
+  const bool last = piece_end == task.groups;
   for (uint32_t place = threadIdx.x; place < found; place += kSelectThreads) {
-    const uint32_t i = rows[place];
-    const uint32_t group = groups[i / kWarp];
+    const Key key = finalists[rows[place]];
+    if (place < kMaxSorted) unsorted[place] = key;
+    if (!last) atomicMax(&highest, key);
+  }
+  __syncthreads();
+
+  const auto candidate_at = [&](uint32_t i) -> Candidate {
+    if (i < earlier_count) return earlier[i];
+    const uint32_t group = piece_begin + groups[(i - earlier_count) / kWarp];
+    const uint32_t lane = (i - earlier_count) % kWarp;
     const Probe& probe = probes[find_probe(probes, probe_count, group)];
-    const Candidate candidate{{key_at(i), probe.list, (group - probe.begin) * kWarp + i % kWarp},
-                              0,
-                              probe.head(batch.index, group)->ids[i % kWarp]};
-    selected[found <= kMaxSorted ? rank_of(unsorted, found, place) : place] = candidate;
+    return {{finalists[i], probe.list, (group - probe.begin) * kWarp + lane},
+            0,
+            probe.head(batch.index, group)->ids[lane]};
+  };
+  const bool sorts = last && found <= kMaxSorted;
+  for (uint32_t place = threadIdx.x; place < found; place += kSelectThreads) {
+    selected[sorts ? rank_of(unsorted, found, place) : place] = candidate_at(rows[place]);
   }
   if (batch.keep_on_device) {
-    for (uint32_t place = found + threadIdx.x; place < task.query.count; place += kSelectThreads) {
+    for (uint32_t place = found + threadIdx.x; place < count; place += kSelectThreads) {
       selected[place].position.key = kExcluded;
     }
-  } else {
+  } else if (last) {
     __syncthreads();
     copy_to_host(selected, found, batch.results + task.first_result);
   }
   if (threadIdx.x == 0) {
+    task.found = found;
+    if (!last && found == count) task.query.limit = highest;
     ProbeCounts counts = task.counts;
     if (task.query.filter.empty()) counts.passed = counts.probed;
     counts.scored = counts.passed;
-    batch.summaries[blockIdx.x] = {found, counts};
+    batch.summaries[blockIdx.x] = {found, task.needs_more_lists, !last, counts};
   }
 }
 

@@ -22,7 +22,7 @@ struct RunUpload {
 
 class Uploader : Immovable {
  public:
-  explicit Uploader(const MemoryPool& pool) : stream_(pool, -1) {}
+  explicit Uploader(const MemoryPool& pool) : stream_(pool, kHighPriority) {}
 
   // Lists are allocated and freed on this stream.
   const Stream& stream() const { return stream_; }

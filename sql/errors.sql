@@ -88,23 +88,6 @@ FROM unnest(ARRAY['CREATE UNIQUE INDEX ON few USING gpuivfpq (v)',
                   'CREATE INDEX ON few USING gpuivfpq (id real_l2_ops)',
                   'CLUSTER items USING items_l2']) statement;
 
--- With too little memory a build says how much it needs, and that much is enough.
-CALL make_table('wide', 1100, 'sample(id, 10) || filled(id % 7, 990)');
-SET maintenance_work_mem = '1MB';
-DO $$
-DECLARE
-  hint text;
-BEGIN
-  CREATE INDEX ON wide USING gpuivfpq (v) WITH (lists = 200);
-EXCEPTION WHEN OTHERS THEN
-  GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
-  RAISE NOTICE '%: %', SQLSTATE, regexp_replace(SQLERRM, 'needs \d+', 'needs N');
-  PERFORM set_config('maintenance_work_mem', substring(hint FROM '\d+MB'), true);
-  CREATE INDEX wide_l2 ON wide USING gpuivfpq (v) WITH (lists = 200);
-END $$;
-RESET maintenance_work_mem;
-SELECT lists, is_exact(nearest('wide', 'v <-> sample(-1, 1000)')) FROM gpuivfpq_info('wide_l2');
-
 DROP VIEW bad_vectors;
 DROP FUNCTION state_of;
-DROP TABLE few, many, wide;
+DROP TABLE few, many;

@@ -114,15 +114,9 @@ SELECT gpuivfpq_train('grown_guarded');
 SELECT current_user = session_user AS restored;
 ROLLBACK;
 
--- A training refuses a table, an index that its own statement is using, and too little memory.
+-- A training refuses a table, and an index that its own statement is using.
 SELECT gpuivfpq_train('grown');
 SELECT gpuivfpq_train('grown_l2') FROM grown LIMIT 1;
-BEGIN;
-SET LOCAL maintenance_work_mem = '1MB';
-ALTER INDEX wide_l2 SET (lists = 300);
-\set VERBOSITY sqlstate
-SELECT gpuivfpq_train('wide_l2');
-ROLLBACK;
 
 DROP FUNCTION whole;
 DROP VIEW state;

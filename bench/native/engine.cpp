@@ -71,7 +71,7 @@ class Searcher {
         margin_(stage_at(index.profile(), {0.95, 0}, setup.rows, {0, -INFINITY}).margin),
         ids_(size_t{setup.queries} * setup.candidates) {
     for (RunningBatch& running : running_)
-      running.stream = engine.search_stream(StreamPriority::kHigh);
+      running.stream = engine.search_stream({StreamPriority::kHigh});
   }
 
   void search(size_t first, size_t end, uint32_t probes) {

@@ -19,8 +19,8 @@ constexpr size_t kBuildBytes = size_t{16} << 30;
 
 BuildPlan plan_for(const IndexOptions& options, size_t rows) {
   const Shape codes = choose_codes(options.dimensions, options.codes, options.bits, false);
-  const BuildPlan plan = plan_build({static_cast<double>(rows), options.lists, codes, kBuildBytes});
-  if (plan.needed_bytes != 0) throw std::runtime_error("there are too many lists to train");
+  BuildPlan plan = plan_build({static_cast<double>(rows), options.lists, codes, kBuildBytes});
+  plan.sample_rows = std::max(plan.sample_rows, plan.list_rows + plan.queries);
   return plan;
 }
 
@@ -39,13 +39,14 @@ MemoryIndex::MemoryIndex(Engine& engine, const IndexOptions& options, std::span<
       train(engine, prepare(rows, {ids.data(), std::min(ids.size(), plan_.sample_rows)}));
 
   const auto encoder = engine.encoder(quantizer_);
+  calibrator.measure_errors(*encoder);
   const auto matcher = calibrator.matcher(engine);
   for (size_t first = 0; first < ids.size(); first += plan_.batch_rows) {
     const size_t count = std::min(plan_.batch_rows, ids.size() - first);
     const Batch batch = prepare(rows, {&ids[first], count});
-    add(*encoder, batch);
+    const std::vector<Encoding> encodings = add(*encoder, batch);
     calibrator.compare(*matcher, batch.rows.data(), batch.original_norms.data(), &ids[first],
-                       count);
+                       encodings.data(), count);
   }
   load(engine, calibrator);
 }
@@ -76,7 +77,7 @@ Calibrator MemoryIndex::train(Engine& engine, Batch sample) {
       profile_.space, quantizer_, {sample.rows.begin(), split}, {held_out.begin(), held_out.end()}};
 }
 
-void MemoryIndex::add(Encoder& encoder, const Batch& batch) {
+std::vector<Encoding> MemoryIndex::add(Encoder& encoder, const Batch& batch) {
   const size_t code_bytes = plan_.shape.code_bytes();
   std::vector<Encoding> encodings(batch.ids.size());
   std::vector<uint8_t> codes(encodings.size() * code_bytes);
@@ -89,10 +90,12 @@ void MemoryIndex::add(Encoder& encoder, const Batch& batch) {
                   {batch.ids[r], encodings[r].term, encodings[r].error, batch.original_norms[r],
                    &codes[r * code_bytes], 1, &kNoWords});
   }
+  return encodings;
 }
 
 void MemoryIndex::load(Engine& engine, Calibrator& calibrator) {
   resident_ = engine.resident(quantizer_, 0);
+  calibrator.begin_second_pass();
   for (uint32_t number = 0; number < lists_.size(); ++number) {
     const List& list = lists_[number];
     for (uint32_t first = 0; first < list.rows; first += layout_.capacity()) {
@@ -102,7 +105,7 @@ void MemoryIndex::load(Engine& engine, Calibrator& calibrator) {
       resident_->put(number, run);
     }
   }
-  profile_.calibration = calibrator.finish([] {});
+  profile_.calibration = calibrator.finish(engine, [] {});
 }
 
 double MemoryIndex::rows_scanned(std::span<const float> queries, uint32_t probes) const {

@@ -42,7 +42,7 @@ class MemoryIndex {
 
   Batch prepare(std::span<const float> rows, std::span<const RowId> ids) const;
   Calibrator train(Engine& engine, Batch sample);
-  void add(Encoder& encoder, const Batch& batch);
+  std::vector<Encoding> add(Encoder& encoder, const Batch& batch);
   void load(Engine& engine, Calibrator& calibrator);
 
   size_t dimensions_;

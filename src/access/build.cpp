@@ -11,6 +11,7 @@ IndexBuildResult build(Relation relation, Relation index, IndexInfo* info) {
   TableReader table(relation, index, info);
   std::optional<Training> training = train(index, table);
   NewFile file(index, MAIN_FORKNUM);
+  file.start();
   const LoadResult loaded =
       load_rows(table, training, file, first_generation(table.metric(), table.words()));
   report_phase(BuildPhase::kLogging);
@@ -30,6 +31,7 @@ void build_empty_index(Relation index) {
   pg::guard([&] {
     const VectorColumn column(index);
     NewFile file(index, INIT_FORKNUM);
+    file.start();
     IndexWriter writer(file, first_generation(column.metric(), FilterColumns(index).words()), {},
                        0);
     writer.finish_lists(column.declared_dimensions());

@@ -4,48 +4,39 @@
 
 namespace gpuivfpq {
 
-// Writes the rows that get no codes, and moves the other rows' vectors to the front of the batch.
-void BatchEncoder::compact_coded_rows(const RowBatch& batch) {
-  const size_t size = training_.plan.shape.padded();
-  ids_.clear();
-  original_norms_.clear();
-  words_.clear();
-  for (size_t r = 0; r < batch.infos.size(); ++r) {
-    const auto& [id, prepared] = batch.infos[r];
-    const Word* words = batch.words + r * meta_.words;
-    if (prepared.kind != RowKind::kCoded) {
-      write_(meta_.codeless_list(prepared.kind), {.id = id, .words = words});
-      continue;
-    }
-    if (r != ids_.size()) std::copy_n(batch.rows + r * size, size, batch.rows + ids_.size() * size);
-    ids_.push_back(id);
-    original_norms_.push_back(prepared.original_norm);
-    words_.push_back(words);
-  }
-}
+// The rows that get codes come first in `encoded`, and the others last.
+void BatchEncoder::encode(RowBatch rows, const EncodedBatch& encoded) {
+  const auto copy_row = [&](size_t from, size_t to) {
+    encoded.ids[to] = rows.infos[from].id;
+    encoded.original_norms[to] = rows.infos[from].prepared.original_norm;
+    std::copy_n(rows.words + from * meta_.words, meta_.words, encoded.words + to * meta_.words);
+  };
+  size_t codeless = *encoded.size = rows.size;
+  rows.remove_if([&](size_t r) {
+    const RowKind kind = rows.infos[r].prepared.kind;
+    if (kind == RowKind::kCoded) return false;
+    copy_row(r, --codeless);
+    encoded.encodings[codeless] = {meta_.codeless_list(kind), 0, 0};
+    return true;
+  });
+  if (rows.size == 0) return;
+  for (size_t r = 0; r < rows.size; ++r) copy_row(r, r);
 
-void BatchEncoder::add(const RowBatch& batch) {
-  compact_coded_rows(batch);
-  const size_t count = ids_.size();
-  if (count == 0) return;
-  const size_t code_bytes = training_.plan.shape.code_bytes();
-  encodings_.resize(count);
-  codes_.resize(count * code_bytes);
   training_.engine.run([&](Engine& engine, bool again) {
     if (again || !encoder_) {
-      pin_ = engine.pin(row_memory_);
+      pin_ = engine.pin(memory_);
       encoder_ = engine.encoder(training_.quantizer);
-      if (calibrator_ != nullptr) matcher_ = calibrator_->matcher(engine);
+      if (calibrator_ != nullptr) {
+        calibrator_->measure_errors(*encoder_);
+        matcher_ = calibrator_->matcher(engine);
+      }
     }
-    encoder_->encode(batch.rows, count, encodings_.data(), codes_.data());
-    if (calibrator_ != nullptr)
-      calibrator_->compare(*matcher_, batch.rows, original_norms_.data(), ids_.data(), count);
+    encoder_->encode(rows.rows, rows.size, encoded.encodings, encoded.codes);
+    if (calibrator_ != nullptr) {
+      calibrator_->compare(*matcher_, rows.rows, encoded.original_norms, encoded.ids,
+                           encoded.encodings, rows.size);
+    }
   });
-  for (size_t r = 0; r < count; ++r) {
-    const Encoding& encoding = encodings_[r];
-    write_(encoding.list, {ids_[r], encoding.term, encoding.error, original_norms_[r],
-                           &codes_[r * code_bytes], 1, words_[r]});
-  }
 }
 
 }  // namespace gpuivfpq

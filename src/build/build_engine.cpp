@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "build/sample_file.h"
 #include "device/device.h"
 #include "engine/cpu_engine.h"
 #include "engine/threads.h"
@@ -59,9 +60,11 @@ unsigned cpu_threads(unsigned most) {
 }  // namespace
 
 BuildEngine::BuildEngine(double components, unsigned most_threads)
-    : cpu_(make_cpu_engine(pg::poll, cpu_threads(most_threads))),
+    : cpu_(make_cpu_engine(pg::poll, cpu_threads(most_threads), open_sample_file)),
+      large_(components > kSmallBuild),
       use_gpu_(settings().device() == DeviceChoice::kGpu ||
-               (settings().device() == DeviceChoice::kAuto && components > kSmallBuild)) {
+               (settings().device() == DeviceChoice::kAuto && large_)),
+      gpu_absent_(settings().device() == DeviceChoice::kCpu) {
   clean_up_with_transaction();
   if (gpu_identity != device_identity()) release_gpu();
 }
@@ -69,19 +72,27 @@ BuildEngine::BuildEngine(double components, unsigned most_threads)
 void BuildEngine::run(const std::function<void(Engine&, bool again)>& step) {
   if (!use_gpu_) return step(*cpu_, false);
   std::string reason;
-  bool absent = false;
   try {
     return step(open_gpu(), false);
   } catch (const EngineError& error) {
     if (gpu != nullptr) note_engine_error(error);
     reason = error.what();
-    absent = error.kind() == EngineError::Kind::kUnavailable;
+    gpu_absent_ = error.kind() == EngineError::Kind::kUnavailable;
   }
   use_gpu_ = false;
   release_gpu();
   if (settings().device() == DeviceChoice::kGpu) fail_without_gpu(reason);
-  pg::report(absent ? DEBUG1 : LOG, "gpuivfpq is building on the CPU: " + reason);
+  pg::report(gpu_absent_ ? DEBUG1 : LOG, "gpuivfpq is building on the CPU: " + reason);
   step(*cpu_, true);
+}
+
+bool BuildEngine::is_large_without_gpu() {
+  if (large_) run([](Engine& /*engine*/, bool /*again*/) {});
+  return large_ && gpu_absent_;
+}
+
+size_t BuildEngine::room_for_sample(const Engine& engine) const {
+  return &engine == cpu_.get() ? sample_file_limit() : engine.free_bytes() / 2;
 }
 
 }  // namespace gpuivfpq

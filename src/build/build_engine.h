@@ -18,9 +18,17 @@ class BuildEngine {
   // second run, in which the step must recreate every object that it had from the engine.
   void run(const std::function<void(Engine&, bool again)>& step);
 
+  // Returns whether the index is large enough for a GPU, but the host or the settings give it none.
+  // A card that is only full or failing still counts as one.
+  bool is_large_without_gpu();
+  // Returns how many bytes of training rows the engine of a step may be given.
+  size_t room_for_sample(const Engine& engine) const;
+
  private:
   std::unique_ptr<Engine> cpu_;
+  bool large_;
   bool use_gpu_;
+  bool gpu_absent_;
 };
 
 }  // namespace gpuivfpq

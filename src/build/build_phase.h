@@ -1,7 +1,7 @@
 // The phases of a build, as pg_stat_progress_create_index shows them.
 #pragma once
 
-#include "postgres/server.h"
+#include "postgres/progress.h"
 
 namespace gpuivfpq {
 
@@ -16,7 +16,8 @@ enum class BuildPhase : int64 {
   kCarrying,
 };
 
-inline void report_phase(BuildPhase phase) {
+inline void report_phase(BuildPhase phase, uint64 done = 0, uint64 total = 0) {
+  pg::report_progress(done, total);
   pgstat_progress_update_param(PROGRESS_CREATEIDX_SUBPHASE, static_cast<int64>(phase));
 }
 

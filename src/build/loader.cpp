@@ -1,8 +1,11 @@
 #include "build/loader.h"
 
+#include <algorithm>
+
 #include "build/batch_encoder.h"
 #include "build/build_phase.h"
-#include "build/parallel_reader.h"
+#include "build/parallel_pass.h"
+#include "postgres/row_id.h"
 #include "storage/index_file.h"
 #include "storage/index_writer.h"
 
@@ -14,7 +17,8 @@ constexpr size_t kUntrainedBufferBytes = size_t{32} << 10;
 // Writes every row of a table to an index's lists.
 class Loader {
  public:
-  Loader(TableReader& table, IndexWriter& writer) : table_(table), writer_(writer) {}
+  Loader(TableReader& table, const PageSink& pages, IndexWriter& writer)
+      : table_(table), pages_(pages), writer_(writer) {}
 
   IndexBuildResult run(std::optional<Training>& training) {
     report_phase(BuildPhase::kEncoding);
@@ -29,9 +33,8 @@ class Loader {
     pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, rows_ += rows);
   }
 
-  BatchEncoder encoder_for(Training& training, std::span<float> row_memory) {
-    return {training, &training.calibrator, writer_.meta(), row_memory,
-            [this](uint32_t list, const Entry& row) { writer_.add(list, row); }};
+  BatchFormat format_for(const Training& training) const {
+    return {training.plan.batch_rows, training.plan.shape, table_.words()};
   }
 
   // This and the encode functions return the number of table rows. An untrained index stores no
@@ -51,46 +54,71 @@ class Loader {
   }
 
   double encode_serially(Training& training) {
-    LocalBatch batch(training.plan.batch_rows, writer_.meta());
-    BatchEncoder encoder = encoder_for(training, batch.row_memory());
+    LocalBatch batch(format_for(training));
+    BatchEncoder encoder(training, &training.calibrator, writer_.meta(), batch.memory());
+    const auto write_batch = [&] {
+      encoder.encode(batch.take(), batch.encoded());
+      batch.encoded().for_each({},
+                               [&](uint32_t list, const Entry& row) { writer_.add(list, row); });
+    };
     const double table_rows = table_.read_all(nullptr, [&](const TableRow& row) {
       batch.add(training.space, row);
       count(1);
-      if (batch.full()) encoder.add(batch.take());
+      if (batch.full()) write_batch();
     });
-    encoder.add(batch.take());
+    write_batch();
     return table_rows;
   }
 
   // Returns nothing, and has read no row, if workers are not worthwhile or none can be started.
   std::optional<double> encode_in_parallel(Training& training) {
-    const int workers = choose_workers(table_);
+    const int workers = choose_workers(table_, table_.estimate());
     if (workers == 0) return std::nullopt;
-    ParallelReader reader(table_, training.space, training.plan, workers);
-    const bool has_workers = reader.has_workers();
-    {
-      BatchEncoder encoder = encoder_for(training, reader.row_memory());
-      while (const std::optional<RowBatch> batch = reader.next()) {
-        encoder.add(*batch);
-        count(std::ssize(batch->infos));
-      }
-    }
-    const double table_rows = reader.finish();
+    ParallelPass pass(table_, training.space,
+                      {format_for(training), std::nullopt, writer_.meta(), pages_.is_live(),
+                       training.plan.buffer_bytes},
+                      workers);
+    const bool has_workers = pass.has_workers();
+    encode_batches(training, pass.ring());
+    writer_.adopt_lists(pass.await_lists());
+    const double table_rows = pass.finish();
     return has_workers ? std::optional(table_rows) : std::nullopt;
   }
 
+  void encode_batches(Training& training, BatchRing& ring) {
+    BatchEncoder encoder(training, &training.calibrator, writer_.meta(), ring.memory());
+    const BlockNumber blocks = pg::block_count(table_.table());
+    BlockNumber blocks_done = 0;
+    for (; const std::optional<RowBatch> batch = ring.next_rows(); ring.finish_batch()) {
+      const ItemPointerData last = to_tid(batch->infos[batch->size - 1].id);
+      blocks_done = std::max(blocks_done, ItemPointerGetBlockNumberNoCheck(&last));
+      pg::report_progress(blocks_done, blocks);
+      encoder.encode(*batch, ring.await_encoded());
+      count(static_cast<int64>(batch->size));
+    }
+  }
+
   TableReader& table_;
+  const PageSink& pages_;
   IndexWriter& writer_;
   int64 rows_ = 0;
 };
 
-Calibration calibrate(const IndexFile& file, Calibrator& calibrator) {
+Calibration calibrate(const IndexFile& file, Training& training) {
   report_phase(BuildPhase::kCalibrating);
+  Calibrator& calibrator = training.calibrator;
   const RowLayout layout = file.meta().layout(0);
-  for (uint32_t list = 0; list < file.meta().shape.lists; ++list) {
-    file.read_list(list, [&](const DataPage& data) { calibrator.observe(list, data.run(layout)); });
+  const std::vector<uint32_t> lists = calibrator.begin_second_pass();
+  for (size_t done = 0; done < lists.size(); ++done) {
+    pg::report_progress(done, lists.size());
+    file.read_list(lists[done], [&](const DataPage& data) {
+      calibrator.observe(lists[done], data.run(layout));
+    });
   }
-  return calibrator.finish(pg::poll);
+  Calibration calibration{};
+  training.engine.run(
+      [&](Engine& engine, bool /*again*/) { calibration = calibrator.finish(engine, pg::poll); });
+  return calibration;
 }
 
 }  // namespace
@@ -99,10 +127,9 @@ LoadResult load_rows(TableReader& table, std::optional<Training>& training, Page
                      const Meta& base) {
   IndexWriter writer(pages, base, training ? training->plan.shape : Shape{},
                      training ? training->plan.buffer_bytes : kUntrainedBufferBytes);
-  const IndexBuildResult counts = Loader(table, writer).run(training);
+  const IndexBuildResult counts = Loader(table, pages, writer).run(training);
   if (training) {
-    const Calibration calibration =
-        calibrate(IndexFile(pages.index(), writer.page()), training->calibrator);
+    const Calibration calibration = calibrate(IndexFile(pages.index(), writer.page()), *training);
     writer.add_model({training->space, calibration}, *training->quantizer);
   }
   return {writer.page(), counts};

@@ -1,11 +1,13 @@
 #include "build/train.h"
 
 #include <algorithm>
+#include <array>
 #include <random>
 #include <utility>
 #include <vector>
 
 #include "build/build_phase.h"
+#include "build/list_sample.h"
 #include "catalog/options.h"
 #include "model/training.h"
 #include "postgres/guard.h"
@@ -17,23 +19,6 @@ struct Sample {
   std::vector<float> rows;  // [ids][padded]
   std::vector<RowId> ids;
 };
-
-BuildPlan plan_or_fail(Relation index, const TableReader& table, double rows) {
-  const Options options = options_of(index);
-  const BuildPlan plan =
-      plan_build({rows, static_cast<uint32_t>(options.lists), options.codes(table.dimensions()),
-                  static_cast<size_t>(maintenance_work_mem) << 10, table.words()});
-  if (plan.needed_bytes == 0) return plan;
-  const size_t megabytes = divide_up(plan.needed_bytes, 1 << 20);
-  pg::fail(
-      ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
-      format("building index \"%s\" with %u lists of %u dimensions needs %zu MB of memory, and "
-             "maintenance_work_mem is %d kB",
-             RelationGetRelationName(index), plan.shape.lists, table.dimensions(), megabytes,
-             maintenance_work_mem),
-      format("Raise maintenance_work_mem to %zuMB%s.", megabytes,
-             options.lists != 0 ? ", or use fewer lists" : ""));
-}
 
 // Returns the sample in random order, by a Fisher-Yates shuffle that runs as the rows arrive.
 Sample draw_sample(TableReader& table, const Space& space, size_t count) {
@@ -57,15 +42,11 @@ Sample draw_sample(TableReader& table, const Space& space, size_t count) {
   return sample;
 }
 
-void report_training_phase(TrainingPhase phase) {
-  switch (phase) {
-    case TrainingPhase::kLists:
-      return report_phase(BuildPhase::kTrainingLists);
-    case TrainingPhase::kCodebooks:
-      return report_phase(BuildPhase::kTrainingCodebooks);
-    case TrainingPhase::kRotation:
-      return report_phase(BuildPhase::kTryingRotation);
-  }
+void report_training(TrainingPhase phase, uint64_t done, uint64_t total) {
+  constexpr std::array kPhases = {BuildPhase::kTrainingLists, BuildPhase::kTrainingCodebooks,
+                                  BuildPhase::kTryingRotation};
+  report_phase(kPhases[static_cast<size_t>(phase)], done, total);
+  pg::poll();
 }
 
 }  // namespace
@@ -74,33 +55,45 @@ std::optional<Training> train(Relation index, TableReader& table) {
   report_phase(BuildPhase::kSampling);
   const double rows = table.survey(kMinTrainingRows);
   if (rows < kMinTrainingRows) return std::nullopt;
-  BuildPlan plan = plan_or_fail(index, table, rows);
+  const uint32_t dimensions = table.dimensions();
+  const size_t memory = static_cast<size_t>(maintenance_work_mem) << 10;
+  BuildEngine engine(rows * dimensions, most_threads(dimensions, memory));
+  const Options options = options_of(index);
+  BuildPlan plan =
+      plan_build({rows, static_cast<uint32_t>(options.lists),
+                  options.codes(dimensions, engine.is_large_without_gpu()), memory, table.words()});
   const double estimate = table.survey(plan.sample_rows);
   pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_TOTAL, static_cast<int64>(estimate));
 
-  Space space(table.metric(), table.dimensions(), plan.shape);
+  Space space(table.metric(), dimensions, plan.shape);
   Sample sample = draw_sample(table, space, std::min(plan.sample_rows, table.surveyed()));
   // Vectors that cannot be coded may have left the sample short.
   const size_t queries = std::min(plan.queries, sample.ids.size() / 6);
   const size_t training_rows = sample.ids.size() - queries;
   if (training_rows < kCodewords) return std::nullopt;
-  plan.shape.lists = std::min<size_t>(plan.shape.lists, training_rows);
-  space = Space(table.metric(), table.dimensions(), plan.shape);
   space.fit(sample.rows);
-  const auto split = static_cast<ptrdiff_t>(training_rows * plan.shape.padded());
-  const std::span<float> points(sample.rows.begin(), split);
+  const size_t size = plan.shape.padded();
+  const auto split = static_cast<ptrdiff_t>(training_rows * size);
+  const std::span<float> held_out = std::span(sample.rows).subspan(split);
 
-  BuildEngine engine(estimate * table.dimensions(), plan.threads);
+  const RowSource more = [&](Engine& chosen, const RowSink& sink) {
+    if (plan.list_rows <= training_rows || estimate <= static_cast<double>(plan.sample_rows))
+      return;
+    const size_t room = engine.room_for_sample(chosen) / ((size + 1) * sizeof(float));
+    read_list_sample(table, space, sample.ids, std::min(plan.list_rows - training_rows, room),
+                     plan.sample_batch_rows, sink);
+  };
   const StepRunner run = [&](const auto& step) {
     engine.run([&](Engine& chosen, bool) { step(chosen); });
   };
-  const auto held_out =
-      plan.may_rotate ? std::span(sample.rows).subspan(split) : std::span<float>();
-  const auto quantizer =
-      train_quantizer(run, plan.shape, points, held_out, report_training_phase, pg::poll);
+  const auto quantizer = train_quantizer(
+      run, plan.shape,
+      {std::span(sample.rows).first(split), plan.may_rotate ? held_out : held_out.first(0), more},
+      report_training);
   plan.shape = quantizer->shape();
+  space = Space(table.metric(), dimensions, plan.shape, space.center(), space.scale());
 
-  Calibrator calibrator(space, quantizer, {sample.rows.begin() + split, sample.rows.end()},
+  Calibrator calibrator(space, quantizer, {held_out.begin(), held_out.end()},
                         {sample.ids.end() - static_cast<ptrdiff_t>(queries), sample.ids.end()});
   return Training{plan, std::move(engine), std::move(space), quantizer, std::move(calibrator)};
 }

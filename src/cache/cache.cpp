@@ -123,15 +123,18 @@ bool Cache::keep_within_budget(const CachedIndex& grown) {
   return false;
 }
 
-void Cache::handle_out_of_memory(const CachedIndex& index, const std::string& reason) {
+void Cache::handle_out_of_memory(const CachedIndex& wanted, const std::string& reason) {
   refuse(reason);
+  std::erase_if(indexes_, [&](const auto& entry) {
+    return entry.second.get() != &wanted && entry.second->last_used() < now() - kInUse;
+  });
+}
+
+void Cache::give_up(const CachedIndex& index) {
   evict(index);
   // Without a pause, the index would be loaded again at once, only to fail in the same way.
   paused_until_ = now() + kAdmissionPause;
-  pause_reason_ = reason;
-  // Idle indexes may be what fills the card.
-  std::erase_if(indexes_,
-                [](const auto& entry) { return entry.second->last_used() < now() - kInUse; });
+  pause_reason_ = refusal_;
 }
 
 void Cache::evict(const CachedIndex& index) {

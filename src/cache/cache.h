@@ -30,8 +30,11 @@ class Cache {
   // Call this after an index has grown. Returns false, and sets refusal(), if that index itself had
   // to be evicted.
   bool keep_within_budget(const CachedIndex& grown);
-  // Evicts the index that the engine had no memory for, and admits nothing for a while.
-  void handle_out_of_memory(const CachedIndex& index, const std::string& reason);
+  // Call this when the engine had no memory for work on an index. It sets refusal(), and evicts
+  // the other indexes that are idle, since they may be what fills the card.
+  void handle_out_of_memory(const CachedIndex& wanted, const std::string& reason);
+  // Evicts an index whose rows the engine had no memory for, and admits nothing for a while.
+  void give_up(const CachedIndex& index);
   const std::string& refusal() const { return refusal_; }
 
   // Evicts the indexes whose files are missing or empty, which is how a dropped index looks.

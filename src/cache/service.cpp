@@ -8,11 +8,21 @@
 namespace gpuivfpq {
 namespace {
 
-// A search counts as large if it exceeds either of these limits, or kBatchRows.
-constexpr size_t kSmallLookups = 256'000'000;
+// Work is counted in table lookups, of which a card does some 3e12 a second. A search counts
+// as large if it exceeds either of these limits.
+constexpr double kSmallLookups = 1e9;
 constexpr uint32_t kSmallCandidates = 1024;
-// A batch is closed when it could scan this many rows, which bounds its scratch memory.
-constexpr double kBatchRows = 32e6;
+// A batch is closed at this much work, when it would not fit in one piece, or once its queries have
+// this many centroid distances together. The last two bound its scratch memory.
+constexpr double kBatchLookups = 4e9;
+constexpr size_t kBatchDistances = 4 << 20;
+// Two batches with this much work together keep the card busy. Further searches then wait, and so
+// gather into a larger batch, which reads the centroids only once.
+constexpr double kBusyLookups = 1e9;
+// A change to an index waits for the running piece, and small searches then wait for the change.
+// So the pieces of large searches are short.
+constexpr size_t kLargeScratchRows = 16 << 20;
+constexpr size_t kReducedScratchRows = 1 << 20;  // for a card that is nearly full
 // Any client may send up to this many missing pages without waiting for the claim.
 constexpr uint64_t kFewPages = 256;
 
@@ -62,6 +72,7 @@ bool Service::update(CachedIndex& index, Message::Reader& changes) {
       index.apply(change, changes.array<std::byte>(change.size));
     }
   });
+  if (!applied) cache_.give_up(index);
   return applied && (index.bytes() <= before || cache_.keep_within_budget(index));
 }
 
@@ -110,16 +121,14 @@ void Service::enqueue(Message& message, std::shared_ptr<CachedIndex> index,
   const Shape& shape = request.description.shape;
   Job job{&message, std::move(index), std::move(queries), 0};
   ResidentIndex& resident = *job.index->resident();
-  size_t scored = 0;
   size_t candidates = 0;
   for (EngineQuery& query : job.queries) {
     if (request.cursor_index_id != job.index->id()) query.from = {};
-    job.rows += static_cast<double>(resident.max_rows(query.max_probes(shape)));
-    scored += std::max<size_t>(resident.max_rows(query.probes), query.min_passing_rows);
+    const size_t rows = std::max<size_t>(resident.max_rows(query.probes), query.min_passing_rows);
+    job.lookups += static_cast<double>(rows) * shape.subvectors;
     candidates += query.count;
   }
-  const bool large = scored * shape.subvectors > kSmallLookups || candidates > kSmallCandidates ||
-                     job.rows > kBatchRows;
+  const bool large = job.lookups > kSmallLookups || candidates > kSmallCandidates;
   (large ? large_ : small_).push_back(std::move(job));
 }
 
@@ -154,31 +163,72 @@ void Service::encode_waiting() {
   }
 }
 
-// Starts the oldest waiting search, in one batch with all others that can share its launches.
+bool Service::may_start(const StreamSlot& slot, const Job& job) const {
+  if (slot.priority == StreamPriority::kLow) return true;
+  size_t others = 0;
+  size_t running = 0;
+  size_t filtered = 0;
+  double lookups = 0;
+  for (const StreamSlot& other : stream_slots_) {
+    if (&other == &slot || other.priority == StreamPriority::kLow) continue;
+    ++others;
+    if (other.jobs.empty()) continue;
+    // A filtered search may turn out to read the whole index, at a low priority.
+    ++(other.jobs.front().is_filtered() ? filtered : running);
+    lookups += other.lookups;
+  }
+  if (job.is_filtered() && filtered == others) return false;
+  return running < others || lookups < kBusyLookups;
+}
+
+// Starts the oldest waiting search, in one batch with others that can share its launches.
 void Service::start(StreamSlot& slot) {
-  const bool alone = slot.priority == StreamPriority::kLow;
-  std::deque<Job>& waiting = alone ? large_ : small_;
-  if (waiting.empty()) return;
-  const std::shared_ptr<CachedIndex> index = waiting.front().index;
-  const EngineQuery first = waiting.front().queries.front();
+  std::deque<Job>& waiting = slot.priority == StreamPriority::kLow ? large_ : small_;
+  const auto oldest =
+      std::ranges::find_if(waiting, [&](const Job& job) { return may_start(slot, job); });
+  if (oldest == waiting.end()) return;
+  const std::shared_ptr<CachedIndex> index = oldest->index;
+  const EngineQuery first = oldest->queries.front();
+  const Shape& shape = index->description().shape;
+  const size_t most_queries = kBatchDistances / shape.lists;
+  const size_t scratch_rows =
+      slot.priority == StreamPriority::kLow ? kLargeScratchRows : StreamOptions().scratch_rows;
+  const double most_lookups =
+      std::min(kBatchLookups, static_cast<double>(scratch_rows * shape.subvectors));
   std::vector<EngineQuery> queries;
-  double rows = 0;
+  double& lookups = slot.lookups = 0;
   std::erase_if(waiting, [&](const Job& job) {
-    const bool full = !queries.empty() && (alone || rows + job.rows > kBatchRows);
+    const bool full = !queries.empty() && (lookups + job.lookups > most_lookups ||
+                                           queries.size() + job.queries.size() > most_queries);
     if (full || job.index != index || !job.queries.front().batches_with(first)) return false;
     slot.jobs.push_back(job);
     queries.insert(queries.end(), job.queries.begin(), job.queries.end());
-    rows += job.rows;
+    lookups += job.lookups;
     return true;
   });
 
-  const bool started = try_engine_call(*index, [&] {
-    if (!slot.stream) slot.stream = engine_->search_stream(slot.priority);
-    slot.stream->start(*index->resident(), queries);
-  });
-  if (started) return;
+  const auto try_start = [&](size_t rows) {
+    return try_engine_call(*index, [&] {
+      if (!slot.stream) slot.stream = engine_->search_stream({slot.priority, rows});
+      slot.stream->start(*index->resident(), queries);
+    });
+  };
+  if (try_start(scratch_rows)) return;
+  slot.stream.reset();
+  release_idle_streams();
+  short_of_memory_ = true;
+  if (!try_start(kReducedScratchRows)) fail(slot);
+}
+
+void Service::fail(StreamSlot& slot) {
   slot.stream.reset();
   for (const Job& job : std::exchange(slot.jobs, {})) refuse(*job.message, cache_.refusal());
+}
+
+void Service::release_idle_streams() {
+  for (StreamSlot& slot : stream_slots_) {
+    if (slot.jobs.empty()) slot.stream.reset();
+  }
 }
 
 void Service::finish(StreamSlot& slot) {
@@ -198,7 +248,13 @@ void Service::finish(StreamSlot& slot) {
 
 void Service::advance() {
   for (StreamSlot& slot : stream_slots_) {
-    if (!slot.jobs.empty() && slot.stream->finished()) finish(slot);
+    if (slot.jobs.empty()) continue;
+    bool finished = false;
+    if (!try_engine_call(*slot.jobs.front().index, [&] { finished = slot.stream->finished(); })) {
+      fail(slot);
+    } else if (finished) {
+      finish(slot);
+    }
   }
   for (StreamSlot& slot : stream_slots_) {
     if (slot.jobs.empty()) start(slot);
@@ -214,8 +270,9 @@ bool Service::busy() const {
 
 void Service::sweep() {
   cache_.sweep();
-  if (!cache_.empty() || busy()) return;
-  for (StreamSlot& slot : stream_slots_) slot.stream.reset();
+  // A stream with reduced scratch memory gets another chance at the usual amount.
+  if (cache_.empty() || short_of_memory_) release_idle_streams();
+  short_of_memory_ = short_of_memory_ && busy();
 }
 
 }  // namespace gpuivfpq

@@ -39,7 +39,9 @@ class Service {
     Message* message;
     std::shared_ptr<CachedIndex> index;
     std::vector<EngineQuery> queries;
-    double rows;  // upper bound on the rows that the job scans
+    double lookups;  // an estimate of its work
+
+    bool is_filtered() const { return !queries.front().filter.empty(); }
   };
 
   struct StreamSlot {
@@ -47,6 +49,7 @@ class Service {
     // The jobs outlive the stream, which may still be reading their index.
     std::vector<Job> jobs;
     std::unique_ptr<SearchStream> stream;
+    double lookups = 0;  // the jobs' work
   };
 
   void answer(Message& message, const Reply& reply);
@@ -56,9 +59,12 @@ class Service {
   void enqueue(Message& message, std::shared_ptr<CachedIndex> index,
                std::vector<EngineQuery> queries);
   void encode_waiting();
+  bool may_start(const StreamSlot& slot, const Job& job) const;
   void start(StreamSlot& slot);
   void finish(StreamSlot& slot);
-  // Runs an engine call. If memory runs out, evicts the index and returns false.
+  void fail(StreamSlot& slot);
+  void release_idle_streams();
+  // Runs an engine call. If memory runs out, evicts other indexes that are idle, and returns false.
   bool try_engine_call(const CachedIndex& index, const std::function<void()>& call);
 
   std::unique_ptr<Engine> engine_;
@@ -67,7 +73,8 @@ class Service {
   std::deque<Job> encodes_;
   std::deque<Job> small_;
   std::deque<Job> large_;
-  // Large searches run one at a time on a stream of their own, so that they delay no small one.
+  bool short_of_memory_ = false;  // whether a stream may have reduced scratch memory
+  // Large searches are batched on a stream of their own, so that they delay no small one.
   std::array<StreamSlot, 4> stream_slots_ = {{{StreamPriority::kHigh, {}, {}},
                                               {StreamPriority::kHigh, {}, {}},
                                               {StreamPriority::kHigh, {}, {}},

@@ -25,9 +25,9 @@ void define_options() {
                     kMaxLists, ShareUpdateExclusiveLock);
   add_int_reloption(option_kind, "subvectors", "Codes per row; 0 chooses from the dimension", 0, 0,
                     kMaxSubvectors, ShareUpdateExclusiveLock);
-  static relopt_enum_elt_def bits[] = {{"4", 4}, {"8", 8}, {}};
-  add_enum_reloption(option_kind, "bits", "Bits per code", bits, 8, "Valid values are 4 and 8.",
-                     ShareUpdateExclusiveLock);
+  static relopt_enum_elt_def bits[] = {{"auto", 0}, {"4", 4}, {"8", 8}, {}};
+  add_enum_reloption(option_kind, "bits", "Bits per code; auto chooses from the hardware", bits, 0,
+                     "Valid values are auto, 4 and 8.", ShareUpdateExclusiveLock);
   add_bool_reloption(option_kind, "refine", "Also keep a fine code per row, for gpuivfpq_search",
                      false, ShareUpdateExclusiveLock);
   add_bool_reloption(option_kind, "auto_train", "Train again as the table grows or drifts", true,

@@ -7,16 +7,23 @@
 namespace gpuivfpq {
 
 struct Options {
+  // With fewer dimensions, 8-bit codes are short enough for the CPU.
+  static constexpr uint32_t kMinFourBitDimensions = 32;
+
   int32 varlena_header = 0;
-  // For these two, 0 means that model/sizing.h chooses the value.
+  // For these three, 0 means the default.
   int lists = 0;
   int subvectors = 0;
-  int bits = 8;
+  int bits = 0;
   bool refine = false;
   bool auto_train = true;
 
-  Shape codes(uint32_t dimensions) const {
-    return choose_codes(dimensions, subvectors, bits, refine);
+  // 4-bit codes are the default where no GPU will search the index. The number of `subvectors` and
+  // the room for fine codes are meant for 8 bits, so either option keeps those.
+  Shape codes(uint32_t dimensions, bool for_cpu = false) const {
+    const bool halves =
+        for_cpu && subvectors == 0 && !refine && dimensions >= kMinFourBitDimensions;
+    return choose_codes(dimensions, subvectors, bits != 0 ? bits : (halves ? 4 : 8), refine);
   }
 };
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "engine/centroid_finder.h"
+#include "engine/cpu_clustering.h"
 #include "engine/cpu_quantizer.h"
 #include "engine/panels.h"
 #include "engine/rotation.h"
@@ -17,55 +18,6 @@
 
 namespace gpuivfpq {
 namespace {
-
-class CpuClustering final : public Clustering {
- public:
-  CpuClustering(const Points& points, uint32_t clusters, Threads threads)
-      : points_(points),
-        clusters_(clusters),
-        threads_(std::move(threads)),
-        labels_(points.rows * points.subspaces) {}
-
-  void step(const float* centroids, float* sums, uint32_t* sizes) override {
-    assign(Panels(centroids, points_.subspaces, clusters_, points_.width));
-    // One thread does all the adding, so that the sums do not depend on the number of threads.
-    const size_t width = points_.width;
-    std::fill_n(sums, points_.subspaces * clusters_ * width, 0.0F);
-    std::fill_n(sizes, points_.subspaces * clusters_, 0);
-    for (size_t row = 0; row < points_.rows; ++row) {
-      if (row % 1024 == 0) threads_.poll();
-      for (uint32_t subspace = 0; subspace < points_.subspaces; ++subspace) {
-        const size_t cluster = subspace * clusters_ + labels_[row * points_.subspaces + subspace];
-        float* sum = sums + cluster * width;
-        std::transform(sum, sum + width, point(row, subspace), sum, std::plus<>());
-        ++sizes[cluster];
-      }
-    }
-  }
-
-  std::vector<uint32_t> labels() override { return labels_; }
-
- private:
-  const float* point(size_t row, size_t subspace) const {
-    return points_.data + row * points_.stride + subspace * points_.width;
-  }
-
-  void assign(const Panels& centroids) {
-    threads_.for_blocks(points_.rows, Panels::kBlockRows, [&](size_t first, size_t rows) {
-      std::array<uint32_t, Panels::kBlockRows> nearest{};
-      for (uint32_t subspace = 0; subspace < points_.subspaces; ++subspace) {
-        centroids.nearest(subspace, point(first, subspace), points_.stride, rows, nearest.data());
-        for (size_t r = 0; r < rows; ++r)
-          labels_[(first + r) * points_.subspaces + subspace] = nearest[r];
-      }
-    });
-  }
-
-  Points points_;
-  size_t clusters_;
-  Threads threads_;
-  std::vector<uint32_t> labels_;
-};
 
 class CpuEncoder final : public Encoder {
  public:
@@ -220,10 +172,11 @@ class CpuSearchStream final : public SearchStream {
 
 class CpuEngine final : public Engine {
  public:
-  explicit CpuEngine(Threads threads) : threads_(std::move(threads)) {}
+  CpuEngine(Threads threads, SpillFactory spill)
+      : threads_(std::move(threads)), spill_(std::move(spill)) {}
 
   std::unique_ptr<Clustering> clustering(const Points& points, uint32_t clusters) override {
-    return std::make_unique<CpuClustering>(points, clusters, threads_);
+    return make_cpu_clustering(points, clusters, threads_, spill_);
   }
   std::unique_ptr<Encoder> encoder(std::shared_ptr<const Quantizer> quantizer) override {
     return std::make_unique<CpuEncoder>(std::move(quantizer), threads_);
@@ -236,7 +189,7 @@ class CpuEngine final : public Engine {
                                           uint32_t /*words*/) override {
     return std::make_unique<CpuResidentIndex>(std::move(quantizer));
   }
-  std::unique_ptr<SearchStream> search_stream(StreamPriority /*priority*/) override {
+  std::unique_ptr<SearchStream> search_stream(const StreamOptions& /*options*/) override {
     return std::make_unique<CpuSearchStream>();
   }
 
@@ -259,12 +212,14 @@ class CpuEngine final : public Engine {
 
  private:
   Threads threads_;
+  SpillFactory spill_;
 };
 
 }  // namespace
 
-std::unique_ptr<Engine> make_cpu_engine(std::function<void()> poll, unsigned threads) {
-  return std::make_unique<CpuEngine>(Threads(threads, std::move(poll)));
+std::unique_ptr<Engine> make_cpu_engine(std::function<void()> poll, unsigned threads,
+                                        SpillFactory spill) {
+  return std::make_unique<CpuEngine>(Threads(threads, std::move(poll)), std::move(spill));
 }
 
 }  // namespace gpuivfpq

@@ -5,12 +5,14 @@
 #include <memory>
 
 #include "engine/engine.h"
+#include "engine/spill_file.h"
 
 namespace gpuivfpq {
 
 // `poll` is called many times a second in a long step, and may throw to abandon it. Training,
 // encoding and matching use up to `threads` threads. Any of them may call a matcher's visitor, but
-// only one at a time.
-std::unique_ptr<Engine> make_cpu_engine(std::function<void()> poll, unsigned threads = 1);
+// only one at a time. A clustering keeps added points in a file from `spill`, or else in memory.
+std::unique_ptr<Engine> make_cpu_engine(std::function<void()> poll, unsigned threads = 1,
+                                        SpillFactory spill = {});
 
 }  // namespace gpuivfpq

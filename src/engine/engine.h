@@ -35,16 +35,22 @@ struct Points {
   }
 };
 
-// One independent k-means problem for each subspace of the points. The points must outlive the
-// object.
+// One independent k-means problem for each subspace of the points. The points that it is created
+// with must outlive the object. centroids: [subspaces][clusters][width]
 class Clustering {
  public:
+  // Is told how many further points a step has assigned. It may throw to abandon the step.
+  using Progress = std::function<void(size_t points)>;
+
   virtual ~Clustering() = default;
-  // Assigns each point to its nearest centroid, and adds up each cluster.
-  // centroids, sums: [subspaces][clusters][width]; sizes: [subspaces][clusters]
-  virtual void step(const float* centroids, float* sums, uint32_t* sizes) = 0;
-  // Returns the last step's assignment, as [rows][subspaces].
-  virtual std::vector<uint32_t> labels() = 0;
+  // Copies further points to the card, or on the CPU to a temporary file.
+  // rows: [count][subspaces][width]
+  virtual void add(const float* rows, size_t count) = 0;
+  // Assigns each point to its nearest centroid, and moves each centroid to the mean of its points,
+  // if it has any. sizes: [subspaces][clusters]
+  virtual void step(float* centroids, uint32_t* sizes, const Progress& progress) = 0;
+  // Returns the nearest centroid of each point but the added ones, as [rows][subspaces].
+  virtual std::vector<uint32_t> labels(const float* centroids) = 0;
 };
 
 struct Encoding {
@@ -53,6 +59,7 @@ struct Encoding {
   float error;
 };
 
+// Where there are many lists, a row may get one that is not quite its nearest.
 class Encoder {
  public:
   virtual ~Encoder() = default;
@@ -149,19 +156,21 @@ struct ProbeCounts {
 // An index in the engine's own memory. It starts out empty.
 class ResidentIndex : public Encoder {
  public:
-  // Adds or replaces rows. Batches that have already started do not see the change.
+  // Adds or replaces rows. A batch that has already started may see the change in its later pieces.
   virtual void put(uint32_t list, const RowRun& run) = 0;
   virtual size_t bytes() const = 0;
-  // Returns an upper bound on the rows in any `probes` lists. It sizes a search's scratch memory.
+  // Returns an upper bound on the rows in any `probes` lists.
   virtual size_t max_rows(uint32_t probes) = 0;
 };
 
-// Runs one batch of searches at a time. Batches on different streams run concurrently.
+// Runs one batch of searches at a time. Batches on different streams run concurrently. A batch that
+// has more rows than the stream has scratch memory for runs in pieces.
 class SearchStream {
  public:
   virtual ~SearchStream() = default;
   // Copies the queries, which must all satisfy batches_with(). The index must outlive the batch.
   virtual void start(ResidentIndex& index, std::span<const EngineQuery> queries) = 0;
+  // Also starts the batch's next piece, if the last one has ended.
   virtual bool finished() = 0;
   // The candidates may be unsorted. They are valid from the end of the batch to the next start().
   virtual std::span<const Candidate> result(size_t query) const = 0;
@@ -169,6 +178,11 @@ class SearchStream {
 };
 
 enum class StreamPriority { kHigh, kLow };
+
+struct StreamOptions {
+  StreamPriority priority = StreamPriority::kHigh;
+  size_t scratch_rows = size_t{32} << 20;  // upper bound on the rows of one piece of a batch
+};
 
 class Engine {
  public:
@@ -181,7 +195,7 @@ class Engine {
   // `words` is the number of filter words in each row.
   virtual std::unique_ptr<ResidentIndex> resident(std::shared_ptr<const Quantizer> quantizer,
                                                   uint32_t words) = 0;
-  virtual std::unique_ptr<SearchStream> search_stream(StreamPriority priority) = 0;
+  virtual std::unique_ptr<SearchStream> search_stream(const StreamOptions& options) = 0;
 
   // products[r][v] = point r · vector v, for packed points of one subspace. vectors: [count][width]
   virtual void multiply(const Points& points, const float* vectors, uint32_t count,
@@ -189,7 +203,7 @@ class Engine {
 
   // Pins host memory for as long as the result lives, so that the engine reads it faster. Returns
   // null if the memory was not pinned.
-  virtual std::shared_ptr<void> pin(std::span<float> /*memory*/) { return nullptr; }
+  virtual std::shared_ptr<void> pin(std::span<std::byte> /*memory*/) { return nullptr; }
 
   // Returns an upper bound on ResidentIndex::bytes() for an index of this size.
   virtual size_t resident_bytes(const Shape& shape, uint32_t words, uint64_t rows) const = 0;
@@ -207,7 +221,7 @@ struct Device {
 struct Module {
   // Raise this with any change to this file or those it includes, so that a stale module is
   // refused.
-  static constexpr uint32_t kVersion = 7;
+  static constexpr uint32_t kVersion = 8;
 
   uint32_t version;
   std::vector<Device> (*devices)();

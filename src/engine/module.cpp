@@ -30,7 +30,7 @@ const Module* load() {
     unavailable("the CUDA module is not installed: build with nvcc, or install the -cuda package");
   }
   const BlockedSignals blocked;
-  // Loading the driver first saves a host that has none from loading cuBLAS.
+  // Loading the driver first gives a host that has none a clear reason.
   if (dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) == nullptr) {
     unavailable(format("no NVIDIA driver was found (%s)", dlerror()));
   }

@@ -62,6 +62,11 @@ class Quantizer {
   explicit Quantizer(const Shape& shape) : shape_(shape), values_(shape.floats()) {}
 
   const Shape& shape() const { return shape_; }
+  // Gives up the last lists, or the rotation. Fewer lists leave only the centroids valid.
+  void shrink(const Shape& shape) {
+    shape_ = shape;
+    values_.resize(shape.floats());
+  }
 
   // [lists][padded]
   float* centroids() { return values_.data(); }

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "engine/cpu_quantizer.h"
 #include "engine/rotation.h"
 #include "engine/simd.h"
 
@@ -55,13 +54,21 @@ const float* Calibrator::query(size_t number) const {
   return &queries_[number * quantizer_->shape().padded()];
 }
 
+void Calibrator::measure_errors(Encoder& encoder) {
+  std::vector<Encoding> encodings(ids_.size());
+  std::vector<uint8_t> codes(ids_.size() * quantizer_->shape().code_bytes());
+  encoder.encode(queries_.data(), ids_.size(), encodings.data(), codes.data());
+  errors_.resize(encodings.size());
+  std::ranges::transform(encodings, errors_.begin(), &Encoding::error);
+}
+
 std::unique_ptr<BruteForceMatcher> Calibrator::matcher(Engine& engine) const {
   return engine.matcher(Points::packed(queries_.data(), ids_.size(), quantizer_->shape().padded()),
                         scoring_);
 }
 
 void Calibrator::compare(BruteForceMatcher& matcher, const float* rows, const float* original_norms,
-                         const RowId* ids, size_t count) {
+                         const RowId* ids, const Encoding* encodings, size_t count) {
   const size_t size = quantizer_->shape().padded();
   matcher.match(rows, original_norms, count, limits_.data(), [&](const Match& match) {
     if (ids[match.row] == ids_[match.query]) return;
@@ -73,7 +80,7 @@ void Calibrator::compare(BruteForceMatcher& matcher, const float* rows, const fl
       return;
     }
     auto& heap = neighbours_[match.query];
-    heap.push_back({ids[match.row], match.rank});
+    heap.push_back({ids[match.row], match.rank, encodings[match.row].list});
     std::push_heap(heap.begin(), heap.end());
     if (heap.size() <= kNeighbours) return;
     std::pop_heap(heap.begin(), heap.end());
@@ -86,27 +93,30 @@ size_t Calibrator::bit_of(RowId id) const {
   return (id * 0x9E3779B97F4A7C15 >> 32) * watched_bitmap_.size() >> 32;
 }
 
-void Calibrator::begin_second_pass() {
+std::vector<uint32_t> Calibrator::begin_second_pass() {
   const RotatedVectors rotated(*quantizer_, queries_.data(), ids_.size());
   if (rotated.data() != queries_.data())
     std::copy_n(rotated.data(), queries_.size(), queries_.data());
+  std::vector<uint32_t> lists;
   watched_rows_.reserve(ids_.size() * kNeighbours);
   for (uint32_t number = 0; number < ids_.size(); ++number) {
     auto& neighbours = neighbours_[number];
     std::sort(neighbours.begin(), neighbours.end());
-    watched_rows_.push_back({ids_[number], number, kItself});
     for (uint32_t place = 0; place + 1 < neighbours.size(); ++place) {
       watched_rows_.push_back({neighbours[place].id, number, place});
+      lists.push_back(neighbours[place].list);
     }
   }
   std::sort(watched_rows_.begin(), watched_rows_.end(),
             [](const WatchedRow& a, const WatchedRow& b) { return a.id < b.id; });
   watched_bitmap_.resize(kBitsPerWatchedRow * watched_rows_.size() + 1);
   for (const WatchedRow& watched : watched_rows_) watched_bitmap_[bit_of(watched.id)] = true;
+  std::ranges::sort(lists);
+  lists.erase(std::unique(lists.begin(), lists.end()), lists.end());
+  return lists;
 }
 
 void Calibrator::observe(uint32_t list, const RowRun& run) {
-  if (watched_bitmap_.empty()) begin_second_pass();
   for (uint32_t slot = 0; slot < run.count; ++slot) {
     const Entry entry = run[slot];
     if (!watched_bitmap_[bit_of(entry.id)]) continue;
@@ -119,7 +129,6 @@ void Calibrator::observe(uint32_t list, const RowRun& run) {
 
 // A neighbour is lost if its key lies beyond the true distance of the next one.
 void Calibrator::measure(const WatchedRow& watched, uint32_t list, const Entry& entry) {
-  if (watched.place == kItself) return errors_.push_back(entry.error);
   const Shape& shape = quantizer_->shape();
   const float* vector = query(watched.query);
   const float* centroid = quantizer_->centroid(list);
@@ -140,7 +149,6 @@ void Calibrator::measure(const WatchedRow& watched, uint32_t list, const Entry& 
 
   auto& neighbours = neighbours_[watched.query];
   Neighbour& neighbour = neighbours[watched.place];
-  neighbour.list = list;
   float next = neighbours[watched.place + 1].rank;
   if (scoring_.slope != 0) {
     next = entry.original_norm == 0 ? FLT_MAX : (next / entry.original_norm + 1) / scoring_.slope;
@@ -164,23 +172,66 @@ void Calibrator::measure_norms(Calibration& calibration) const {
   }
 }
 
-Calibration Calibrator::finish(const std::function<void()>& poll) {
+// Returns how many lists each query must probe to reach each of its neighbours, as
+// [queries][kNeighbours]. The engine finds the centroids that are nearer than a neighbour's own.
+std::vector<uint32_t> Calibrator::lists_to_reach(Engine& engine,
+                                                 const std::function<void()>& poll) const {
+  constexpr size_t kListsAtOnce = 4096;
+  constexpr float kJustBelow = 1 - 1e-5F;  // so that rounding does not count a list twice
+  const Shape& shape = quantizer_->shape();
+  // For each query, its neighbours' places in the order of the distances to their centroids.
+  std::vector<std::vector<std::pair<float, uint32_t>>> orders(ids_.size());
+  std::vector<float> limits(ids_.size());
+  for (size_t number = 0; number < ids_.size(); ++number) {
+    auto& order = orders[number];
+    for (uint32_t place = 0; place + 1 < neighbours_[number].size(); ++place) {
+      const float* centroid = quantizer_->centroid(neighbours_[number][place].list);
+      order.emplace_back(
+          kJustBelow * simd().squared_distance(query(number), centroid, shape.padded()), place);
+    }
+    std::ranges::sort(order);
+    limits[number] = order.empty() ? -INFINITY : order.back().first;
+  }
+
+  // Each counts the centroids between one neighbour's and the one before it in that order.
+  std::vector<uint32_t> between(ids_.size() * kNeighbours);
+  const auto matcher =
+      engine.matcher(Points::packed(queries_.data(), ids_.size(), shape.padded()), {});
+  const std::vector<float> no_norms(kListsAtOnce);
+  for (size_t first = 0; first < shape.lists; first += kListsAtOnce) {
+    poll();
+    matcher->match(
+        quantizer_->centroid(first), no_norms.data(), std::min(kListsAtOnce, shape.lists - first),
+        limits.data(), [&](const Match& match) {
+          const auto& order = orders[match.query];
+          const auto next = std::ranges::upper_bound(order, std::pair(match.rank, UINT32_MAX));
+          ++between[match.query * kNeighbours + (next - order.begin())];
+        });
+  }
+
+  std::vector<uint32_t> needed(between.size());
+  for (size_t number = 0; number < ids_.size(); ++number) {
+    uint32_t lists = 1;
+    for (size_t i = 0; i < orders[number].size(); ++i) {
+      lists += between[number * kNeighbours + i];
+      needed[number * kNeighbours + orders[number][i].second] = std::min(lists, shape.lists);
+    }
+  }
+  return needed;
+}
+
+Calibration Calibrator::finish(Engine& engine, const std::function<void()>& poll) {
   constexpr size_t kCurves = Calibration::kDepths.size();
   std::array<std::vector<float>, kCurves> probes;
   std::array<std::vector<float>, kCurves> margins;
   std::array<std::vector<float>, kCurves> ranks;
-  watched_rows_ = {};
+  watched_rows_ = std::vector<WatchedRow>();
+  const std::vector<uint32_t> needed = lists_to_reach(engine, poll);
   for (size_t number = 0; number < ids_.size(); ++number) {
-    poll();
-    const std::vector<float> distances = centroid_distances(*quantizer_, query(number));
-    std::vector<float> sorted = distances;
-    std::sort(sorted.begin(), sorted.end());
     const auto& neighbours = neighbours_[number];
     for (size_t place = 0, curve = 0; place + 1 < neighbours.size(); ++place) {
       if (place == Calibration::kDepths[curve]) ++curve;
-      const auto after =
-          std::upper_bound(sorted.begin(), sorted.end(), distances[neighbours[place].list]);
-      probes[curve].push_back(static_cast<float>(after - sorted.begin()));
+      probes[curve].push_back(static_cast<float>(needed[number * kNeighbours + place]));
       margins[curve].push_back(neighbours[place].margin);
       if (place + 1 == Calibration::kDepths[curve]) ranks[curve].push_back(neighbours[place].rank);
     }

@@ -20,15 +20,17 @@ class Calibrator {
   Calibrator(const Space& space, std::shared_ptr<const Quantizer> quantizer,
              std::vector<float> queries, std::vector<RowId> ids);
 
-  // These make the first pass. A batch is prepared rows[count][padded], with their norms and ids.
+  // These make the first pass. A batch is prepared rows[count][padded], with what is known of each.
+  void measure_errors(Encoder& encoder);
   std::unique_ptr<BruteForceMatcher> matcher(Engine& engine) const;
   void compare(BruteForceMatcher& matcher, const float* rows, const float* original_norms,
-               const RowId* ids, size_t count);
+               const RowId* ids, const Encoding* encodings, size_t count);
 
-  // The second pass calls this for every run of every list.
+  // Returns the lists that hold neighbours. The second pass must observe every run of those.
+  std::vector<uint32_t> begin_second_pass();
   void observe(uint32_t list, const RowRun& run);
 
-  Calibration finish(const std::function<void()>& poll);
+  Calibration finish(Engine& engine, const std::function<void()>& poll);
 
  private:
   // This is one more than the deepest rank, since a row must be reranked before the next is
@@ -38,23 +40,22 @@ class Calibrator {
   struct Neighbour {
     RowId id;
     float rank;
-    uint32_t list = 0;
+    uint32_t list;
     float margin = 1;  // the smallest margin at which the neighbour is not lost
 
     bool operator<(const Neighbour& other) const { return rank < other.rank; }
   };
 
-  static constexpr uint32_t kItself = UINT32_MAX;
   struct WatchedRow {
     RowId id;
     uint32_t query;
-    uint32_t place;  // among the query's neighbours, or kItself
+    uint32_t place;  // among the query's neighbours
   };
 
   const float* query(size_t number) const;
   size_t bit_of(RowId id) const;
-  void begin_second_pass();
   void measure(const WatchedRow& watched, uint32_t list, const Entry& entry);
+  std::vector<uint32_t> lists_to_reach(Engine& engine, const std::function<void()>& poll) const;
   void measure_norms(Calibration& calibration) const;
 
   std::shared_ptr<const Quantizer> quantizer_;

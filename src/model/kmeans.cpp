@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <random>
+#include <vector>
 
 #include "engine/codebooks.h"
 #include "model/sizing.h"
@@ -14,39 +15,51 @@ constexpr int kSteps = 12;
 // The last steps split no cluster, so that the centroids can converge.
 constexpr int kStepsWithoutSplits = 2;
 
-// Runs Lloyd's algorithm on each subspace of the points. The first rows are the initial centroids.
+// Runs Lloyd's algorithm on each subspace of the points.
 class KMeans {
  public:
-  // A cluster of fewer than `least_size` points gives up its centroid to split another.
-  KMeans(Engine& engine, const Points& points, uint32_t clusters, uint32_t min_size,
-         float* centroids)
+  // The first points become the initial centroids.
+  KMeans(Engine& engine, const Points& points, uint32_t clusters, float* centroids)
       : points_(points),
+        rows_(points.rows),
         clusters_(clusters),
-        min_size_(min_size),
         centroids_(centroids),
-        sums_(points.subspaces * clusters_ * points.width),
         sizes_(points.subspaces * clusters_),
         random_(points.rows),
-        clustering_(engine.clustering(points, clusters)) {}
-
-  void run(const std::function<void()>& poll) {
+        clustering_(engine.clustering(points, clusters)) {
     for (size_t subspace = 0; subspace < points_.subspaces; ++subspace) {
-      for (size_t cluster = 0; cluster < clusters_; ++cluster) {
+      for (size_t cluster = 0; cluster < std::min(clusters_, rows_); ++cluster) {
         std::copy_n(point(subspace, cluster), points_.width, centroid(subspace, cluster));
       }
     }
-    for (int step = 0; step < kSteps; ++step) {
-      poll();
-      clustering_->step(centroids_, sums_.data(), sizes_.data());
-      move_to_means();
-      if (step >= kSteps - kStepsWithoutSplits) continue;
-      for (size_t subspace = 0; subspace < points_.subspaces; ++subspace) rebalance(subspace);
+  }
+
+  size_t rows() const { return rows_; }
+
+  // Adds points of one subspace. By reservoir sampling, each is as likely as any other point to be
+  // an initial centroid.
+  void add(const float* rows, size_t count) {
+    clustering_->add(rows, count);
+    for (size_t r = 0; r < count; ++r, ++rows_) {
+      const size_t place = rows_ < clusters_ ? rows_ : random_() % (rows_ + 1);
+      if (place < clusters_)
+        std::copy_n(rows + r * points_.width, points_.width, centroid(0, place));
     }
   }
 
-  std::vector<uint32_t> labels() {
-    clustering_->step(centroids_, sums_.data(), sizes_.data());
-    return clustering_->labels();
+  // A cluster of fewer than `min_size` points gives up its centroid to split another.
+  void run(uint32_t min_size, const StepReport& report) {
+    min_size_ = min_size;
+    uint64_t done = 0;
+    const Clustering::Progress progress = [&](size_t rows) {
+      report(done += rows, kSteps * rows_);
+    };
+    progress(0);
+    for (int step = 0; step < kSteps; ++step) {
+      clustering_->step(centroids_, sizes_.data(), progress);
+      if (step >= kSteps - kStepsWithoutSplits) continue;
+      for (size_t subspace = 0; subspace < points_.subspaces; ++subspace) rebalance(subspace);
+    }
   }
 
  private:
@@ -55,16 +68,6 @@ class KMeans {
   }
   float* centroid(size_t subspace, size_t cluster) const {
     return centroids_ + (subspace * clusters_ + cluster) * points_.width;
-  }
-
-  void move_to_means() {
-    for (size_t cluster = 0; cluster < sizes_.size(); ++cluster) {
-      if (sizes_[cluster] == 0) continue;
-      const float share = 1.0F / static_cast<float>(sizes_[cluster]);
-      const float* sum = &sums_[cluster * points_.width];
-      std::transform(sum, sum + points_.width, centroid(0, cluster),
-                     [share](float value) { return value * share; });
-    }
   }
 
   // Moves the centroid of each undersized cluster next to another centroid, where it takes about
@@ -88,22 +91,21 @@ class KMeans {
   }
 
   Points points_;
+  size_t rows_;  // with the added ones
   size_t clusters_;
-  uint32_t min_size_;
+  uint32_t min_size_ = 1;
   float* centroids_;  // [subspaces][clusters][width]
-  std::vector<float> sums_;
   std::vector<uint32_t> sizes_;
   std::mt19937_64 random_;
   std::unique_ptr<Clustering> clustering_;
 };
 
 // Learns 16 codewords for each half of each subvector, and writes all 256 combinations.
-void train_halves(Engine& engine, Points points, float* codebooks,
-                  const std::function<void()>& poll) {
+void train_halves(Engine& engine, Points points, float* codebooks, const StepReport& report) {
   points.subspaces *= 2;
   points.width /= 2;
   std::vector<float> halves(size_t{points.subspaces} * kHalfCodewords * points.width);
-  KMeans(engine, points, kHalfCodewords, 1, halves.data()).run(poll);
+  KMeans(engine, points, kHalfCodewords, halves.data()).run(1, report);
   for (size_t subspace = 0; subspace < points.subspaces; subspace += 2) {
     const float* low = &halves[subspace * kHalfCodewords * points.width];
     const float* high = low + size_t{kHalfCodewords} * points.width;
@@ -116,29 +118,23 @@ void train_halves(Engine& engine, Points points, float* codebooks,
 
 }  // namespace
 
-std::vector<uint32_t> train_lists(Engine& engine, std::span<const float> sample,
-                                  Quantizer& quantizer, const std::function<void()>& poll) {
-  const Shape& shape = quantizer.shape();
+void train_lists(Engine& engine, std::span<const float> sample, const RowSource& more,
+                 Quantizer& quantizer, const StepReport& report) {
+  Shape shape = quantizer.shape();
   const size_t size = shape.padded();
-  const Points points = Points::packed(sample.data(), sample.size() / size, size);
-  const auto min_size = static_cast<uint32_t>(std::max<size_t>(1, points.rows / shape.lists / 4));
-  KMeans means(engine, points, shape.lists, min_size, quantizer.centroids());
-  means.run(poll);
-  return means.labels();
-}
-
-void subtract_centroids(const Quantizer& quantizer, std::span<const uint32_t> lists,
-                        std::span<float> sample, const std::function<void()>& poll) {
-  const size_t size = quantizer.shape().padded();
-  for (size_t r = 0; r < lists.size(); ++r) {
-    if (r % 1024 == 0) poll();
-    float* row = &sample[r * size];
-    std::transform(row, row + size, quantizer.centroid(lists[r]), row, std::minus<>());
+  KMeans means(engine, Points::packed(sample.data(), sample.size() / size, size), shape.lists,
+               quantizer.centroids());
+  if (more) more(engine, [&](const float* rows, size_t count) { means.add(rows, count); });
+  if (means.rows() > shape.lists) {
+    return means.run(std::max<size_t>(1, means.rows() / shape.lists / 4), report);
   }
+  // Every row is a centroid already.
+  shape.lists = means.rows();
+  quantizer.shrink(shape);
 }
 
 void train_codebooks(Engine& engine, std::span<const float> residuals, Quantizer& quantizer,
-                     const std::function<void()>& poll) {
+                     const StepReport& report) {
   constexpr size_t kEnoughRows = size_t{256} * kCodewords;
   const Shape& shape = quantizer.shape();
   const size_t rows = std::min(kEnoughRows, residuals.size() / shape.padded());
@@ -148,10 +144,13 @@ void train_codebooks(Engine& engine, std::span<const float> residuals, Quantizer
     const Points points{residuals.data() + offset, rows, shape.padded(),
                         std::min(round, shape.subvectors - first), shape.width};
     float* codebooks = quantizer.codebooks() + offset * kCodewords;
+    const StepReport report_round = [&](uint64_t /*done*/, uint64_t /*total*/) {
+      report(first, shape.subvectors);
+    };
     if (shape.bits == 4) {
-      train_halves(engine, points, codebooks, poll);
+      train_halves(engine, points, codebooks, report_round);
     } else {
-      KMeans(engine, points, kCodewords, 1, codebooks).run(poll);
+      KMeans(engine, points, kCodewords, codebooks).run(1, report_round);
     }
   }
 }

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <numeric>
 #include <vector>
 
 #include "engine/simd.h"
-#include "model/kmeans.h"
 
 namespace gpuivfpq {
 namespace {
@@ -161,13 +161,14 @@ class RotationLearner {
   std::vector<float> chunk_;
 };
 
-double median_squared_error(const StepRunner& run, const std::shared_ptr<Quantizer>& quantizer,
-                            std::span<const float> rows) {
-  std::vector<Encoding> encodings(rows.size() / quantizer->shape().padded());
-  std::vector<uint8_t> codes(encodings.size() * quantizer->shape().code_bytes());
+// `coder` has one centroid, which is zero, so it encodes residuals as they are.
+double median_squared_error(const StepRunner& run, const std::shared_ptr<Quantizer>& coder,
+                            std::span<const float> residuals) {
+  std::vector<Encoding> encodings(residuals.size() / coder->shape().padded());
+  std::vector<uint8_t> codes(encodings.size() * coder->shape().code_bytes());
   run([&](Engine& engine) {
-    engine.encoder(quantizer)->encode(rows.data(), encodings.size(), encodings.data(),
-                                      codes.data());
+    engine.encoder(coder)->encode(residuals.data(), encodings.size(), encodings.data(),
+                                  codes.data());
   });
   const auto middle = encodings.begin() + std::ssize(encodings) / 2;
   std::ranges::nth_element(encodings, middle, {}, &Encoding::error);
@@ -176,22 +177,28 @@ double median_squared_error(const StepRunner& run, const std::shared_ptr<Quantiz
 
 }  // namespace
 
-std::shared_ptr<Quantizer> try_rotation(const StepRunner& run, std::shared_ptr<Quantizer> plain,
-                                        std::span<float> residuals, std::span<const float> held_out,
-                                        const std::function<void()>& poll) {
-  Shape shape = plain->shape();
-  shape.rotated = 1;
-  auto rotated = std::make_shared<Quantizer>(shape);
-  RotationLearner learner(run, shape, poll);
-  if (!learner.learn(residuals, {rotated->rotation(), shape.rotation_floats()})) return plain;
+void try_rotation(const StepRunner& run, Quantizer& quantizer, std::span<float> residuals,
+                  std::span<float> held_out, const StepReport& report) {
+  Shape plain = quantizer.shape();
+  plain.rotated = 0;
+  const std::function<void()> poll = [&] { report(0, 0); };
+  RotationLearner learner(run, quantizer.shape(), poll);
+  if (!learner.learn(residuals, {quantizer.rotation(), quantizer.shape().rotation_floats()})) {
+    return quantizer.shrink(plain);
+  }
 
-  std::copy_n(plain->centroids(), shape.centroid_floats(), rotated->centroids());
-  learner.transform({rotated->centroids(), shape.centroid_floats()}, rotated->rotation());
-  learner.transform(residuals, rotated->rotation());
-  run([&](Engine& engine) { train_codebooks(engine, residuals, *rotated, poll); });
-  const bool better = median_squared_error(run, rotated, held_out) <
-                      kMaxErrorRatio * median_squared_error(run, plain, held_out);
-  return better ? rotated : plain;
+  const auto coder =
+      std::make_shared<Quantizer>(Shape{1, plain.subvectors, plain.width, plain.bits});
+  std::copy_n(quantizer.codebooks(), plain.codebook_floats(), coder->codebooks());
+  const double plain_error = median_squared_error(run, coder, held_out);
+  learner.transform(residuals, quantizer.rotation());
+  learner.transform(held_out, quantizer.rotation());
+  run([&](Engine& engine) { train_codebooks(engine, residuals, *coder, report); });
+  if (!(median_squared_error(run, coder, held_out) < kMaxErrorRatio * plain_error)) {
+    return quantizer.shrink(plain);
+  }
+  std::copy_n(coder->codebooks(), plain.codebook_floats(), quantizer.codebooks());
+  learner.transform({quantizer.centroids(), plain.centroid_floats()}, quantizer.rotation());
 }
 
 }  // namespace gpuivfpq

@@ -4,21 +4,20 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <span>
 
 #include "engine/engine.h"
+#include "model/kmeans.h"
 
 namespace gpuivfpq {
 
 // Runs a step on an engine. It may run the step again on another, if the first fails.
 using StepRunner = std::function<void(const std::function<void(Engine&)>&)>;
 
-// Returns `plain`, or a rotated quantizer with the same lists that encodes the held-out rows
-// clearly better. Overwrites `residuals`, on which `plain` was trained. Both arrays are
-// [rows][padded].
-std::shared_ptr<Quantizer> try_rotation(const StepRunner& run, std::shared_ptr<Quantizer> plain,
-                                        std::span<float> residuals, std::span<const float> held_out,
-                                        const std::function<void()>& poll);
+// The quantizer has room for a rotation, and codebooks that were trained on `residuals` without
+// one. It gets a rotation and new codebooks if those encode the held-out residuals clearly better,
+// and otherwise gives up that room. Both arrays are [rows][padded], and are overwritten.
+void try_rotation(const StepRunner& run, Quantizer& quantizer, std::span<float> residuals,
+                  std::span<float> held_out, const StepReport& report);
 
 }  // namespace gpuivfpq

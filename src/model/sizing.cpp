@@ -9,121 +9,109 @@
 namespace gpuivfpq {
 namespace {
 
-// A plan uses this share of the memory. The rest covers the table scan, threads and small
+// A plan uses this share of the memory. The rest covers threads, the table scan and small
 // allocations.
-constexpr double kUsableShare = 0.9;
-constexpr double kThreadShare = 0.05;
+constexpr double kUsableShare = 0.84;
+constexpr double kThreadShare = 0.12;
 constexpr double kThreadBytes = 256 << 10;
-constexpr double kThreadVectors = 10;
 // A rotation's matrix may take this share of the codes' size, and learning it this share of the
 // memory.
-constexpr double kRotationShare = 0.25;
+constexpr double kRotationShareOfCodes = 0.25;
+constexpr double kRotationShareOfMemory = 1.0 / 3;
 
-// These count sample rows for each list. The default number of lists is reduced until the sample
-// has kMinDefaultRowsPerList rows for each.
+// A backend that searches or inserts on the CPU holds the centroids, which limits the default.
+constexpr double kMaxDefaultCentroidBytes = 256 << 20;
+// The lists are trained on kRowsPerList rows each, or on fewer if those exceed kListSampleBytes.
+constexpr double kRowsPerList = 64;
+constexpr double kListSampleBytes = 8e9;
 constexpr double kMinRowsPerList = 4;
-constexpr double kMinDefaultRowsPerList = 16;
-constexpr double kTargetRowsPerList = 64;
 constexpr double kMinCodebookRows = 1.25 * kCodewords;
 constexpr double kTargetCodebookRows = 128.0 * kCodewords;
 
 constexpr double kMinQueries = 32;
 constexpr double kMaxQueries = 512;
 constexpr double kMinBatchRows = 32;
-constexpr double kMaxBatchRows = 4096;
-constexpr double kMaxSharedBytes = 16 << 20;  // containers often have only 64 MB of /dev/shm
-constexpr double kMaxBufferBytes = 64 << 20;
+constexpr double kMaxBatchRows = 16384;
+constexpr double kRotatedRows = 1024;         // that the CPU's encoder holds at once
+constexpr double kMaxSharedBytes = 24 << 20;  // containers often have only 64 MB of /dev/shm
+constexpr double kMinBufferBytes = 64 << 10;
+constexpr double kMaxBufferBytes = 256 << 20;
 
-// Bytes in use at the peak of each phase, as linear functions of what the plan may vary.
+// The bytes that a build needs for one item of each kind.
 struct Costs {
-  Costs(const Shape& shape, uint32_t words, bool rotating)
+  Costs(const Shape& shape, uint32_t words)
       : vector(static_cast<double>(shape.padded() * sizeof(float))),
-        sample_row(vector + 16 + 2 * sizeof(uint32_t) * codebooks_per_round(shape)),
-        list(3 * vector + 256),
+        sample_row(vector + 24 + sizeof(uint32_t) * codebooks_per_round(shape)),
         query(2 * vector + Calibrator::kBytesPerQuery),
-        batch_row(vector + 2.0 * static_cast<double>(shape.code_bytes() + words * sizeof(Word)) +
-                  64),
+        table_row(vector + 16 + static_cast<double>(words * sizeof(Word))),
+        encoded_row(static_cast<double>(shape.code_bytes() + words * sizeof(Word)) + 24),
+        codebooks(kCodewords * vector),
         codebook_round(2.0 * kCodewords * sizeof(float) * codebooks_per_round(shape) * shape.width),
-        rotation(rotating ? vector * static_cast<double>(shape.padded()) : 0),
-        rotation_training(rotating ? 2 * rotation + 2 * kCodewords * vector : 0) {}
+        matrix(vector * static_cast<double>(shape.padded())),
+        rotation_training(matrix + 2 * codebooks) {}
 
-  double training(double lists, double queries, double sample) const {
-    return kCodewords * vector + codebook_round + rotation_training + lists * list +
-           queries * vector + sample * sample_row;
-  }
-  double encoding(double lists, double queries, double batch) const {
-    return (2 * kCodewords + kMinBatchRows) * vector + rotation + lists * list + queries * query +
-           batch * batch_row;
-  }
-
+  static constexpr double kList = 96;  // sizes, norms and directory entries
   double vector;
   double sample_row;
-  double list;
   double query;
-  double batch_row;
+  double table_row;
+  double encoded_row;
+  double codebooks;
   double codebook_round;
-  double rotation;
+  double matrix;
   double rotation_training;
 };
 
-// 4-bit codes are for the CPU, on which each search would read the whole matrix.
-bool suits_rotation(const SizingInput& input) {
-  const Shape& shape = input.codes;
-  const Costs costs(shape, input.words, true);
-  return shape.bits == 8 && shape.width > 1 && shape.subvectors > 1 &&
-         shape.padded() <= kMaxRotated &&
-         costs.rotation <= kRotationShare * input.rows * shape.subvectors &&
-         costs.rotation_training <= kRotationShare * static_cast<double>(input.memory_bytes);
+// A search of a large table takes as long as its probed rows do, and their share falls with about
+// the root of the number of lists. So that number rises faster than the root of the rows.
+double default_lists(double rows, const Shape& shape) {
+  const double wanted = std::max(2 * std::sqrt(rows), 0.05 * std::pow(rows, 0.8));
+  // Each list's last page is half empty, so short lists waste space.
+  const double filling =
+      rows / std::max(64.0, 16384.0 / static_cast<double>(shape.code_bytes() + 14));
+  return std::min(
+      {wanted, filling, kMaxDefaultCentroidBytes / Costs(shape, 0).vector, double{kMaxLists}});
 }
 
-BuildPlan plan_with(const SizingInput& input, bool rotating) {
-  Shape shape = input.codes;
-  const Costs costs(shape, input.words, rotating);
-  const double memory = kUsableShare * static_cast<double>(input.memory_bytes);
-  const double queries = std::floor(
-      std::clamp(std::min(input.rows / 8, memory / 8 / costs.query), kMinQueries, kMaxQueries));
+// 4-bit codes are for the CPU, on which each search would read the whole matrix.
+bool suits_rotation(const SizingInput& input, const Costs& costs) {
+  const Shape& shape = input.codes;
+  return shape.bits == 8 && shape.width > 1 && shape.subvectors > 1 &&
+         shape.padded() <= kMaxRotated &&
+         costs.matrix <= kRotationShareOfCodes * input.rows * shape.subvectors &&
+         costs.rotation_training <=
+             kRotationShareOfMemory * static_cast<double>(input.memory_bytes);
+}
 
-  double lists = input.lists;
-  if (input.lists == 0) {
-    const double affordable = (memory - costs.training(0, queries, queries)) /
-                              (costs.list + kMinDefaultRowsPerList * costs.sample_row);
-    // Each list's last page is half empty, so short lists waste space.
-    const double filling =
-        input.rows / std::max(64.0, 16384.0 / static_cast<double>(shape.code_bytes() + 14));
-    lists = std::min({2 * std::sqrt(input.rows), affordable, filling, double{kMaxLists}});
-  }
-  lists = std::max(1.0, std::floor(std::min(lists, input.rows / kMinRowsPerList)));
-  shape.lists = static_cast<uint32_t>(lists);
+// `memory` is what is left after the lists and the queries.
+void plan_training(const Costs& costs, double memory, BuildPlan& plan) {
+  const double lists = plan.shape.lists;
+  const double list_rows =
+      std::clamp(kListSampleBytes / costs.vector, kMinRowsPerList * lists, kRowsPerList * lists);
+  const double batch =
+      std::clamp(std::min(memory / 6, kMaxSharedBytes) / kRowBatches / costs.table_row,
+                 kMinBatchRows, kMaxBatchRows);
+  // Each of these is needed in a phase of its own.
+  const double scratch =
+      std::max(kRowBatches * batch * costs.table_row,
+               costs.codebook_round + (plan.may_rotate ? costs.rotation_training : 0));
+  const double wanted = std::clamp(list_rows, kTargetCodebookRows, 2 * kTargetCodebookRows);
+  plan.sample_rows =
+      plan.queries + static_cast<size_t>(std::clamp((memory - scratch) / costs.sample_row,
+                                                    kMinCodebookRows, wanted));
+  plan.list_rows = static_cast<size_t>(list_rows);
+  plan.sample_batch_rows = static_cast<size_t>(batch);
+}
 
-  const double min_sample = std::max(kMinCodebookRows, kMinRowsPerList * lists);
-  const auto needed = [&](double held_out) {
-    return std::max(costs.training(lists, held_out, min_sample + held_out),
-                    costs.encoding(lists, held_out, 3 * kMinBatchRows));
-  };
-  BuildPlan plan{shape, rotating, 0, 0, 0, 0, 0, 0, 0};
-  if (needed(queries) > memory) {
-    // More memory would also be spent on more queries.
-    plan.needed_bytes = static_cast<size_t>(needed(kMaxQueries) / kUsableShare) + 1;
-    return plan;
-  }
-
-  const double target_sample = std::max(kTargetCodebookRows, kTargetRowsPerList * lists) + queries;
-  const double spare = memory - costs.encoding(lists, queries, 0);
-  const double batch = std::min({kMaxBatchRows, input.rows, spare / 3 / costs.batch_row});
-  const double shared = std::min(kMaxSharedBytes, spare / 3);
-  plan.sample_rows = static_cast<size_t>(
-      std::min(target_sample, (memory - costs.training(lists, queries, 0)) / costs.sample_row));
-  plan.queries = static_cast<size_t>(queries);
+void plan_encoding(const Costs& costs, double memory, double rows, BuildPlan& plan) {
+  const double scratch_rows = kMinBatchRows + (plan.may_rotate ? kRotatedRows : 0);
+  const double spare = memory - costs.codebooks - scratch_rows * costs.vector;
+  const double batch_row = kRowBatches * costs.table_row + kEncodedBatches * costs.encoded_row;
+  const double batch = std::clamp(std::min(rows, std::min(spare / 2, kMaxSharedBytes) / batch_row),
+                                  kMinBatchRows, kMaxBatchRows);
   plan.batch_rows = static_cast<size_t>(batch);
-  plan.threads =
-      1 +
-      static_cast<unsigned>(
-          kThreadShare * memory /
-          (kThreadBytes + (kThreadVectors + (rotating ? Panels::kBlockRows : 0)) * costs.vector));
-  plan.shared_bytes = static_cast<size_t>(shared);
   plan.buffer_bytes =
-      static_cast<size_t>(std::min(kMaxBufferBytes, spare - shared - batch * costs.batch_row));
-  return plan;
+      static_cast<size_t>(std::clamp(spare - batch * batch_row, kMinBufferBytes, kMaxBufferBytes));
 }
 
 }  // namespace
@@ -145,8 +133,29 @@ uint32_t codebooks_per_round(const Shape& shape) {
 }
 
 BuildPlan plan_build(const SizingInput& input) {
-  const BuildPlan plan = plan_with(input, suits_rotation(input));
-  return plan.needed_bytes == 0 ? plan : plan_with(input, false);
+  const Costs costs(input.codes, input.words);
+  const double wanted = input.lists != 0 ? input.lists : default_lists(input.rows, input.codes);
+  const double lists = std::max(1.0, std::floor(std::min(wanted, input.rows / kMinRowsPerList)));
+  const double memory = kUsableShare * static_cast<double>(input.memory_bytes);
+  const double queries = std::floor(
+      std::clamp(std::min(input.rows / 8, memory / 7 / costs.query), kMinQueries, kMaxQueries));
+
+  BuildPlan plan{};
+  plan.shape = input.codes;
+  plan.shape.lists = static_cast<uint32_t>(lists);
+  plan.may_rotate = suits_rotation(input, costs);
+  plan.queries = static_cast<size_t>(queries);
+  const double after_lists = memory - lists * Costs::kList;
+  plan_training(costs, after_lists - 2 * queries * costs.vector, plan);
+  plan_encoding(costs, after_lists - queries * costs.query, input.rows, plan);
+  return plan;
+}
+
+unsigned most_threads(uint32_t dimensions, size_t memory_bytes) {
+  constexpr size_t kThreadVectors = Panels::kBlockRows + 10;
+  const double each =
+      kThreadBytes + static_cast<double>(kThreadVectors * dimensions * sizeof(float));
+  return 1 + static_cast<unsigned>(kThreadShare * static_cast<double>(memory_bytes) / each);
 }
 
 }  // namespace gpuivfpq

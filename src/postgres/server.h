@@ -138,16 +138,18 @@ inline void copy_file_path(Relation relation, char* path, size_t size) {
 #endif
 }
 
-// Adds at most so many pages of zeros to a file that nobody else can see, and returns how many.
-// When PostgreSQL adds several pages at once, it allocates them instead of writing them.
+// Adds at most so many pages of zeros to a file that only its builders can see. Returns how many,
+// and sets `first` to the first of them. When PostgreSQL adds several pages at once, it allocates
+// them instead of writing them.
 inline uint32 add_pages([[maybe_unused]] Relation relation, [[maybe_unused]] ForkNumber fork,
-                        [[maybe_unused]] uint32 most) {
+                        [[maybe_unused]] uint32 most, [[maybe_unused]] BlockNumber& first) {
   uint32 added = 0;
 #if PG_VERSION_NUM >= 160000
   Buffer buffers[64];
   BufferManagerRelation file{};
   file.rel = relation;
-  ExtendBufferedRelBy(file, fork, nullptr, 0, Min(most, lengthof(buffers)), buffers, &added);
+  first =
+      ExtendBufferedRelBy(file, fork, nullptr, 0, Min(most, lengthof(buffers)), buffers, &added);
   for (uint32 i = 0; i < added; ++i) ReleaseBuffer(buffers[i]);
 #endif
   return added;

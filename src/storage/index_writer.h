@@ -1,10 +1,11 @@
 // Writes a generation of an index in bounded memory. The caller must write the metapage.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "storage/page_sink.h"
+#include "storage/list_writer.h"
 
 namespace gpuivfpq {
 
@@ -19,29 +20,21 @@ class IndexWriter {
 
   const MetaPage& page() const { return page_; }
   const Meta& meta() const { return page_.meta; }
-  void add(uint32_t list, const Entry& row);
+  void add(uint32_t list, const Entry& row) { lists_->add(list, row); }
+  // Takes lists that other processes have written, in place of any add().
+  void adopt_lists(std::span<const ListEntry> entries);
 
   // Writes the buffered rows and the directory. After this, an IndexFile can read the lists.
   void finish_lists(uint32_t dimensions);
   void add_model(const Profile& profile, Quantizer& quantizer);
 
  private:
-  struct BufferedRow {
-    uint32_t list;
-    Entry row;
-  };
-
-  void flush();
-  void write_list(uint32_t list, std::span<const BufferedRow> rows);
   BlockNumber write_blob(std::span<const std::byte> bytes);
 
   PageSink& pages_;
   MetaPage page_{};
   std::vector<ListEntry> entries_;
-  std::vector<BufferedRow> buffer_;
-  // These two must never reallocate, because the rows in buffer_ point into them.
-  std::vector<uint8_t> codes_;
-  std::vector<Word> words_;
+  std::optional<ListWriter> lists_;  // until finish_lists()
 };
 
 }  // namespace gpuivfpq

@@ -1,5 +1,6 @@
 #include "storage/page_sink.h"
 
+#include "postgres/progress.h"
 #include "storage/generations.h"
 #include "storage/wal_record.h"
 
@@ -22,24 +23,23 @@ BlockNumber edit_logged(Relation index, const LockedPage& page, int flags,
 
 }  // namespace
 
-NewFile::NewFile(Relation index, ForkNumber fork) : PageSink(index), fork_(fork) {
+void NewFile::start() {
   if (add([](Page page, BlockNumber /*block*/) { initialize<StoredMetaPage>(page); }) !=
       kMetaBlock) {
     pg::fail(ERRCODE_INTERNAL_ERROR,
-             format("index \"%s\" already contains data", RelationGetRelationName(index)));
+             format("index \"%s\" already contains data", RelationGetRelationName(index())));
   }
 }
 
 BlockNumber NewFile::add(const Edit& edit) {
-  if (used_ == allocated_ && expected_ > used_) {
-    allocated_ += pg::call([&] { return pg::add_pages(index(), fork_, expected_ - used_); });
+  if (unused_ == 0 && expected_ > 0) {
+    unused_ = pg::call([&] { return pg::add_pages(index(), fork_, expected_, next_); });
   }
-  if (used_ < allocated_) {
-    change(used_, edit);
-    return used_++;
-  }
-  allocated_ = ++used_;
-  return edit_unlogged(LockedPage::extend(index(), fork_), edit);
+  if (expected_ > 0) --expected_;
+  if (unused_ == 0) return edit_unlogged(LockedPage::extend(index(), fork_), edit);
+  --unused_;
+  change(next_, edit);
+  return next_++;
 }
 
 void NewFile::change(BlockNumber block, const Edit& edit) {
@@ -51,7 +51,14 @@ void NewFile::finish(const MetaPage& meta) {
     encode_meta(meta, contents_of<StoredMetaPage>(page));
   });
   if (!RelationNeedsWAL(index()) && fork_ != INIT_FORKNUM) return;
-  pg::call([&] { log_newpage_range(index(), fork_, 0, used_, true); });
+  pg::call([&] {
+    constexpr BlockNumber kBlocksAtOnce = 1024;
+    const BlockNumber blocks = RelationGetNumberOfBlocksInFork(index(), fork_);
+    for (BlockNumber first = 0; first < blocks; first += kBlocksAtOnce) {
+      if (fork_ == MAIN_FORKNUM) pg::report_progress(first, blocks);
+      log_newpage_range(index(), fork_, first, Min(blocks, first + kBlocksAtOnce), true);
+    }
+  });
 }
 
 BlockNumber LiveFile::add(const Edit& edit) {

@@ -16,6 +16,8 @@ class PageSink {
   virtual ~PageSink() = default;
 
   Relation index() const { return index_; }
+  // Returns whether this is a LiveFile.
+  virtual bool is_live() const = 0;
   // Announces how many pages are about to be added, so that the file can be extended in bulk.
   virtual void expect(BlockNumber /*pages*/) {}
   // Adds a page, which `edit` must initialize.
@@ -26,21 +28,26 @@ class PageSink {
   Relation index_;
 };
 
-// Writes a file that no other process can see yet. Its pages are WAL-logged once, by finish().
+// Writes a file that only its builders can see. Each of them has an instance, and one of them calls
+// start() and finish(). The pages are WAL-logged once, by finish().
 class NewFile final : public PageSink {
  public:
-  NewFile(Relation index, ForkNumber fork);
+  NewFile(Relation index, ForkNumber fork) : PageSink(index), fork_(fork) {}
 
-  void expect(BlockNumber pages) override { expected_ = used_ + pages; }
+  // Adds the metapage's block.
+  void start();
+  bool is_live() const override { return false; }
+  void expect(BlockNumber pages) override { expected_ = pages; }
   BlockNumber add(const Edit& edit) override;
   void change(BlockNumber block, const Edit& edit) override;
   void finish(const MetaPage& meta);
 
  private:
   ForkNumber fork_;
-  BlockNumber used_ = 0;
-  BlockNumber allocated_ = 0;  // the length of the file, which may be extended ahead of use
-  BlockNumber expected_ = 0;
+  BlockNumber expected_ = 0;  // announced pages that have yet to be added
+  // The file has been extended by this many blocks from `next_` on, which are still unused.
+  BlockNumber unused_ = 0;
+  BlockNumber next_ = 0;
 };
 
 // Writes to an index that is in use. It reuses retired pages, and WAL-logs each change at once.
@@ -48,6 +55,7 @@ class LiveFile final : public PageSink {
  public:
   using PageSink::PageSink;
 
+  bool is_live() const override { return true; }
   BlockNumber add(const Edit& edit) override;
   void change(BlockNumber block, const Edit& edit) override;
 };

@@ -1,5 +1,7 @@
 #include "table/table_reader.h"
 
+#include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
 
@@ -9,6 +11,7 @@
 
 extern "C" {
 #include <access/parallel.h>
+#include <common/hashfn.h>
 }
 
 namespace gpuivfpq {
@@ -16,6 +19,11 @@ namespace {
 
 // Neighbouring rows tend to be alike, so a sample is drawn from at least this many blocks.
 constexpr uint64_t kLeastBlocks = 2048;
+
+// A large sample takes about this many rows from a block, for the same reason. But it takes at
+// least this share of them, since an index's expression is evaluated for the others too.
+constexpr double kRowsFromBlock = 16;
+constexpr double kLeastShareOfBlock = 0.25;
 
 // Steps of this size visit every block once, and any number of them are spread evenly.
 uint64_t golden_stride(uint64_t blocks) {
@@ -98,6 +106,23 @@ void TableReader::sample(size_t count, const Visitor& visit) {
     visit({id, read(values[0]), {}});
   };
   for (uint64_t number = 0; number < surveyed_blocks_; ++number) scan_sampled(number, choose);
+}
+
+BlockSample TableReader::design_sample(double vectors) const {
+  const auto all = static_cast<double>(blocks_);
+  const double of_table = std::min(1.0, vectors / estimate());
+  const double of_block = std::clamp(kRowsFromBlock * all / estimate(), kLeastShareOfBlock, 1.0);
+  const double blocks =
+      std::min(all, std::max(std::ceil(of_table / of_block * all), double{kLeastBlocks}));
+  return {static_cast<uint64_t>(blocks), of_table * all / blocks};
+}
+
+void TableReader::sample_block(const BlockSample& sample, uint64_t number, const Visitor& visit) {
+  std::minstd_rand random(hash_bytes_uint32(number));
+  std::bernoulli_distribution chosen(std::min(sample.share, 1.0));
+  scan_sampled(number, [&](RowId id, const Datum* values, const bool* nulls) {
+    if (!nulls[0] && chosen(random)) visit({id, read(values[0]), {}});
+  });
 }
 
 double TableReader::read_all(TableScanDesc parallel_scan, const Visitor& visit) {

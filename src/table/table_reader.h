@@ -17,6 +17,12 @@ struct TableRow {
   std::span<const Word> words;
 };
 
+// A sample that is read block by block: this share of the rows of this many blocks.
+struct BlockSample {
+  uint64_t blocks;
+  double share;
+};
+
 class TableReader {
  public:
   // The row is valid during the call.
@@ -44,6 +50,11 @@ class TableReader {
   size_t surveyed() const { return surveyed_vectors_; }
   // Visits `count` of the surveyed vectors, chosen at random, without their filter words.
   void sample(size_t count, const Visitor& visit);
+
+  // Returns a sample that has about this many vectors. The table must have been surveyed.
+  BlockSample design_sample(double vectors) const;
+  // Visits the sample's vectors in its block number `number`, without their filter words.
+  void sample_block(const BlockSample& sample, uint64_t number, const Visitor& visit);
 
   // Returns the number of table rows. With a parallel scan, it reads this process's share.
   double read_all(TableScanDesc parallel_scan, const Visitor& visit);

@@ -23,9 +23,8 @@ GenerationCatchUp::GenerationCatchUp(const TableReader& table, Training& trainin
       from_(from),
       to_(to),
       unseen_(table),
-      batch_(std::min(kBatchRows, training.plan.batch_rows), to.meta()),
-      encoder_(training, nullptr, to.meta(), batch_.row_memory(),
-               [&to](uint32_t list, const Entry& row) { insert_row(to, list, row); }),
+      batch_({std::min(kBatchRows, training.plan.batch_rows), to.meta().shape, to.meta().words}),
+      encoder_(training, nullptr, to.meta(), batch_.memory()),
       max_pending_(std::min(kPendingBytes, training.plan.buffer_bytes) /
                    (sizeof(PendingRow) + to.meta().words * sizeof(Word))),
       clocks_(from.meta().stripes) {}
@@ -68,7 +67,9 @@ void GenerationCatchUp::carry_over_pending() {
     std::optional<GenerationLock> lock;
     if (block_inserts_) lock.emplace(from_.relation(), ExclusiveLock);
     while (next != pending_.end() && !batch_.full()) carry_over(*next++);
-    encoder_.add(batch_.take());
+    encoder_.encode(batch_.take(), batch_.encoded());
+    batch_.encoded().for_each({},
+                              [&](uint32_t list, const Entry& row) { insert_row(to_, list, row); });
   }
   pending_.clear();
   words_.clear();

@@ -12,10 +12,13 @@
 namespace gpuivfpq {
 namespace {
 
-enum Fault { kNone, kOutOfMemory, kPoison };
+enum Fault { kNone, kOutOfMemory, kNoRoomForSample, kPoison };
 
-constexpr config_enum_entry kFaults[] = {
-    {"none", kNone, false}, {"out_of_memory", kOutOfMemory, false}, {"poison", kPoison, false}, {}};
+constexpr config_enum_entry kFaults[] = {{"none", kNone, false},
+                                         {"out_of_memory", kOutOfMemory, false},
+                                         {"no_room_for_sample", kNoRoomForSample, false},
+                                         {"poison", kPoison, false},
+                                         {}};
 int fault = kNone;
 
 // Runs the kernel of trap.cu, which throws.
@@ -35,6 +38,27 @@ void inject(int device) {
   if (device < 0) throw EngineError(EngineError::Kind::kLost, "injected fault");
   trap(device);
 }
+
+class FaultyClustering final : public Clustering {
+ public:
+  explicit FaultyClustering(std::unique_ptr<Clustering> clustering)
+      : clustering_(std::move(clustering)) {}
+
+  // Fails while the table is being read.
+  void add(const float* rows, size_t count) override {
+    if (fault == kNoRoomForSample) throw EngineError::out_of_memory("injected fault");
+    clustering_->add(rows, count);
+  }
+  void step(float* centroids, uint32_t* sizes, const Progress& progress) override {
+    clustering_->step(centroids, sizes, progress);
+  }
+  std::vector<uint32_t> labels(const float* centroids) override {
+    return clustering_->labels(centroids);
+  }
+
+ private:
+  std::unique_ptr<Clustering> clustering_;
+};
 
 class FaultyStream final : public SearchStream {
  public:
@@ -60,7 +84,7 @@ class FaultyEngine final : public Engine {
   explicit FaultyEngine(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {}
 
   std::unique_ptr<Clustering> clustering(const Points& points, uint32_t clusters) override {
-    return faulty().clustering(points, clusters);
+    return std::make_unique<FaultyClustering>(faulty().clustering(points, clusters));
   }
   std::unique_ptr<Encoder> encoder(std::shared_ptr<const Quantizer> quantizer) override {
     return faulty().encoder(std::move(quantizer));
@@ -73,15 +97,15 @@ class FaultyEngine final : public Engine {
                                           uint32_t words) override {
     return faulty().resident(std::move(quantizer), words);
   }
-  std::unique_ptr<SearchStream> search_stream(StreamPriority priority) override {
-    return std::make_unique<FaultyStream>(engine_->search_stream(priority), device_);
+  std::unique_ptr<SearchStream> search_stream(const StreamOptions& options) override {
+    return std::make_unique<FaultyStream>(engine_->search_stream(options), device_);
   }
   void multiply(const Points& points, const float* vectors, uint32_t count,
                 float* products) override {
     faulty().multiply(points, vectors, count, products);
   }
 
-  std::shared_ptr<void> pin(std::span<float> memory) override { return engine_->pin(memory); }
+  std::shared_ptr<void> pin(std::span<std::byte> memory) override { return engine_->pin(memory); }
   size_t resident_bytes(const Shape& shape, uint32_t words, uint64_t rows) const override {
     return engine_->resident_bytes(shape, words, rows);
   }

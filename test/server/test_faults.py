@@ -136,6 +136,36 @@ def test_build_falls_back_to_the_cpu(cluster, connection, configure, fault):
     assert found == connection.execute(query.format("+ 0")).fetchall()
 
 
+@pytest.mark.usefixtures("worker_pass", "fault_injection")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_build_starts_its_sample_again_on_the_cpu(cluster, connection, configure, workers):
+    create_wide_table(connection, "wide", rows=17_000, dimensions=128)
+    configure({"gpuivfpq.debug_fault": "no_room_for_sample"})
+    logged = len(cluster.log())
+    connection.execute(
+        f"ALTER TABLE wide SET (parallel_workers = {workers}); SET maintenance_work_mem = '2MB'"
+    )
+    connection.execute("CREATE INDEX wide_index ON wide USING gpuivfpq (embedding)")
+    assert len(lines_since(cluster, logged, "gpuivfpq is building on the CPU")) == 1
+    connection.execute("SELECT gpuivfpq_check('wide_index')")
+    # A card that is only full will search the index, so the codes are those for a GPU.
+    assert connection.execute("SELECT rows, bits FROM gpuivfpq_info('wide_index')").fetchone() == (
+        17_000,
+        8,
+    )
+
+
+@pytest.mark.usefixtures("worker_pass", "fault_injection")
+def test_search_with_no_room_for_scratch_leaves_its_index_resident(connection, configure):
+    create_items(connection)
+    resident = prewarm(connection)
+    configure({"gpuivfpq.debug_fault": "out_of_memory"})
+    wait_until(
+        lambda: search(connection, 1) and statistics(connection).cpu_scans > 0, "the GPU is full"
+    )
+    assert scalar(connection, "SELECT gpu_bytes FROM gpuivfpq_info('items_index')") == resident > 0
+
+
 @pytest.mark.usefixtures("worker_pass")
 def test_terminating_the_worker_under_load_disturbs_no_client(cluster, connection, cleanup):
     create_items(connection)

@@ -175,18 +175,6 @@ def test_fifteen_thousand_lists_are_built_in_the_default_memory(connection):
         assert_exact_distances(connection, engine)
 
 
-def test_fifteen_thousand_wide_lists_are_refused_before_the_table_is_read(connection):
-    create_table(connection, 2_000_000, "0 zero")
-    connection.execute(
-        "SET maintenance_work_mem = '64MB'; CREATE TEMPORARY SEQUENCE reads; "
-        "CREATE FUNCTION counted(id integer) RETURNS real[] IMMUTABLE LANGUAGE plpgsql AS "
-        "$$BEGIN PERFORM nextval('pg_temp.reads'); RETURN array_fill(id::real, '{1536}'); END$$"
-    )
-    with pytest.raises(psycopg.errors.ConfigurationLimitExceeded, match=r"needs \d+ MB"):
-        create_index(connection, "lists = 15000", "counted(id)")
-    assert scalar(connection, "SELECT last_value FROM reads") < 1_000_000
-
-
 def test_sample_of_more_than_a_gigabyte_trains_an_index(connection):
     vector = slice_at("id", 8400)
     create_table(connection, 33_500, "0 zero")

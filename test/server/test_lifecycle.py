@@ -137,7 +137,7 @@ def test_table_larger_than_gpu_memory_is_built_and_trained(connection, configure
         assert_exact(connection, "cpu")
 
 
-def start_gated_parallel_build(cluster, connection, cleanup, table, rows_between_gates, options):
+def start_gated_parallel_build(cluster, connection, cleanup, table, rows_between_gates, options, memory="1GB"):
     """Two workers wait for advisory lock n at the nth stretch of rows. Gives the leader too."""
     connection.execute(
         "CREATE OR REPLACE FUNCTION gated(v real[], gate integer) RETURNS real[] "
@@ -153,7 +153,7 @@ def start_gated_parallel_build(cluster, connection, cleanup, table, rows_between
         f"CREATE INDEX ON {table} USING gpuivfpq (gated(embedding, id / {rows_between_gates})) "
         f"WITH (bits = 4, {options})"
     )
-    leader.execute("SET maintenance_work_mem = '1GB'")
+    leader.execute(f"SET maintenance_work_mem = '{memory}'")
     return leader, in_background(build, leader, statement)
 
 
@@ -168,7 +168,7 @@ def test_parallel_build_counts_rows_and_blocks_as_workers_read(cluster, connecti
     connection.execute("CREATE TABLE items (id integer, embedding real[])")
     insert(connection, 0, 15_000)
     _, building = start_gated_parallel_build(
-        cluster, connection, cleanup, "items", 6000, "lists = 4"
+        cluster, connection, cleanup, "items", 6000, "lists = 4", memory="2MB"
     )
     done = (0, 0)
     for gate in (1, 2):

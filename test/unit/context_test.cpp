@@ -78,7 +78,6 @@ class OtherLibrary {
 // Opens the engine, calls every function of it and of its objects, and closes it. `check` runs
 // after each step. The objects outlive the engine, so the last of them closes the card.
 void use_engine(const std::function<void()>& check) {
-  // The GPU assigns points with cuBLAS when there are over 64 of them, of over 8 components.
   constexpr Shape kShape{20, 2, 16};
   constexpr size_t kRows = 500;
   const size_t width = kShape.padded();
@@ -99,16 +98,21 @@ void use_engine(const std::function<void()>& check) {
   // Pinning works on whole pages, so the pinned part keeps clear of other allocations.
   std::vector<float> buffer(3 << 14);
   std::shared_ptr<void> pin;
-  step("pin", [&] { pin = engine->pin(std::span(buffer).subspan(1 << 14, 1 << 14)); });
+  step("pin", [&] {
+    pin = engine->pin(std::as_writable_bytes(std::span(buffer).subspan(1 << 14, 1 << 14)));
+  });
   std::vector<float> products(kRows);
   step("multiply", [&] { engine->multiply(points, vectors.data(), 1, products.data()); });
 
   std::unique_ptr<Clustering> clustering;
-  std::vector<float> sums(kShape.centroid_floats());
+  std::vector<float> centroids = normal(kShape.centroid_floats(), 91);
   std::vector<uint32_t> sizes(kShape.lists);
   step("clustering", [&] { clustering = engine->clustering(points, kShape.lists); });
-  step("step", [&] { clustering->step(quantizer->centroids(), sums.data(), sizes.data()); });
-  step("labels", [&] { EXPECT_EQ(clustering->labels().back(), rows.encodings.back().list); });
+  step("add", [&] { clustering->add(points.data, 1); });
+  step("step", [&] { clustering->step(centroids.data(), sizes.data(), [](size_t) {}); });
+  step("labels", [&] {
+    EXPECT_EQ(clustering->labels(quantizer->centroids()).back(), rows.encodings.back().list);
+  });
 
   std::unique_ptr<BruteForceMatcher> matcher;
   const float limit = INFINITY;
@@ -133,7 +137,7 @@ void use_engine(const std::function<void()>& check) {
 
   std::unique_ptr<SearchStream> stream;
   const EngineQuery query = query_for(vectors, kShape.lists, 10);
-  step("search_stream", [&] { stream = engine->search_stream(StreamPriority::kHigh); });
+  step("search_stream", [&] { stream = engine->search_stream({StreamPriority::kHigh}); });
   step("start", [&] { stream->start(*index, {&query, 1}); });
   step("finished and result", [&] { EXPECT_EQ(sorted_result(*stream).size(), 10U); });
   step("counts", [&] { EXPECT_EQ(stream->counts(0).probed, kRows); });

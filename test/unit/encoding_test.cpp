@@ -6,31 +6,42 @@
 namespace gpuivfpq::test {
 namespace {
 
+std::vector<float> coarse_normal(size_t count, uint32_t seed) {
+  std::vector<float> values = normal(count, seed);
+  for (float& value : values) value = std::round(value * 64) / 64;
+  return values;
+}
+
 class Encodings : public EngineTest {};
 ON_BOTH_ENGINES(Encodings);
 
-TEST_P(Encodings, AStepAssignsEachPointToItsNearestCentroidAndSumsTheClusters) {
+TEST_P(Encodings, AStepMovesEachCentroidToTheMeanOfItsNearestPoints) {
   struct Case {
     size_t rows;
     uint32_t subspaces, width, clusters;
   };
-  // The GPU takes different paths for small and large widths, and for few and many rows.
-  for (const Case& each : {Case{300, 5, 3, 256}, Case{300, 2, 7, 100}, Case{40, 3, 20, 17},
-                           Case{500, 3, 20, 256}, Case{500, 1, 2, 300}, Case{500, 1, 97, 33}}) {
+  // The GPU takes different paths for small and large widths, and for few and many rows or
+  // clusters. The components are exact in half precision, which one of those paths rounds to.
+  for (const Case& each :
+       {Case{300, 5, 3, 256}, Case{300, 2, 7, 100}, Case{40, 3, 20, 17}, Case{500, 3, 12, 256},
+        Case{500, 2, 2, 256}, Case{500, 1, 2, 300}, Case{500, 3, 97, 33}, Case{30, 1, 9, 3000},
+        Case{333, 1, 5, 513}, Case{700, 1, 97, 1500}, Case{129, 1, 256, 640}}) {
     SCOPED_TRACE(testing::Message() << each.rows << " rows of width " << each.width);
     const size_t width = each.width;
     const size_t stride = each.subspaces * width + 3;
     const size_t clusters = size_t{each.subspaces} * each.clusters;
-    const auto points = normal(each.rows * stride, 3);
-    const auto centroids = normal(clusters * width, 4);
-    std::vector<float> sums(centroids.size(), NAN);
-    std::vector<uint32_t> sizes(clusters, 99);
+    const auto points = coarse_normal(each.rows * stride, 3);
+    const auto centroids = coarse_normal(clusters * width, 4);
     const auto clustering = engine().clustering(
         {points.data(), each.rows, stride, each.subspaces, each.width}, each.clusters);
-    clustering->step(centroids.data(), sums.data(), sizes.data());
-    const auto labels = clustering->labels();
+    const auto labels = clustering->labels(centroids.data());
+    auto moved = centroids;
+    std::vector<uint32_t> sizes(clusters, 99);
+    size_t reported = 0;
+    clustering->step(moved.data(), sizes.data(), [&](size_t rows) { reported += rows; });
+    EXPECT_EQ(reported, each.rows);
 
-    std::vector<double> expected_sums(sums.size());
+    std::vector<double> sums(moved.size());
     std::vector<uint32_t> expected_sizes(clusters);
     for (size_t at = 0; at < each.rows * each.subspaces; ++at) {
       const size_t subspace = at % each.subspaces;
@@ -41,11 +52,55 @@ TEST_P(Encodings, AStepAssignsEachPointToItsNearestCentroidAndSumsTheClusters) {
       ASSERT_NEAR(squared_distance(point, &centroids[cluster * width], width),
                   least_distance(point, &centroids[first * width], each.clusters, width), 1e-3);
       ++expected_sizes[cluster];
-      for (size_t i = 0; i < width; ++i) expected_sums[cluster * width + i] += point[i];
+      for (size_t i = 0; i < width; ++i) sums[cluster * width + i] += point[i];
     }
-    EXPECT_EQ(sizes, expected_sizes);
-    for (size_t i = 0; i < sums.size(); ++i) ASSERT_NEAR(sums[i], expected_sums[i], 1e-3);
+    ASSERT_EQ(sizes, expected_sizes);
+    for (size_t i = 0; i < moved.size(); ++i) {
+      ASSERT_NEAR(moved[i], sizes[i / width] > 0 ? sums[i] / sizes[i / width] : centroids[i], 1e-4);
+    }
   }
+}
+
+TEST_P(Encodings, AddedPointsCountLikeTheOthersAtEveryStep) {
+  // These are more rows than the GPU keeps in one array.
+  constexpr size_t kRows = 300000;
+  constexpr uint32_t kWidth = 2;
+  constexpr uint32_t kClusters = 5;
+  const auto points = normal(kRows * kWidth, 42);
+  const auto whole = engine().clustering(Points::packed(points.data(), kRows, kWidth), kClusters);
+  const auto parts = engine().clustering(Points::packed(points.data(), 100, kWidth), kClusters);
+  for (size_t first = 100; first < kRows; first += 7001) {
+    parts->add(&points[first * kWidth], std::min<size_t>(7001, kRows - first));
+  }
+  auto expected = normal(size_t{kClusters} * kWidth, 43);
+  for (int step = 0; step < 2; ++step) {
+    auto moved = expected;
+    std::vector<uint32_t> expected_sizes(kClusters);
+    std::vector<uint32_t> sizes(kClusters);
+    whole->step(expected.data(), expected_sizes.data(), [](size_t) {});
+    parts->step(moved.data(), sizes.data(), [](size_t) {});
+    EXPECT_EQ(sizes, expected_sizes);
+    for (size_t i = 0; i < moved.size(); ++i) EXPECT_NEAR(moved[i], expected[i], 1e-3);
+  }
+}
+
+TEST_P(Encodings, FarOutliersGetCentroidsOfTheirOwn) {
+  // Every tenth centroid is far beyond the range of half precision. Each point is near a centroid.
+  constexpr uint32_t kWidth = 40;
+  constexpr uint32_t kClusters = 600;
+  auto centroids = normal(size_t{kClusters} * kWidth, 44);
+  auto points = normal(centroids.size(), 45, 0.01F);
+  for (size_t at = 0; at < points.size(); ++at) {
+    const float scale = at / kWidth % 10 == 0 ? 1e9F : 1;
+    points[at] = scale * (points[at] + centroids[at]);
+    centroids[at] *= scale;
+  }
+  std::vector<uint32_t> expected(kClusters);
+  std::iota(expected.begin(), expected.end(), 0);
+  EXPECT_EQ(engine()
+                .clustering(Points::packed(points.data(), kClusters, kWidth), kClusters)
+                ->labels(centroids.data()),
+            expected);
 }
 
 void expect_best_encoding(const Rows& rows, size_t r, const float* vector) {
@@ -54,8 +109,9 @@ void expect_best_encoding(const Rows& rows, size_t r, const float* vector) {
   const size_t size = shape.padded();
   const Encoding& encoding = rows.encodings[r];
   const float* centroid = quantizer.centroid(encoding.list);
-  ASSERT_NEAR(squared_distance(vector, centroid, size),
-              least_distance(vector, quantizer.centroids(), shape.lists, size), 1e-3);
+  // The list may be chosen in half precision.
+  const double nearest = least_distance(vector, quantizer.centroids(), shape.lists, size);
+  ASSERT_NEAR(squared_distance(vector, centroid, size), nearest, 1e-3 + 1e-3 * nearest);
 
   std::vector<float> residual(size);
   std::transform(vector, vector + size, centroid, residual.begin(), std::minus<>());

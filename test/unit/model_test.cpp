@@ -49,10 +49,12 @@ struct Built {
     std::iota(ids.begin(), ids.end(), 1);
     Calibrator calibrator(profile.space, quantizer, {prepared.begin(), split},
                           {ids.begin(), ids.begin() + kQueries});
+    calibrator.measure_errors(*engine.encoder(quantizer));
     calibrator.compare(*calibrator.matcher(engine), prepared.data(), original_norms.data(),
-                       ids.data(), kRows);
+                       ids.data(), rows.encodings.data(), kRows);
+    calibrator.begin_second_pass();
     rows.for_each_run([&](uint32_t list, const RowRun& run) { calibrator.observe(list, run); });
-    profile.calibration = calibrator.finish(no_poll);
+    profile.calibration = calibrator.finish(engine, no_poll);
   }
 
   Profile profile;
@@ -207,33 +209,68 @@ TEST(Calibrations, TheLongTailOfOrdinaryErrorsKeepsItsMargin) {
   EXPECT_LE(outliers, kRows / 250);
 }
 
-TEST(Sizing, EveryDimensionCanBeTrainedInTheDefaultMemory) {
+TEST(Sizing, EveryDimensionIsPlannedWithinTheDefaultMemory) {
   constexpr size_t kMemory = size_t{64} << 20;
   for (uint32_t dimensions = 1; dimensions <= kMaxDimensions; ++dimensions) {
-    for (const double rows : {1024.0, 1e6, 1e9}) {
+    for (const double rows : {1024.0, 1e6, 1e8}) {
+      SCOPED_TRACE(testing::Message() << dimensions << " dimensions, " << rows << " rows");
       const BuildPlan plan =
           plan_build({rows, 0, choose_codes(dimensions, 0, 4 << dimensions % 2, false), kMemory});
       const size_t row_bytes = plan.shape.padded() * sizeof(float);
-      ASSERT_EQ(plan.needed_bytes, 0U) << dimensions << " dimensions, " << rows << " rows";
       ASSERT_GE(plan.shape.padded(), dimensions);
       ASSERT_LE(plan.shape.subvectors, kMaxSubvectors);
-      ASSERT_GE(plan.sample_rows, plan.queries + std::max(kCodewords, plan.shape.lists));
-      ASSERT_LT(plan.sample_rows * row_bytes + plan.shape.floats() * sizeof(float), kMemory);
-      ASSERT_LT(plan.batch_rows * row_bytes + plan.shared_bytes + plan.buffer_bytes, kMemory);
+      ASSERT_GE(plan.sample_rows, plan.queries + kCodewords);
+      ASSERT_LT((plan.sample_rows + kRowBatches * plan.sample_batch_rows) * row_bytes, kMemory);
+      ASSERT_LT(
+          plan.batch_rows * (kRowBatches * row_bytes + kEncodedBatches * plan.shape.code_bytes()) +
+              plan.buffer_bytes,
+          kMemory);
       ASSERT_GT(plan.batch_rows, 0U);
     }
   }
 }
 
-TEST(Sizing, TheMemoryThatARefusalAsksForIsEnough) {
-  for (const uint32_t dimensions : {128, 768, 16000}) {
-    for (const uint32_t lists : {0, 15000}) {
-      const Shape codes = choose_codes(dimensions, 0, 8, false);
-      const size_t needed = plan_build({5e6, lists, codes, 64 << 10}).needed_bytes;
-      ASSERT_GT(needed, 0U);
-      EXPECT_EQ(plan_build({5e6, lists, codes, needed}).needed_bytes, 0U);
+TEST(Sizing, MemoryChangesNeitherTheListsNorTheirSample) {
+  for (const uint32_t dimensions : {2, 128, 768, 16000}) {
+    for (const double rows : {5e3, 5e6, 2e9}) {
+      for (const uint32_t lists : {0, 15000}) {
+        const Shape codes = choose_codes(dimensions, 0, 8, false);
+        const BuildPlan starved = plan_build({rows, lists, codes, 64 << 10});
+        const BuildPlan ample = plan_build({rows, lists, codes, size_t{8} << 30});
+        EXPECT_EQ(starved.shape.lists, ample.shape.lists);
+        EXPECT_EQ(starved.list_rows, ample.list_rows);
+        EXPECT_GE(starved.list_rows, 4 * size_t{starved.shape.lists});
+        EXPECT_LE(starved.shape.lists, kMaxLists);
+      }
     }
   }
+}
+
+TEST_P(Models, FurtherRowsThatComeInOrderStillSpreadTheCentroids) {
+  // The sample has only the first of 40 far-apart clusters, and the others follow one by one.
+  constexpr Shape kWide{400, 2, 2};
+  constexpr size_t kClusters = 40;
+  constexpr size_t kEach = 300 * 4;
+  auto rows = normal(kClusters * kEach, 38);
+  for (size_t at = 0; at < rows.size(); at += 4) rows[at] += static_cast<float>(at / kEach * 20);
+  std::vector<float> sample(rows.begin(), rows.begin() + kEach);
+  const auto quantizer =
+      train_quantizer(engine(), kWide, sample, {}, [&](Engine&, const RowSink& sink) {
+        for (size_t at = kEach; at < rows.size(); at += kEach) sink(&rows[at], kEach / 4);
+      });
+  ASSERT_EQ(quantizer->shape().lists, kWide.lists);
+  double error = 0;
+  for (size_t at = 0; at < rows.size(); at += 4) {
+    error += least_distance(&rows[at], quantizer->centroids(), kWide.lists, 4);
+  }
+  // One centroid for each cluster would leave an error of 1 for each component.
+  EXPECT_LT(error / static_cast<double>(rows.size()), 0.55);
+}
+
+TEST_P(Models, TooFewRowsGiveAListForEach) {
+  auto sample = normal(300 * kShape.padded(), 39);
+  const auto quantizer = train_quantizer(engine(), {1000, kShape.subvectors, kShape.width}, sample);
+  EXPECT_EQ(quantizer->shape().lists, 300U);
 }
 
 }  // namespace

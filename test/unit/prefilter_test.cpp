@@ -87,7 +87,7 @@ TEST_P(Prefilters, UnderAFilterTheNearestListsAreProbedUntilEnoughRowsPass) {
     query.min_passing_rows = each.min_passing_rows;
     query.filter = {&each.passing, 1};
   }
-  const auto stream = engine().search_stream(StreamPriority::kHigh);
+  const auto stream = engine().search_stream({StreamPriority::kHigh});
   stream->start(*index, queries);
   for (size_t q = 0; q < cases.size(); ++q) {
     const auto& [passing, probes, min_passing_rows] = cases[q];
@@ -124,7 +124,7 @@ TEST_P(Prefilters, ASetOfRowsLetsAllOfThemPassAndFewOthers) {
     query.min_passing_rows = 9000;
     query.filter = {&odd, 1, set.bloom()};
   }
-  const auto stream = engine().search_stream(StreamPriority::kHigh);
+  const auto stream = engine().search_stream({StreamPriority::kHigh});
   stream->start(*index, queries);
   for (size_t q = 0; q < queries.size(); ++q) {
     std::vector<RowId> expected;
@@ -194,7 +194,7 @@ TEST_P(Prefilters, SkippingRowsOfSmallNormChangesNoInnerProductResult) {
         queries.emplace_back(query_for(vectors[q], 64 - q, q == 63 ? 3000 : 10 + q));
     query.scoring.slope = 0.002F;
   }
-  const auto stream = engine().search_stream(StreamPriority::kHigh);
+  const auto stream = engine().search_stream({StreamPriority::kHigh});
   stream->start(*index, queries);
   for (size_t q = 0; q < queries.size(); q += 9) {
     EngineQuery unlimited = queries[q];

@@ -1,4 +1,5 @@
 // Searches of a resident index, against brute force, and the two engines against each other.
+#include <array>
 #include <map>
 #include <numeric>
 #include <set>
@@ -171,7 +172,7 @@ TEST_P(Searches, AQueryHasTheSameAnswerAloneAndInABatch) {
     vectors[q] = normal(80, 20 + q);
     queries.push_back(query_for(vectors[q], 20 + q % 7 * 9, 200 - q));
   }
-  const auto stream = engine().search_stream(StreamPriority::kLow);
+  const auto stream = engine().search_stream({StreamPriority::kLow});
   stream->start(*index, queries);
   for (size_t q = 0; q < queries.size(); q += 5) {
     const auto together = sorted_result(*stream, q);
@@ -179,6 +180,101 @@ TEST_P(Searches, AQueryHasTheSameAnswerAloneAndInABatch) {
     ASSERT_FALSE(alone.empty());
     ASSERT_EQ(ids_of(together), ids_of(alone));
     EXPECT_EQ(together.back().position.key, alone.back().position.key);
+  }
+}
+
+// Many rows tie, so that pieces and shortlists end in the middle of ties.
+Rows rows_with_ties(const Shape& shape, size_t count) {
+  const auto distinct = normal(5000 * shape.padded(), 22);
+  std::vector<float> vectors(count * shape.padded());
+  for (size_t i = 0; i < vectors.size(); ++i) vectors[i] = distinct[i % distinct.size()];
+  return {cpu_engine(), random_quantizer(shape), vectors};
+}
+
+TEST_P(Searches, ABatchInPiecesGivesWhatItGivesInOne) {
+  Rows rows = rows_with_ties({300, 4, 2, 8, 1}, 40000);
+  rows.add_words(1, [](size_t r, size_t /*word*/) { return r % 1000; });
+  const auto index = rows.load(engine());
+  const auto vector = normal(8, 23);
+  const std::array<Interval, 3> filters = {{{0, 499, 0, 1}, {7, 7, 0, 1}, {1000, 1000, 0, 1}}};
+  for (const int kind : {0, 1, 2, 3}) {
+    std::vector<EngineQuery> queries;
+    for (const auto& [probes, count] :
+         {std::pair(300, 10), {2, 100}, {150, 5000}, {9, 30}, {1, 1}, {3, 8}}) {
+      EngineQuery& query = queries.emplace_back(query_for(vector, probes, count));
+      query.refine = kind == 1;
+      query.scoring.slope = kind == 2 ? 0.01F : 0;
+      if (kind != 3) continue;
+      query.filter = {&filters[queries.size() % filters.size()], 1};
+      query.min_passing_rows = count;
+    }
+    const auto whole = engine().search_stream({});
+    const auto pieces = engine().search_stream({StreamPriority::kHigh, 9000});
+    whole->start(*index, queries);
+    pieces->start(*index, queries);
+    for (size_t q = 0; q < queries.size(); ++q) {
+      SCOPED_TRACE(testing::Message() << "kind " << kind << ", query " << q);
+      const auto expected = sorted_result(*whole, q);
+      const auto found = sorted_result(*pieces, q);
+      ASSERT_EQ(ids_of(found), ids_of(expected));
+      EXPECT_TRUE(
+          std::ranges::equal(found, expected, {}, &Candidate::refined, &Candidate::refined));
+      EXPECT_EQ(pieces->counts(q).passed, whole->counts(q).passed);
+    }
+  }
+}
+
+TEST_P(Searches, ABatchInPiecesMissesNoRowWhileItsListsMove) {
+  const Rows rows = random_rows({6, 32, 1}, 20000);
+  const auto vector = normal(32, 16);
+  const EngineQuery query = query_for(vector, 6, 20000);
+  const auto index = rows.load(engine(), 200);
+  const auto expected = ids_of(search(engine(), *index, query));
+  const auto stream = engine().search_stream({StreamPriority::kHigh, 64});
+  stream->start(*index, {&query, 1});
+  for (size_t limit = 400; !stream->finished(); limit *= 2) {
+    if (limit > 2 * rows.size()) break;
+    rows.for_each_run([&](uint32_t list, const RowRun& run) { index->put(list, run); }, limit);
+  }
+  EXPECT_EQ(ids_of(sorted_result(*stream)), expected);
+}
+
+TEST_P(Searches, AFewRowsOfVeryManyAreTheFirstOfTheFullOrder) {
+  const Rows rows = rows_with_ties({4, 2, 2}, 300000);
+  const auto index = rows.load(engine());
+  const auto vector = normal(4, 24);
+  const auto all = search(engine(), *index, query_for(vector, 4, 300000));
+  ASSERT_EQ(all.size(), rows.size());
+  for (const uint32_t count : {1, 100, 146, 400, 2048}) {
+    EXPECT_EQ(ids_of(search(engine(), *index, query_for(vector, 4, count))), ids_of(all, count))
+        << count << " rows";
+  }
+}
+
+TEST_P(Searches, ProbingTakesTheNearestOfVeryManyLists) {
+  // Near the query, the odd lists have a row, whose id is the list's number.
+  const Shape shape{150000, 2, 2};
+  const auto quantizer = random_quantizer(shape);
+  const auto index = engine().resident(quantizer, 0);
+  const RowLayout layout(64, shape, false, 0);
+  std::vector<std::byte> bytes(layout.bytes());
+  const auto vector = normal(4, 25);
+  std::vector<std::pair<double, uint32_t>> lists;
+  for (uint32_t list = 0; list < shape.lists; ++list) {
+    lists.emplace_back(squared_distance(vector.data(), quantizer->centroid(list), 4), list);
+  }
+  std::ranges::sort(lists);
+  for (const auto& [distance, list] : std::span(lists).first(4000)) {
+    layout.set_id(bytes.data(), 0, list);
+    if (list % 2 == 1) index->put(list, {layout, bytes.data(), 0, 1});
+  }
+  for (const uint32_t probes : {5, 700, 3000}) {
+    std::set<RowId> expected;
+    for (const auto& [distance, list] : std::span(lists).first(probes)) {
+      if (list % 2 == 1) expected.insert(list);
+    }
+    const auto found = ids_of(search(engine(), *index, query_for(vector, probes, 3000)));
+    EXPECT_EQ(std::set(found.begin(), found.end()), expected) << probes << " probes";
   }
 }
 
@@ -193,7 +289,7 @@ TEST_P(Searches, ABatchSeesTheChangesBeforeItAndNoneAfter) {
   const auto put = [&](uint32_t list, const RowRun& run) { index->put(list, run); };
   rows.for_each_run(put, 2);
   rows.for_each_run(put, 5);
-  const auto early = engine().search_stream(StreamPriority::kHigh);
+  const auto early = engine().search_stream({StreamPriority::kHigh});
   early->start(*index, {&query, 1});
   rows.for_each_run(put, 300);
   rows.for_each_run(put);

@@ -26,7 +26,7 @@ class HeldStream final : public SearchStream {
   ProbeCounts counts(size_t query) const override { return stream_->counts(query); }
 
  private:
-  std::unique_ptr<SearchStream> stream_ = cpu_engine().search_stream(StreamPriority::kHigh);
+  std::unique_ptr<SearchStream> stream_ = cpu_engine().search_stream({StreamPriority::kHigh});
   std::deque<Batch>& batches_;
   Batch* batch_ = nullptr;
 };
@@ -35,7 +35,7 @@ class HeldEngine final : public Engine {
  public:
   explicit HeldEngine(std::deque<Batch>& batches) : batches_(batches) {}
 
-  std::unique_ptr<SearchStream> search_stream(StreamPriority /*priority*/) override {
+  std::unique_ptr<SearchStream> search_stream(const StreamOptions& /*options*/) override {
     return std::make_unique<HeldStream>(batches_);
   }
   std::unique_ptr<ResidentIndex> resident(std::shared_ptr<const Quantizer> quantizer,
@@ -75,7 +75,8 @@ class Services : public testing::Test {
     ASSERT_EQ(load.head<Reply>().outcome, Outcome::kDone);
   }
 
-  Message& request(Operation operation, Clock needed, uint32_t count = 100) {
+  Message& request(Operation operation, Clock needed, uint32_t count = 100,
+                   const Filter& filter = {}) {
     Request head;
     head.operation = operation;
     head.description = {kShape, rows_.layout, 1, rows_.size(), {}, {}};
@@ -85,7 +86,8 @@ class Services : public testing::Test {
     Message& message = messages_.emplace_back();
     message.reset(head);
     message.append(std::span(&needed, 1));
-    message.append({.vector = rows_.quantizer->centroids(), .count = count}, kShape);
+    message.append({.vector = rows_.quantizer->centroids(), .filter = filter, .count = count},
+                   kShape);
     return message;
   }
 
@@ -194,6 +196,29 @@ TEST_F(Services, SearchesStartAtOnceOnFreeStreamsAndOtherwiseGatherIntoOneBatch)
   ASSERT_EQ(batches_.size(), 4U);
   EXPECT_EQ(batches_[0].size, 1U);
   EXPECT_EQ(batches_[3].size, 5U);
+}
+
+TEST_F(Services, LargeSearchesGatherIntoBatchesToo) {
+  for (int i = 0; i < 8; ++i) submit(request(Operation::kSearch, 1, Message::kMaxCandidates));
+  ASSERT_EQ(batches_.size(), 1U);
+  batches_[0].finished = true;
+  service_.advance();
+  ASSERT_EQ(batches_.size(), 2U);
+  EXPECT_EQ(batches_[1].size, 7U);
+}
+
+TEST_F(Services, FilteredSearchesLeaveAStreamForTheOthers) {
+  const uint64_t every_row = UINT64_MAX;
+  Filter filter;
+  filter.rows.words = &every_row;
+  filter.rows.size = 1;
+  for (int i = 0; i < 8; ++i) submit(request(Operation::kSearch, 1, 100, filter));
+  EXPECT_EQ(batches_.size(), 2U);
+  answered_.clear();
+  Message& plain = submit(request(Operation::kSearch, 1));
+  batches_.back().finished = true;
+  service_.advance();
+  EXPECT_EQ(answered_, std::vector<Message*>{&plain});
 }
 
 TEST_F(Services, LargeSearchesDoNotHoldUpASmallOne) {

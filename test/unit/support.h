@@ -221,7 +221,7 @@ inline std::vector<Candidate> sorted_result(SearchStream& stream, size_t query =
 
 inline std::vector<Candidate> search(Engine& engine, ResidentIndex& index,
                                      const EngineQuery& query) {
-  const auto stream = engine.search_stream(StreamPriority::kHigh);
+  const auto stream = engine.search_stream({StreamPriority::kHigh});
   stream->start(index, {&query, 1});
   return sorted_result(*stream);
 }
