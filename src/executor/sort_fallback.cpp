@@ -25,7 +25,7 @@ double SortFallback::sort_pages() {
 }
 
 bool SortFallback::exceeds_allowance(double pages) {
-  pages -= std::max(0.0, kFreeSearchPages / parts_.scans - excess_);
+  pages += excess_ - kFreeSearchPages / parts_.scans;
   return pages > 0 && pages > kSearchShare * sort_pages();
 }
 
@@ -69,8 +69,12 @@ void SortFallback::sort(SpecialOrder order, Distance least) {
 
 void SortFallback::restart() {
   pg::call([&] { sorter_.end(); });
-  if (pages_ > 0)
-    excess_ += std::max(0.0, static_cast<double>(pages_) - kSearchShare * sort_pages());
+  // A search may overshoot its allowance by one step. Later searches make up for that.
+  const double free_pages = kFreeSearchPages / parts_.scans;
+  if (pages_ > 0 || excess_ > free_pages) {
+    excess_ = std::max(std::min(excess_, free_pages),
+                       excess_ + static_cast<double>(pages_) - kSearchShare * sort_pages());
+  }
   pages_ = 0;
   returned_.clear();
 }
