@@ -49,11 +49,11 @@ void read_serially(TableReader& table, const Space& space, const PassJob& job,
 }  // namespace
 
 void read_list_sample(TableReader& table, const Space& space, std::span<const RowId> taken,
-                      size_t count, size_t batch_rows, const RowSink& sink) {
+                      size_t count, double coded_share, size_t batch_rows, const RowSink& sink) {
   if (count == 0) return;
   RowSet skipped;
   for (const RowId id : taken) skipped.add(id);
-  const auto vectors = static_cast<double>(count + taken.size());
+  const double vectors = static_cast<double>(count + taken.size()) / coded_share;
   const PassJob job{{batch_rows, space.shape(), 0}, table.design_sample(vectors)};
 
   // An engine's failure is not the transaction's, so it waits until the scan has ended in order.

@@ -10,9 +10,10 @@
 
 namespace gpuivfpq {
 
-// Passes up to `count` prepared rows to the sink, and none of those that are `taken` already. The
-// sink may throw an EngineError, after which the table can be read again.
+// Passes up to `count` prepared rows to the sink, and none of those that are `taken` already.
+// `coded_share` is the share of the table's vectors that can be coded. The sink may throw an
+// EngineError, after which the table can be read again.
 void read_list_sample(TableReader& table, const Space& space, std::span<const RowId> taken,
-                      size_t count, size_t batch_rows, const RowSink& sink);
+                      size_t count, double coded_share, size_t batch_rows, const RowSink& sink);
 
 }  // namespace gpuivfpq

@@ -18,28 +18,46 @@ namespace {
 struct Sample {
   std::vector<float> rows;  // [ids][padded]
   std::vector<RowId> ids;
+  double coded_share = 1;  // of the vectors that were drawn
 };
 
-// Returns the sample in random order, by a Fisher-Yates shuffle that runs as the rows arrive.
-Sample draw_sample(TableReader& table, const Space& space, size_t count) {
+// Draws `draws` vectors, and keeps up to `capacity` of those that can be coded. They are in random
+// order, by a Fisher-Yates shuffle that runs as the rows arrive.
+Sample draw_sample(TableReader& table, const Space& space, size_t draws, size_t capacity) {
   const size_t size = space.shape().padded();
   Sample sample;
-  sample.rows.reserve(count * size);
-  sample.ids.reserve(count);
-  std::mt19937_64 random(count);
+  sample.rows.reserve(std::min(draws, capacity) * size);
+  std::mt19937_64 random(draws);
   std::vector<float> row(size);
-  table.sample(count, [&](const TableRow& drawn) {
+  size_t coded = 0;
+  table.sample(draws, [&](const TableRow& drawn) {
     if (space.prepare(drawn.vector, row.data()).kind != RowKind::kCoded) return;
     RowId id = drawn.id;
-    const size_t place = random() % (sample.ids.size() + 1);
+    const size_t place = random() % ++coded;
     if (place < sample.ids.size()) {
       std::swap_ranges(row.begin(), row.end(), &sample.rows[place * size]);
       std::swap(id, sample.ids[place]);
     }
+    if (coded > capacity) return;
     sample.rows.insert(sample.rows.end(), row.begin(), row.end());
     sample.ids.push_back(id);
   });
+  sample.coded_share = static_cast<double>(coded) / static_cast<double>(draws);
   return sample;
+}
+
+// Draws again from more of the table while too few vectors can be coded, such as when most are
+// zeros that stand in for a missing embedding.
+Sample fill_sample(TableReader& table, const Space& space, size_t capacity) {
+  constexpr size_t kGrowth = 8;
+  for (size_t draws = capacity;; draws *= kGrowth) {
+    table.survey(draws);
+    Sample sample = draw_sample(table, space, std::min(draws, table.surveyed()), capacity);
+    if (sample.ids.size() >= std::min(capacity, std::max(capacity / 2, kMinTrainingRows)) ||
+        table.surveyed() < draws) {
+      return sample;
+    }
+  }
 }
 
 void report_training(TrainingPhase phase, uint64_t done, uint64_t total) {
@@ -62,11 +80,11 @@ std::optional<Training> train(Relation index, TableReader& table) {
   BuildPlan plan =
       plan_build({rows, static_cast<uint32_t>(options.lists),
                   options.codes(dimensions, engine.is_large_without_gpu()), memory, table.words()});
-  const double estimate = table.survey(plan.sample_rows);
-  pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_TOTAL, static_cast<int64>(estimate));
 
   Space space(table.metric(), dimensions, plan.shape);
-  Sample sample = draw_sample(table, space, std::min(plan.sample_rows, table.surveyed()));
+  Sample sample = fill_sample(table, space, plan.sample_rows);
+  const double estimate = table.estimate();
+  pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_TOTAL, static_cast<int64>(estimate));
   // Vectors that cannot be coded may have left the sample short.
   const size_t queries = std::min(plan.queries, sample.ids.size() / 6);
   const size_t training_rows = sample.ids.size() - queries;
@@ -81,7 +99,7 @@ std::optional<Training> train(Relation index, TableReader& table) {
       return;
     const size_t room = engine.room_for_sample(chosen) / ((size + 1) * sizeof(float));
     read_list_sample(table, space, sample.ids, std::min(plan.list_rows - training_rows, room),
-                     plan.sample_batch_rows, sink);
+                     sample.coded_share, plan.sample_batch_rows, sink);
   };
   const StepRunner run = [&](const auto& step) {
     engine.run([&](Engine& chosen, bool) { step(chosen); });

@@ -145,7 +145,8 @@ BuildPlan plan_build(const SizingInput& input) {
   plan.shape.lists = static_cast<uint32_t>(lists);
   plan.may_rotate = suits_rotation(input, costs);
   plan.queries = static_cast<size_t>(queries);
-  const double after_lists = memory - lists * Costs::kList;
+  // Smaller batches would slow a build with very many lists far more than they save.
+  const double after_lists = std::max(memory / 2, memory - lists * Costs::kList);
   plan_training(costs, after_lists - 2 * queries * costs.vector, plan);
   plan_encoding(costs, after_lists - queries * costs.query, input.rows, plan);
   return plan;

@@ -27,7 +27,7 @@ struct SizingInput {
 Shape choose_codes(uint32_t dimensions, uint32_t codes, uint32_t bits, bool refined);
 
 // Memory changes neither the shape nor `list_rows`. The quantizer does not count towards it, and a
-// plan exceeds it only where the smallest workable sizes do.
+// plan exceeds it only where the smallest workable sizes do, or the lists' bookkeeping takes half.
 struct BuildPlan {
   Shape shape;
   bool may_rotate;

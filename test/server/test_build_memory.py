@@ -49,7 +49,9 @@ def test_lists_are_as_even_from_little_memory_as_from_much(cluster, connection, 
 
 def test_wide_lists_are_built_in_a_fraction_of_their_size(connection):
     create_wide_table(connection, "wide", rows=1300, dimensions=1000)
-    connection.execute("CREATE INDEX wide_index ON wide USING gpuivfpq (embedding) WITH (lists = 300)")
+    connection.execute(
+        "CREATE INDEX wide_index ON wide USING gpuivfpq (embedding) WITH (lists = 300)"
+    )
     assert info(connection, "lists", "wide") == 300
     connection.execute("SELECT gpuivfpq_check('wide_index')")
 
@@ -72,3 +74,14 @@ def test_large_index_has_four_bit_codes_by_default_with_no_gpu(connection, optio
         f"CREATE INDEX wide_index ON wide USING gpuivfpq (embedding) WITH ({options})"
     )
     assert info(connection, "bits", "wide") == bits
+
+
+def test_few_real_vectors_among_zeros_train_an_index(connection):
+    connection.execute(
+        "CREATE TABLE sparse AS SELECT ARRAY(SELECT (id % 100 = 0)::int * random()::real "
+        "FROM generate_series(1, 4))::real[] embedding FROM generate_series(1, 120000) id"
+    )
+    connection.execute(
+        "CREATE INDEX sparse_index ON sparse USING gpuivfpq (embedding real_cosine_ops)"
+    )
+    assert info(connection, "trained_rows", "sparse") == 1200

@@ -6,7 +6,6 @@ Wide vectors are index expressions, slices of one constant array, so that no tab
 import time
 from contextlib import contextmanager
 
-import psycopg
 import pytest
 from support import (
     Load,

@@ -137,7 +137,9 @@ def test_table_larger_than_gpu_memory_is_built_and_trained(connection, configure
         assert_exact(connection, "cpu")
 
 
-def start_gated_parallel_build(cluster, connection, cleanup, table, rows_between_gates, options, memory="1GB"):
+def start_gated_parallel_build(
+    cluster, connection, cleanup, table, rows_between_gates, options, memory="1GB"
+):
     """Two workers wait for advisory lock n at the nth stretch of rows. Gives the leader too."""
     connection.execute(
         "CREATE OR REPLACE FUNCTION gated(v real[], gate integer) RETURNS real[] "
