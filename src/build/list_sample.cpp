@@ -26,7 +26,7 @@ bool read_in_parallel(TableReader& table, const Space& space, const PassJob& job
   const bool has_workers = pass.has_workers();
   for (; const std::optional<RowBatch> batch = pass.ring().next_rows();
        pass.ring().finish_batch()) {
-    pg::report_progress(pass.sampled_blocks(), job.sample->blocks);
+    pass.report_progress();
     visit(*batch);
   }
   pass.finish();

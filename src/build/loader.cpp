@@ -1,11 +1,8 @@
 #include "build/loader.h"
 
-#include <algorithm>
-
 #include "build/batch_encoder.h"
 #include "build/build_phase.h"
 #include "build/parallel_pass.h"
-#include "postgres/row_id.h"
 #include "storage/index_file.h"
 #include "storage/index_writer.h"
 
@@ -79,20 +76,17 @@ class Loader {
                        training.plan.buffer_bytes},
                       workers);
     const bool has_workers = pass.has_workers();
-    encode_batches(training, pass.ring());
+    encode_batches(training, pass);
     writer_.adopt_lists(pass.await_lists());
     const double table_rows = pass.finish();
     return has_workers ? std::optional(table_rows) : std::nullopt;
   }
 
-  void encode_batches(Training& training, BatchRing& ring) {
+  void encode_batches(Training& training, ParallelPass& pass) {
+    BatchRing& ring = pass.ring();
     BatchEncoder encoder(training, &training.calibrator, writer_.meta(), ring.memory());
-    const BlockNumber blocks = pg::block_count(table_.table());
-    BlockNumber blocks_done = 0;
     for (; const std::optional<RowBatch> batch = ring.next_rows(); ring.finish_batch()) {
-      const ItemPointerData last = to_tid(batch->infos[batch->size - 1].id);
-      blocks_done = std::max(blocks_done, ItemPointerGetBlockNumberNoCheck(&last));
-      pg::report_progress(blocks_done, blocks);
+      pass.report_progress();
       encoder.encode(*batch, ring.await_encoded());
       count(static_cast<int64>(batch->size));
     }

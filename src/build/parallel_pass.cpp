@@ -8,6 +8,7 @@
 
 #include "postgres/build_id.h"
 #include "postgres/guard.h"
+#include "postgres/progress.h"
 #include "storage/list_writer.h"
 
 extern "C" {
@@ -163,8 +164,8 @@ int choose_workers(const TableReader& reader, double vectors) {
 
 ParallelPass::ParallelPass(const TableReader& reader, const Space& space, const PassJob& job,
                            int workers)
-    : info_(reader.info()) {
-  Relation table = reader.table();
+    : table_(reader.table()), info_(reader.info()) {
+  Relation table = table_;
   const size_t row_bytes = space.shape().padded() * sizeof(float);
   const size_t ring_bytes = BatchRing::bytes(job.format, !job.sample);
   pg::call([&] {
@@ -216,9 +217,17 @@ ParallelPass::ParallelPass(const TableReader& reader, const Space& space, const 
   });
 }
 
-uint64_t ParallelPass::sampled_blocks() const {
+void ParallelPass::report_progress() const {
   const SharedPass& shared = *look_up<SharedPass>(context_->toc, kSharedPass);
-  return std::min<uint64_t>(shared.next_sample_block, shared.job.sample->blocks);
+  const auto report = [](uint64_t claimed, uint64_t total) {
+    pg::report_progress(std::min(claimed, total), total);
+  };
+  if (shared.job.sample) {
+    report(shared.next_sample_block, shared.job.sample->blocks);
+  } else if (pg::is_heap(table_)) {
+    auto* scan = look_up<ParallelBlockTableScanDescData>(context_->toc, kTableScan);
+    report(pg_atomic_read_u64(&scan->phs_nallocated), scan->phs_nblocks);
+  }
 }
 
 std::span<const ListEntry> ParallelPass::await_lists() {

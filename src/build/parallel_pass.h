@@ -35,14 +35,15 @@ class ParallelPass {
   bool has_workers() const { return context_->nworkers_launched > 0; }
   // Its memory is valid until finish().
   BatchRing& ring() { return *ring_; }
-  // Returns how many of a sample's blocks have been read.
-  uint64_t sampled_blocks() const;
+  // Shows how many blocks the workers have begun to read.
+  void report_progress() const;
   // Call this once the ring has no more rows. Returns the lists, which are valid until finish().
   std::span<const ListEntry> await_lists();
   // Returns the number of table rows.
   double finish();
 
  private:
+  Relation table_;
   IndexInfo* info_;
   ParallelContext* context_ = nullptr;
   Snapshot snapshot_ = nullptr;
