@@ -252,7 +252,10 @@ TEST_P(Models, FurtherRowsThatComeInOrderStillSpreadTheCentroids) {
   constexpr size_t kClusters = 40;
   constexpr size_t kEach = 300 * 4;
   auto rows = normal(kClusters * kEach, 38);
-  for (size_t at = 0; at < rows.size(); at += 4) rows[at] += static_cast<float>(at / kEach * 20);
+  for (size_t at = 0; at < rows.size(); at += 4) {
+    const size_t cluster = at / kEach;
+    rows[at] += 20 * static_cast<float>(cluster);
+  }
   std::vector<float> sample(rows.begin(), rows.begin() + kEach);
   const auto quantizer =
       train_quantizer(engine(), kWide, sample, {}, [&](Engine&, const RowSink& sink) {
