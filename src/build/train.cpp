@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <random>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "build/list_sample.h"
 #include "catalog/options.h"
 #include "model/training.h"
+#include "postgres/crc.h"
 #include "postgres/guard.h"
 
 namespace gpuivfpq {
@@ -60,6 +62,21 @@ Sample fill_sample(TableReader& table, const Space& space, size_t capacity) {
   }
 }
 
+// Moves `count` different vectors to the end of the sample, as far as it has so many. Copies of one
+// vector, such as a placeholder, find each other at no cost. As queries they would use up the
+// calibration's quantiles, and leave the whole allowed loss to the other rows.
+void move_distinct_rows_last(Sample& sample, size_t size, size_t count) {
+  const auto row = [&](size_t r) { return std::span(sample.rows).subspan(r * size, size); };
+  std::unordered_set<uint32_t> checksums;
+  for (size_t r = sample.ids.size(); r-- > 0 && checksums.size() < count;) {
+    if (!checksums.insert(pg::crc(std::as_bytes(row(r)))).second) continue;
+    const size_t place = sample.ids.size() - checksums.size();
+    if (place == r) continue;
+    std::ranges::swap_ranges(row(r), row(place));
+    std::swap(sample.ids[r], sample.ids[place]);
+  }
+}
+
 void report_training(TrainingPhase phase, uint64_t done, uint64_t total) {
   constexpr std::array kPhases = {BuildPhase::kTrainingLists, BuildPhase::kTrainingCodebooks,
                                   BuildPhase::kTryingRotation};
@@ -91,6 +108,7 @@ std::optional<Training> train(Relation index, TableReader& table) {
   if (training_rows < kCodewords) return std::nullopt;
   space.fit(sample.rows);
   const size_t size = plan.shape.padded();
+  move_distinct_rows_last(sample, size, queries);
   const auto split = static_cast<ptrdiff_t>(training_rows * size);
   const std::span<float> held_out = std::span(sample.rows).subspan(split);
 
