@@ -346,6 +346,15 @@ void OrderedScan::rerank(const RerankCandidate& candidate) {
   reranked_.push({*distance, candidate.id, candidate.fine_distance.has_value()});
 }
 
+// Copies of one vector have one key, which in an approximate search may exceed their distance. WITH
+// TIES needs them side by side, so such a search does not stop between them.
+bool OrderedScan::next_may_tie() const {
+  const auto& candidates = result_.candidates;
+  return spec_.target_recall < 1 && in_key_order() && ties_ < kTiesBeforeReturning && taken_ > 0 &&
+         taken_ < candidates.size() &&
+         candidates[taken_].position.key == candidates[taken_ - 1].position.key;
+}
+
 // Returns whether no further candidate needs reading before the nearest reranked row is taken.
 bool OrderedScan::nearest_is_final() const {
   if (reranked_.empty()) return false;
@@ -353,7 +362,7 @@ bool OrderedScan::nearest_is_final() const {
   if (in_key_order() && depth_ + reranked_.size() < read_ahead(target_, depth_)) return false;
   const Distance nearest = reranked_.top().distance;
   const Distance bound = lower_bound();
-  if (nearest <= bound) return true;
+  if (nearest <= bound && !next_may_tie()) return true;
   return ties_ >= kTiesBeforeReturning && nearest <= tied_distance_ &&
          nearest.value() - bound.value() <= kTieTolerance * std::abs(nearest.value());
 }

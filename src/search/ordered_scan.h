@@ -74,6 +74,7 @@ class OrderedScan final : public Scan {
   bool may_read_table();
   std::optional<Distance> read_distance(RowId id);
   void rerank(const RerankCandidate& candidate);
+  bool next_may_tie() const;
   bool nearest_is_final() const;
   std::optional<RankedRow> take_nearest();
   std::optional<RankedRow> next_nearest();
