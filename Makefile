@@ -43,6 +43,7 @@ server_options = --pg-config '$(pg_config)' --build-dir '$(BUILD_DIR)' --device 
 bench_words = $(subst =, ,$(BENCH_ARGS))
 bench_data = $(if $(filter --dataset --tiny,$(bench_words)),\
   $(filter text fashion-mnist,$(bench_words)),fashion-mnist) \
+  $(if $(filter text,$(bench_words)),$(if $(filter bench-recall,$(MAKECMDGOALS)),query-texts)) \
   $(if $(filter sift,$(bench_words)),opencv $(if $(filter --photographs,$(bench_words)),,photographs)) \
   $(if $(findstring .h5,$(BENCH_ARGS))$(findstring .hdf5,$(BENCH_ARGS)),hdf5)
 

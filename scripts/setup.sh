@@ -5,7 +5,7 @@
 # It refuses to upgrade an installed server, unless UPGRADE_SERVER=yes.
 #
 # usage: setup.sh [build] [python] [test] [lint] [fuzz] [deb] [ccache] [clients]
-#                 [plot] [fashion-mnist] [text] [photographs] [opencv] [hdf5]
+#                 [plot] [fashion-mnist] [text] [query-texts] [photographs] [opencv] [hdf5]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -149,6 +149,12 @@ for purpose in "$@"; do
       need_file /usr/share/dictd/gcide.dict.dz dict-gcide
       need_file /usr/share/wordnet/data.noun wordnet-base
       need_python scripts/requirements-text.txt
+      ;;
+    query-texts)
+      need_file /usr/share/dictd/foldoc.dict.dz dict-foldoc
+      need_file /usr/share/doc/anarchism/html anarchism
+      compgen -G '/usr/share/perl/*/pod/perlfaq.pod' >/dev/null || packages+=(perl-doc)
+      need_file /usr/share/wordnet/cntlist.rev wordnet-base
       ;;
     photographs)
       need_file /usr/share/backgrounds/life_by_Aitzol_Berasategi.jpg lomiri-wallpapers-16.04

@@ -54,6 +54,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     add("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="hub name or folder")
     add("--photographs", type=Path, metavar="DIR", help="for sift; by default a package's")
     add("--metric", choices=OPERATORS, help="by default an HDF5 file's, cosine for text, else l2")
+    add("--spread-lengths", action="store_true", help="scale the rows over a thousandfold range")
     add("--cache-dir", type=Path, default=REPOSITORY / "build/data", help="for text and sift")
     add_share_directory(group)
 

@@ -1,7 +1,9 @@
 """Embeds sentences with a BERT-like model, as the mean of the token states at unit length."""
 
 import os
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,14 @@ from scripts.command_line import UserError
 
 _MAX_TOKENS = 128
 _TOKENIZER_BATCH = 100_000
+
+# The E5 models were trained with a prefix that tells a query from a passage.
+_E5_FAMILY = re.compile(r"\be5-(small|base|large)\b")
+
+
+def prefix(model_name: str, role: str) -> str:
+    """Returns what the model expects before a text whose role is "query" or "passage"."""
+    return f"{role}: " if _E5_FAMILY.search(Path(model_name).name) else ""
 
 
 def embed(passages: Sequence[str], model_name: str) -> NDArray[np.float32]:

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.datasets import sift, vector_files
-from bench.datasets.dataset import Dataset, Vectors
-from bench.datasets.embedding import embed
+from bench.datasets import query_texts, sift, vector_files
+from bench.datasets.dataset import Dataset, Vectors, with_spread_lengths
+from bench.datasets.embedding import embed, prefix
 from bench.datasets.passages import passage_sources, read_passages
 from bench.system.child_process import in_child_process
 from scripts.command_line import UserError
@@ -66,16 +66,26 @@ def fashion_mnist(share_directory: Path, rows: int | None, queries: int) -> Data
 
 def text(share_directory: Path, cache: Path, model: str, rows: int, queries: int) -> Dataset:
     """Embeds passages that are drawn at random from dictionaries."""
+    start = prefix(model, "passage")
 
     def compute() -> Vectors:
         passages = read_passages(share_directory)
         _require(rows + queries, len(passages), "distinct passages")
         order = np.random.default_rng(0).permutation(len(passages))[: rows + queries]
-        return embed([passages[i] for i in order.tolist()], model)
+        return embed([start + passages[i] for i in order.tolist()], model)
 
-    digest = _digest(f"{model} {rows + queries}", passage_sources(share_directory))
+    digest = _digest(f"{start}{model} {rows + queries}", passage_sources(share_directory))
     vectors = _cached(cache / f"text-{digest}.npy", compute)
     return Dataset("text", vectors[queries:], vectors[:queries], "cosine")
+
+
+def text_queries(kind: str, share_directory: Path, cache: Path, model: str, count: int) -> Vectors:
+    """Embeds `count` texts of one of `query_texts.KINDS`, drawn at random, or all if fewer."""
+    texts = query_texts.read(kind, share_directory)
+    order = np.random.default_rng(0).permutation(len(texts))[:count]
+    drawn = [prefix(model, "query") + texts[i] for i in order.tolist()]
+    digest = _digest("\n".join([model, *drawn]), [])
+    return _cached(cache / f"{kind}-{digest}.npy", lambda: embed(drawn, model))
 
 
 def sift_descriptors(photographs: Sequence[Path], cache: Path, rows: int, queries: int) -> Dataset:
@@ -151,7 +161,7 @@ def from_file(path: Path, rows: int | None, queries: int, metric: str | None) ->
     return Dataset(path.stem, row_vectors, query_vectors, metric or contents.metric(path))
 
 
-def load_dataset(options: argparse.Namespace) -> Dataset:
+def _named_dataset(options: argparse.Namespace) -> Dataset:
     rows, queries = options.rows, options.queries
     if options.dataset == "fashion-mnist":
         return fashion_mnist(options.share_dir, rows, queries)
@@ -165,3 +175,8 @@ def load_dataset(options: argparse.Namespace) -> Dataset:
     if options.dataset == "synthetic":
         return synthetic(rows or 1_000_000, queries, options.dimensions)
     return from_file(Path(options.dataset), rows, queries, options.metric)
+
+
+def load_dataset(options: argparse.Namespace) -> Dataset:
+    dataset = _named_dataset(options)
+    return with_spread_lengths(dataset) if options.spread_lengths else dataset

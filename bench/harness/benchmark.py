@@ -16,7 +16,7 @@ from bench.database.peers import Peer
 from bench.database.plans import USES_INDEX
 from bench.database.sessions import connect, select_dictionaries
 from bench.database.table import PAGE_BYTES, Columns, IndexSpec, Table
-from bench.datasets.dataset import Dataset
+from bench.datasets.dataset import Dataset, Vectors
 from bench.datasets.sources import load_dataset
 from bench.harness import cache_limit, results_file
 from bench.harness.ground_truth import GroundTruth, GroupFilter
@@ -60,6 +60,12 @@ class Benchmark:
         """Returns this benchmark with searches by another metric, and finds their ground truth."""
         truth = GroundTruth(self.dataset, metric, self.options.k)
         return replace(self, table=replace(self.table, metric=metric), truth=truth)
+
+    def with_queries(self, queries: Vectors, groups: GroupFilter | None = None) -> "Benchmark":
+        """Returns this benchmark with other queries, and finds their ground truth."""
+        dataset = replace(self.dataset, queries=queries)
+        truth = GroundTruth(dataset, self.table.metric, self.options.k, groups)
+        return replace(self, dataset=dataset, truth=truth)
 
     def with_filter(self, groups: GroupFilter) -> "Benchmark":
         """Returns this benchmark with the ground truth among the rows that pass a filter."""

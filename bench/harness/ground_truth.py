@@ -100,19 +100,24 @@ def _candidates(dataset: Dataset, metric: str, count: int) -> NDArray[np.int64]:
 
 @dataclass(frozen=True, eq=False)
 class GroupFilter:
-    """A filter that a row passes for the queries of its own group. No query's group is empty."""
+    """A filter that a row passes for the queries of its own group, or if `negated` for all others.
+
+    Some row passes for every query.
+    """
 
     of_rows: NDArray[np.integer]
     of_queries: NDArray[np.integer]
+    negated: bool = False
 
 
 def _candidates_within(
     groups: GroupFilter, dataset: Dataset, metric: str, count: int
 ) -> NDArray[np.int64]:
-    """Like `_candidates`, within each query's group. Pads with -1 if a group has too few rows."""
+    """Like `_candidates`, among the rows that pass. Pads with -1 where too few do."""
     found = np.full((len(dataset.queries), count), -1)
     for group in np.unique(groups.of_queries):
-        ids, in_group = np.flatnonzero(groups.of_rows == group), groups.of_queries == group
+        ids = np.flatnonzero((groups.of_rows == group) != groups.negated)
+        in_group = groups.of_queries == group
         part = replace(dataset, rows=dataset.rows[ids], queries=dataset.queries[in_group])
         found[in_group, : len(ids)] = ids[_candidates(part, metric, min(count, len(ids)))]
     return found
@@ -219,7 +224,8 @@ class GroundTruth:
         violates_filter = np.zeros_like(valid)
         if groups := self._groups:
             query_groups = groups.of_queries[queries, None]
-            violates_filter = valid & (groups.of_rows[np.where(valid, ids, 0)] != query_groups)
+            in_group = groups.of_rows[np.where(valid, ids, 0)] == query_groups
+            violates_filter = valid & (in_group == groups.negated)
         valid &= ~violates_filter
 
         expected_rows = np.isfinite(self._true_distances[queries, : self._k]).sum(axis=1)

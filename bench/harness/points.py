@@ -77,24 +77,18 @@ def measure(
     return figures | check_answers(bench, name, calls, complete=is_gpuivfpq, strict=strict)
 
 
-def measure_all_queries(
-    bench: Benchmark, name: str, client: Client, time_limited: bool = False, complete: bool = True
-) -> Figures:
+def measure_all_queries(bench: Benchmark, name: str, client: Client) -> Figures:
     """Like `measure`, but also sends the queries that the timed client did not reach.
 
-    Those are shared among a client for each core. If `time_limited`, they get only another
-    --seconds. Unless `complete`, an answer may be short.
+    Those are shared among a client for each core.
     """
     calls, figures = time_one_client(bench, name, client)
     if len(remaining := client.parameters[len(calls) :]):
-        rest = replace(client, parameters=remaining, warm_up=0)
-        clients = min(host.cores(), len(remaining))
-        cut_short = time_limited and len(remaining) > clients * len(calls)
-        run = rest.for_seconds(clients, bench.options.seconds) if cut_short else rest.once(clients)
+        run = replace(client, parameters=remaining).once(min(host.cores(), len(remaining)))
         bench.expect_none(run.errors, f"searches failed ({name})")
         run.all_calls["query"] += len(calls)
         calls = np.concatenate([calls, run.all_calls])
-    return figures | check_answers(bench, name, calls, complete, strict=True)
+    return figures | check_answers(bench, name, calls, complete=True, strict=True)
 
 
 def check_answers(

@@ -24,10 +24,6 @@ def _tenants(rows: int) -> NDArray[np.intp]:
     return np.searchsorted(shares / shares[-1], (np.arange(rows) + 0.5) / rows)
 
 
-def random_rank(dataset: Dataset) -> Columns:
-    return {RANKS["random"]: np.random.default_rng(2).permutation(len(dataset.rows))}
-
-
 def generate(dataset: Dataset, metric: str) -> Columns:
     random, rows = np.random.default_rng(2), dataset.rows
     centre = rows[random.integers(len(rows))]

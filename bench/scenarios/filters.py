@@ -28,12 +28,12 @@ class Filter:
     bench: Benchmark  # Its ground truth is among the rows that pass.
 
 
-def passing_rows(bench: Benchmark, share: float) -> int:
+def _passing_rows(bench: Benchmark, share: float) -> int:
     rows = len(bench.dataset.rows)
     return min(rows, max(_MIN_PASSING_ROWS, round(share * rows)))
 
 
-def by_rank(bench: Benchmark, kind: str, passing: int) -> Filter:
+def _by_rank(bench: Benchmark, kind: str, passing: int) -> Filter:
     """Makes a filter that passes the first `passing` rows by one of `filter_columns.RANKS`."""
     rows, queries, column = (
         len(bench.dataset.rows),
@@ -50,7 +50,7 @@ def by_rank(bench: Benchmark, kind: str, passing: int) -> Filter:
 def prepare(bench: Benchmark) -> list[Filter]:
     progress("finding the true neighbours under each filter")
     return [
-        by_rank(bench, kind, passing_rows(bench, share))
+        _by_rank(bench, kind, _passing_rows(bench, share))
         for share in _SELECTIVITIES
         for kind in filter_columns.RANKS
     ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from bench import Figures
 from bench.database.table import IndexSpec
-from bench.datasets.dataset import Dataset, Vectors
+from bench.datasets.dataset import Dataset, lengths_of, with_spread_lengths
 from bench.harness import points
 from bench.harness.benchmark import Benchmark
 from bench.harness.ground_truth import GroundTruth
@@ -15,28 +15,12 @@ from bench.harness.measurements import rows_probed_and_scored
 from bench.reports.formatting import progress
 from scripts.command_line import UserError
 
-_ORDERS_OF_MAGNITUDE = 3
 _LENGTH_BITS = 32
-
-
-def _lengths(rows: Vectors) -> Vectors:
-    return np.asarray(np.sqrt(np.einsum("ij,ij->i", rows, rows)))
-
-
-def _spread(dataset: Dataset) -> Dataset:
-    """Scales the rows to lengths that span several orders of magnitude.
-
-    The longest become as long as the median row was, and so about as long as the queries.
-    """
-    lengths = _lengths(dataset.rows)
-    exponents = np.random.default_rng(6).uniform(-_ORDERS_OF_MAGNITUDE, 0, len(lengths))
-    factors = np.median(lengths) * 10**exponents / np.where(lengths > 0, lengths, 1)
-    return replace(dataset, rows=dataset.rows * factors.astype(np.float32)[:, None])
 
 
 def _reduced(dataset: Dataset) -> Dataset:
     """Adds a dimension that gives all rows one length, so the nearest has the largest product."""
-    squares = np.square(_lengths(dataset.rows))
+    squares = np.square(lengths_of(dataset.rows))
     rows = np.column_stack([dataset.rows, np.sqrt(squares.max() - squares)])
     return replace(dataset, rows=rows, queries=np.pad(dataset.queries, [(0, 0), (0, 1)]))
 
@@ -92,6 +76,6 @@ def measure(bench: Benchmark) -> Iterator[Figures]:
     yield from _compare(bench, "as it is")
 
     progress("spreading the lengths, and finding the true neighbours")
-    dataset = _spread(dataset)
+    dataset = with_spread_lengths(dataset)
     bench = replace(bench, truth=GroundTruth(dataset, "ip", k))
     yield from _compare(_load(bench, dataset, "ip"), "lengths spread")
