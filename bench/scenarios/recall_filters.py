@@ -4,6 +4,7 @@ A placement puts the rows in an order, and numbers them in documents of ten. A f
 of documents, so one set of columns serves every selectivity. A way is the SQL that asks for it.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -25,6 +26,7 @@ _COLUMN_SUFFIXES = {FILTER_COLUMN: "stored", UNINDEXED: "plain", B_TREE: "keyed"
 _ROWS_PER_DOCUMENT = 10
 _MIN_DOCUMENTS = 2  # A filter passes at least this many.
 _OWN_TOPIC_SHARE = 0.1  # The share of the rows that NOT_OWN_TOPIC leaves out.
+_OWN_TOPIC_SAMPLE = 20_000  # A query's own topic is that of the nearest among so many rows.
 _ROWS_PER_MEAN = 100  # A topic's mean is that of at most about this many of its rows.
 _QUERY_BATCH = 256
 
@@ -96,32 +98,43 @@ class Selection:
         return client.with_second((self.documents * self.groups.of_queries).astype(">i4"))
 
 
-def _groups_by_nearness(
+def _distance_scores(points: Vectors, queries: Vectors) -> Iterator[Vectors]:
+    """For each query, yields a score for each point that rises with its Euclidean distance."""
+    half_squares = np.square(points).sum(axis=1) / 2
+    for start in range(0, len(queries), _QUERY_BATCH):
+        yield from half_squares - queries[start : start + _QUERY_BATCH] @ points.T
+
+
+def _own_groups(rows: Vectors, of_rows: NDArray[np.integer], queries: Vectors) -> list[int]:
+    """Returns the group of each query's nearest row, among a sample of the rows."""
+    step = math.ceil(len(rows) / _OWN_TOPIC_SAMPLE)
+    return [of_rows[step * each.argmin()] for each in _distance_scores(rows[::step], queries)]
+
+
+def _far_groups(
     rows: Vectors, of_rows: NDArray[np.integer], count: int, queries: Vectors
-) -> Iterator[NDArray[np.intp]]:
-    """For each query, yields the first `count` groups in order of the distance to their means."""
+) -> list[int]:
+    """For each query, draws from the farther half of the first `count` groups, by their means."""
+    random = np.random.default_rng(7)
     members = np.argsort(of_rows, kind="stable")[: np.sum(of_rows < count)].reshape(count, -1)
     members = members[:, :: max(1, members.shape[1] // _ROWS_PER_MEAN)]
     means = np.array([rows[ids].mean(axis=0, dtype=np.float32) for ids in members])
-    half_squares = np.square(means).sum(axis=1) / 2
-    for start in range(0, len(queries), _QUERY_BATCH):
-        yield from np.argsort(half_squares - queries[start : start + _QUERY_BATCH] @ means.T)
+    return [
+        random.choice(each.argsort()[count // 2 :]) for each in _distance_scores(means, queries)
+    ]
 
 
 def _select(
     rows: Vectors, documents: NDArray[np.integer], queries: Vectors, placement: str, size: int
 ) -> Selection:
-    random = np.random.default_rng(7)
     of_rows = documents // size
     full_groups = max(1, len(rows) // (size * _ROWS_PER_DOCUMENT))
     if placement == RANDOM:
-        asked = random.integers(full_groups, size=len(queries))
+        asked = np.random.default_rng(7).integers(full_groups, size=len(queries))
+    elif placement == OTHER_TOPIC:
+        asked = np.array(_far_groups(rows, of_rows, full_groups, queries))
     else:
-        orders = _groups_by_nearness(rows, of_rows, full_groups, queries)
-        if placement == NOT_OWN_TOPIC:
-            asked = np.array([order[0] for order in orders])
-        else:
-            asked = np.array([random.choice(order[len(order) // 2 :]) for order in orders])
+        asked = np.array(_own_groups(rows, of_rows, queries))
     return Selection(placement, size, GroupFilter(of_rows, asked, placement == NOT_OWN_TOPIC))
 
 
