@@ -3,16 +3,16 @@
 #include <algorithm>
 
 #include "access/callbacks.h"
-#include "ipc/control.h"
+#include "postgres/database.h"
 #include "storage/generations.h"
 #include "storage/health.h"
 #include "training_queue/jobs.h"
 #include "training_queue/requests.h"
+#include "upkeep/background_worker.h"
 #include "upkeep/retrain.h"
 #include "upkeep/trainer_throttle.h"
 
 extern "C" {
-#include <commands/dbcommands.h>
 #include <utils/snapmgr.h>
 }
 
@@ -27,12 +27,6 @@ constexpr TimestampTz kLockInterval = USECS_PER_SEC / 4;
 constexpr int kMaxDoublings = 8;
 constexpr long kNapMilliseconds = 50;
 
-void reload_if_asked() {
-  if (ConfigReloadPending == 0) return;
-  ConfigReloadPending = 0;
-  pg::call([] { ProcessConfigFile(PGC_SIGHUP); });
-}
-
 // The retry is scheduled before the attempt, because an error ends the process.
 void schedule_retry(TrainingJob job) {
   if (++job.attempts > kMaxAttempts) return remove_job(job);
@@ -43,11 +37,7 @@ void schedule_retry(TrainingJob job) {
 void train_if_due(Relation table, Relation index) {
   const char* reason = reason_to_train(IndexFile(index), table->rd_rel->reltuples);
   if (reason == nullptr) return clear_unfinished_training(index);
-  const std::string name = pg::call([&] {
-    return psprintf("%s.%s.%s", get_database_name(MyDatabaseId),
-                    get_namespace_name(RelationGetNamespace(index)),
-                    RelationGetRelationName(index));
-  });
+  const std::string name = pg::full_name(index);
   pgstat_report_activity(STATE_RUNNING, ("gpuivfpq_train: " + name).c_str());
   const TimestampTz began = GetCurrentTimestamp();
   const TrainerThrottle throttle(table, index);
@@ -105,39 +95,12 @@ void run_job(TrainingJob job) {
   });
 }
 
-// Connects to the job's database. It overrides the same settings as an autovacuum worker does, and
-// turns off parallel workers.
+// Connecting ends the process if the database has been dropped, so the job is out of the queue
+// until the connection succeeds.
 void connect(const TrainingJob& job) {
-  // Connecting ends the process if the database has been dropped, so the job is out of the queue
-  // until the connection succeeds.
   remove_job(job);
-  pg::call([&] {
-    BackgroundWorkerInitializeConnectionByOid(job.database, InvalidOid, 0);
-    SetConfigOption("max_parallel_maintenance_workers", "0", PGC_SUSET, PGC_S_OVERRIDE);
-    SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
-    SetConfigOption("lock_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
-    SetConfigOption("search_path", "", PGC_SUSET, PGC_S_OVERRIDE);
-    SetConfigOption("zero_damaged_pages", "false", PGC_SUSET, PGC_S_OVERRIDE);
-    if (GetConfigOption("transaction_timeout", true, false) != nullptr) {
-      SetConfigOption("transaction_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
-    }
-  });
+  connect_to_database(job.database);
   add_job(job);
-}
-
-// Exits with status 0 if this process cannot use the shared memory, as when a backend of another
-// build launched it. After an ordinary error the postmaster would restart it every second in vain.
-void attach_or_exit() {
-  PG_TRY();
-  {
-    pg::guard([] { control(); });
-  }
-  PG_CATCH();
-  {
-    EmitErrorReport();
-    proc_exit(0);
-  }
-  PG_END_TRY();
 }
 
 // Returns the exit status.
@@ -145,7 +108,7 @@ int run() {
   while (const std::optional<TrainingJob> job = first_job()) {
     reload_if_asked();
     const bool connected = OidIsValid(MyDatabaseId);
-    if (connected && (job->database != MyDatabaseId || database_has_waiter())) return 1;
+    if (connected && (job->database != MyDatabaseId || pg::database_has_waiter())) return 1;
     if (job->due > GetCurrentTimestamp()) {
       pg::sleep(kNapMilliseconds);
       continue;
@@ -160,9 +123,6 @@ int run() {
 }  // namespace gpuivfpq
 
 extern "C" PGDLLEXPORT void gpuivfpq_trainer_main(Datum /*argument*/) {
-  pqsignal(SIGTERM, die);
-  pqsignal(SIGHUP, SignalHandlerForConfigReload);
-  BackgroundWorkerUnblockSignals();
-  gpuivfpq::attach_or_exit();
+  gpuivfpq::start_background_worker();
   proc_exit(gpuivfpq::pg::guard(gpuivfpq::run));
 }

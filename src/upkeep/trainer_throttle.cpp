@@ -4,10 +4,10 @@
 #include <chrono>
 
 #include "cache/time.h"
+#include "postgres/database.h"
 #include "postgres/guard.h"
 
 extern "C" {
-#include <catalog/pg_database.h>
 #include <postmaster/autovacuum.h>
 #include <storage/pmsignal.h>
 #include <storage/proc.h>
@@ -43,7 +43,7 @@ void pause_if_due() {
 // A process that waits for this transaction, as CREATE INDEX CONCURRENTLY on any table does, first
 // moves the transaction's VXID lock off the fast path. That clears fpVXIDLock.
 bool blocks_another_process() {
-  return !MyProc->fpVXIDLock || database_has_waiter() || pg::call([] {
+  return !MyProc->fpVXIDLock || pg::database_has_waiter() || pg::call([] {
     return LockHasWaitersRelation(held_table, ShareUpdateExclusiveLock) ||
            LockHasWaitersRelation(held_index, ShareUpdateExclusiveLock);
   });
@@ -64,17 +64,6 @@ void throttle_or_cancel() {
 }
 
 }  // namespace
-
-// Such a command locks the database before it waits, so a conditional lock detects it.
-bool database_has_waiter() {
-  LOCKTAG tag;
-  SET_LOCKTAG_OBJECT(tag, InvalidOid, DatabaseRelationId, MyDatabaseId, 0);
-  return pg::call([&] {
-    if (LockAcquire(&tag, RowExclusiveLock, true, true) == LOCKACQUIRE_NOT_AVAIL) return true;
-    LockRelease(&tag, RowExclusiveLock, true);
-    return false;
-  });
-}
 
 TrainerThrottle::TrainerThrottle(Relation table, Relation index) {
   held_table = table;

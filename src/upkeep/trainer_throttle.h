@@ -5,9 +5,6 @@
 
 namespace gpuivfpq {
 
-// Whether a command such as DROP DATABASE waits for this process to leave its database.
-bool database_has_waiter();
-
 // While this object lives, pg::poll() applies autovacuum's cost-based delay. It also raises an
 // error when another process waits for the table, the index, the database or this transaction.
 class TrainerThrottle {
