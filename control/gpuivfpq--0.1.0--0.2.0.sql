@@ -2,3 +2,14 @@
 
 CREATE OPERATOR CLASS numeric_ops DEFAULT FOR TYPE numeric USING gpuivfpq AS
   OPERATOR 1 <, OPERATOR 2 <=, OPERATOR 3 =, OPERATOR 4 >=, OPERATOR 5 >;
+
+CREATE FUNCTION gpuivfpq_index_recall(
+  index oid, OUT observed_recall double precision, OUT recall_samples bigint)
+  AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+
+-- Replacing the view, with the new columns last, keeps its grants and the users' views over it.
+CREATE OR REPLACE VIEW gpuivfpq_stats AS
+  SELECT c.oid AS indexrelid, c.relname AS index_name, s.*, r.*
+  FROM pg_catalog.pg_class c, LATERAL gpuivfpq_index_statistics(c.oid) s,
+       LATERAL gpuivfpq_index_recall(c.oid) r
+  WHERE c.relkind = 'i' AND c.relam = (SELECT oid FROM pg_catalog.pg_am WHERE amname = 'gpuivfpq');

@@ -4,6 +4,11 @@
 -- across engines, so tests print verdicts, and take the truth from a table scan or arithmetic.
 -- Trained builds are grouped in transactions, because each transaction opens the GPU once.
 
+-- The watcher's snapshots would keep dead rows from VACUUM at random.
+DO $$ BEGIN
+  EXECUTE format('ALTER DATABASE %I SET gpuivfpq.watch_recall = off', current_database());
+END $$;
+
 -- A number that is uniform in [-1, 1), and the same on every run.
 CREATE FUNCTION noise(a integer, b integer) RETURNS double precision
   LANGUAGE sql IMMUTABLE RETURN hashint4extended(a, b) / 2 ^ 63;

@@ -9,7 +9,7 @@ void NodePlan::store(CustomScan* scan) const {
   for (const int number : std::initializer_list<int>{
            static_cast<int>(mode), order.nulls_first, order.nan_first, row_security, early_quals,
            covers_early_quals, bitmap_cost, candidates_per_row, toasted, may_sort, subquery_id,
-           has_late_policy}) {
+           has_late_policy, index_applies_quals}) {
     numbers = lappend_int(numbers, number);
   }
   List* objects = NIL;
@@ -41,6 +41,7 @@ NodePlan NodePlan::of(const CustomScan* scan) {
           .early_quals = number(4),
           .has_late_policy = number(11) != 0,
           .covers_early_quals = number(5) != 0,
+          .index_applies_quals = number(12) != 0,
           .join_keys = {list_nth_oid(objects, 1), list_nth_oid(objects, 2)},
           .subquery_keys = {list_nth_oid(objects, 3), list_nth_oid(objects, 4)},
           .subquery_id = number(10),

@@ -56,6 +56,8 @@ struct NodePlan {
   bool has_late_policy;  // if so, no join may see a row that has met only those
   // Whether every row that meets those is in the index. If not, rows must come from the index.
   bool covers_early_quals;
+  // Whether each qual is a threshold on the distance, or follows from the index's predicate.
+  bool index_applies_quals;
   KeyLookup join_keys;      // for those of a JoinFilter
   KeyLookup subquery_keys;  // for those of an early qual's hashed subplan
   int subquery_id;          // that subplan's plan_id

@@ -116,6 +116,15 @@ bool should_sort_at_once(const NodeState& node, const SearchSpec& spec) {
          node.fallback->is_cheaper_for(spec.expected_rows, spec.toasted);
 }
 
+// Returns nothing if the answer depends on conditions that the watcher cannot apply.
+std::optional<Delivery> repeatable_delivery(const NodeState& node, const SearchSpec& spec) {
+  if (!node.plan.index_applies_quals || join_of(node) != nullptr ||
+      (node.conditions.has_late() && !spec.radius))
+    return std::nullopt;
+  if (node.plan.mode == NodeMode::kCursor) return Delivery::kSkippingLate;
+  return spec.k ? Delivery::kSorted : Delivery::kAsFound;
+}
+
 void start_next_pass(NodeState& node) {
   const uint64_t k = pg::call([&] { return evaluate_k(node); });
   SearchSpec spec = read_spec(node);
@@ -146,7 +155,8 @@ void start_next_pass(NodeState& node) {
     return node.fallback->sort(node.order, node.distance);
   node.may_fall_back = sorts && !spec.toasted;
   if (node.may_fall_back) spec.before_read = [&node] { node.fallback->check(); };
-  node.search->start(std::move(spec));
+  const std::optional<Delivery> delivery = repeatable_delivery(node, spec);
+  node.search->start(std::move(spec), delivery);
 }
 
 TupleTableSlot* search_for_row(NodeState& node) {

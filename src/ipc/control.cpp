@@ -14,7 +14,24 @@ namespace {
 constexpr const char* kBuildIdBlock = "gpuivfpq 2";
 constexpr const char* kControlBlock = "gpuivfpq control";
 
-// The functions in this namespace raise PostgreSQL errors directly.
+// The watcher stays away this long after another worker has found no slot.
+constexpr std::chrono::minutes kDisplacement(2);
+constexpr std::chrono::seconds kLongestWaitForSlot(1);
+constexpr long kSlotPollMicroseconds = 5000;
+
+bool register_worker(const char* name, const char* function, int restart_seconds) {
+  BackgroundWorker worker{};
+  worker.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
+  worker.bgw_start_time = BgWorkerStart_ConsistentState;
+  worker.bgw_restart_time = restart_seconds;
+  strlcpy(worker.bgw_name, name, sizeof worker.bgw_name);
+  strlcpy(worker.bgw_type, name, sizeof worker.bgw_type);
+  strlcpy(worker.bgw_library_name, "$libdir/gpuivfpq", sizeof worker.bgw_library_name);
+  strlcpy(worker.bgw_function_name, function, sizeof worker.bgw_function_name);
+  return pg::call([&] { return RegisterDynamicBackgroundWorker(&worker, nullptr); });
+}
+
+// The next two functions raise PostgreSQL errors directly.
 void claim_shared_memory(BuildId own) {
   bool found = false;
   BuildId* volatile first = nullptr;
@@ -64,16 +81,23 @@ LWLockGuard::~LWLockGuard() {
   if (!pg::aborting()) LWLockRelease(&lock_);
 }
 
+// The wait is short and takes no interrupts, since callers have noted that a launch is under way.
 bool launch_worker(const char* name, const char* function, int restart_seconds) {
-  BackgroundWorker worker{};
-  worker.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
-  worker.bgw_start_time = BgWorkerStart_ConsistentState;
-  worker.bgw_restart_time = restart_seconds;
-  strlcpy(worker.bgw_name, name, sizeof worker.bgw_name);
-  strlcpy(worker.bgw_type, name, sizeof worker.bgw_type);
-  strlcpy(worker.bgw_library_name, "$libdir/gpuivfpq", sizeof worker.bgw_library_name);
-  strlcpy(worker.bgw_function_name, function, sizeof worker.bgw_function_name);
-  return pg::call([&] { return RegisterDynamicBackgroundWorker(&worker, nullptr); });
+  if (register_worker(name, function, restart_seconds)) return true;
+  WatcherControl& watcher = control().watcher;
+  const bool slot_will_be_free =
+      watcher.running || now() < watcher.last_change.load() + kLongestWaitForSlot;
+  watcher.displaced_until = now() + kDisplacement;
+  if (!slot_will_be_free) return false;
+  for (const Time deadline = now() + kLongestWaitForSlot; now() < deadline;) {
+    pg_usleep(kSlotPollMicroseconds);
+    if (register_worker(name, function, restart_seconds)) return true;
+  }
+  return false;
+}
+
+bool launch_spare_worker(const char* name, const char* function) {
+  return register_worker(name, function, BGW_NEVER_RESTART);
 }
 
 void* attach_segment(SegmentHandle& handle, size_t size, void (*initialize)(void*),

@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "cache/time.h"
 #include "device/device.h"
 #include "postgres/server.h"
 
@@ -13,6 +14,16 @@ enum class WorkerState : uint32_t { kStopped, kLaunched, kStarting, kReady };
 
 using SegmentHandle = std::atomic<dsm_handle>;
 
+struct WatcherControl {
+  std::atomic<bool> running;
+  std::atomic<Time> next_launch;
+  std::atomic<Time> last_change;      // when it was last launched, or began to exit
+  std::atomic<Time> displaced_until;  // it leaves its slot to a more important worker until then
+  Time rest_until;                    // only the running watcher uses this
+
+  bool is_displaced() const { return now() < displaced_until.load(); }
+};
+
 struct Control {
   slock_t lock;  // protects changes to the GPU worker's fields, from `state` to `outage`
   std::atomic<WorkerState> state;
@@ -21,9 +32,12 @@ struct Control {
   TimestampTz stopped;
   Outage outage;
 
+  WatcherControl watcher;
+
   SegmentHandle queue;
   SegmentHandle statistics;
   SegmentHandle jobs;
+  SegmentHandle samples;
 
   int lock_tranche;  // for all of this library's LWLocks
 };
@@ -56,8 +70,11 @@ class LWLockGuard {
   LWLock& lock_;
 };
 
-// Starts a background worker of this library. Returns false if no slot is free.
+// Starts a background worker of this library, in the watcher's slot if need be. Returns false if it
+// gets no slot.
 bool launch_worker(const char* name, const char* function, int restart_seconds);
+// Starts one only if a slot is free, and does not have it restarted.
+bool launch_spare_worker(const char* name, const char* function);
 
 // Maps a DSM segment that lasts as long as the server, and creates it if there is none yet.
 // `initialize` may raise PostgreSQL errors directly. It must put nothing outside the segment, which

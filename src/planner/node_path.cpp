@@ -5,6 +5,7 @@
 #include "executor/node.h"
 #include "planner/bitmap_path.h"
 #include "planner/cost.h"
+#include "planner/threshold.h"
 
 extern "C" {
 #include <nodes/makefuncs.h>
@@ -37,6 +38,11 @@ bool reads_vector(const IndexOptInfo* index, const Expr* condition) {
   return pg::any_node(condition, [&](const Node* node) { return equal(node, vector); });
 }
 
+bool is_implied_by_predicate(const IndexOptInfo* index, const RestrictInfo* condition) {
+  return list_member_ptr(index->rel->baserestrictinfo, condition) &&
+         !list_member_ptr(index->indrestrictinfo, condition);
+}
+
 // The table's conditions, as RestrictInfos.
 struct Conditions {
   List* rechecks = NIL;  // those that the index tests too
@@ -59,9 +65,8 @@ Conditions sort_conditions(const NodePath& path, List* all) {
       conditions.rechecks = lappend(conditions.rechecks, condition);
       continue;
     }
-    // A partial index's predicate implies this one, but the node also finds rows outside the index.
-    const bool implied = list_member_ptr(index->rel->baserestrictinfo, condition) &&
-                         !list_member_ptr(index->indrestrictinfo, condition);
+    // The node tests an implied condition too, since it also finds rows outside the index.
+    const bool implied = is_implied_by_predicate(index, condition);
     const bool late =
         needs_distance || (!implied && reads_vector(index, condition->clause)) ||
         (condition->security_level > conditions.late_level && !condition->leakproof) ||
@@ -71,6 +76,16 @@ Conditions sort_conditions(const NodePath& path, List* all) {
     list = lappend(list, condition);
   }
   return conditions;
+}
+
+// Returns whether the index's predicate and a radius reject every row that the node's quals do.
+bool index_applies(PlannerInfo* root, IndexOptInfo* index, const Conditions& conditions) {
+  for (int i = 0; i < list_length(conditions.early); ++i) {
+    if (!is_implied_by_predicate(index, list_nth_node(RestrictInfo, conditions.early, i)))
+      return false;
+  }
+  return conditions.late == NIL ||
+         list_difference_ptr(conditions.late, derive_balls(root, index).own_thresholds) == NIL;
 }
 
 // PostgreSQL does this to the node's other expressions, which must still match its scan tuple.
@@ -124,6 +139,7 @@ Plan* make_plan(PlannerInfo* root, RelOptInfo* table, CustomPath* custom, List* 
       .has_late_policy = conditions.late_level < root->qual_security_level,
       .covers_early_quals =
           predicate_implied_by(index->indpred, list_concat_copy(rechecks, early), false),
+      .index_applies_quals = index_applies(root, path.scan->indexinfo, conditions),
       .join_keys = path.join_keys,
       .subquery_keys = subquery.lookup,
       .subquery_id = subquery.plan_id,

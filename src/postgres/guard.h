@@ -53,7 +53,7 @@ bool aborting();
 [[noreturn]] void fail(int sqlstate, const std::string& message, const std::string& hint = {});
 void report(int level, const std::string& message, const std::string& hint = {});
 
-// poll() calls this hook, if it is set. The trainer uses it to sleep, or to cancel its own work.
+// poll() calls this hook, if it is set. Background workers use it to sleep, or to give way.
 inline void (*on_poll)() = nullptr;
 
 // Checks for interrupts. Long work must call it often, and with no page locked.

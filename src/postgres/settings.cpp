@@ -78,6 +78,11 @@ void define_settings() {
   define_bool("gpuivfpq.approximate_cursors",
               "Lets a cursor with no LIMIT follow target_recall, and so skip rows.",
               &current.approximate_cursors, false, PGC_USERSET, GUC_EXPLAIN);
+  define_bool("gpuivfpq.watch_recall", "Checks a sample of searches against the truth.",
+              &current.watch_recall, true, PGC_USERSET, 0);
+  DefineCustomRealVariable(
+      "gpuivfpq.watch_share", "Share of one core's time that checking sampled searches may take.",
+      nullptr, &current.watch_share, 0.025, 0.001, 1, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
   define_choice("gpuivfpq.device", "Where indexes are built and searched.", &current.device_value,
                 kDevices, PGC_USERSET, GUC_EXPLAIN);
   define_bool(kSharedWorker, "Searches through one GPU worker for all connections.",

@@ -16,6 +16,8 @@ struct Settings {
   int max_scan_rows;
   bool enable_scan;
   bool approximate_cursors;
+  bool watch_recall;
+  double watch_share;
   bool shared_worker;
   int gpu;
   bool simulate_gpu;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "postgres/settings.h"
 #include "search/ordered_scan.h"
 #include "search/range_scan.h"
+#include "search_samples/sampler.h"
 #include "table/indexed_vectors.h"
 #include "training_queue/requests.h"
 
@@ -45,9 +47,10 @@ const std::shared_ptr<const OpenIndex>& Search::open_index() {
 
 const IndexFile& Search::file() { return open_index()->file; }
 
-void Search::start(SearchSpec spec) {
+void Search::start(SearchSpec spec, std::optional<Delivery> delivery) {
   stop();
   spec_ = std::move(spec);
+  delivery_ = delivery;
   submit();
 }
 
@@ -137,6 +140,32 @@ void Search::wait() {
   }
 }
 
+// Only an answer that an engine's candidates made is approximate. The watcher cannot read another
+// session's temporary table, and reads a table by ranges of blocks.
+void Search::offer_to_watcher(const Query& query) {
+  const ScanStatistics& statistics = query.scan->statistics();
+  if (!delivery_ || !settings().watch_recall || spec_.target_recall >= 1 ||
+      statistics.rounds() == 0 || statistics.ranked_sets > 0 || !open_index_ ||
+      (query.returned == 0 && !query.exhausted) || RelationUsesLocalBuffers(index_) ||
+      !pg::is_heap(reranker_.table()))
+    return;
+  // A stream is checked as deeply as it was read. If it ran out, it may have missed the rest.
+  const uint64_t k =
+      spec_.k.value_or(std::max(query.returned, query.exhausted ? spec_.expected_rows : 0));
+  if (k == 0 || k > kMostSampledRows) return;
+  const SearchParameters parameters{
+      .k = static_cast<uint32_t>(k),
+      .delivery = *delivery_,
+      .target_recall = spec_.target_recall,
+      .radius = spec_.radius ? std::optional(spec_.radius->most) : std::nullopt,
+      .use_fine_codes = spec_.use_fine_codes,
+      .max_table_reads = spec_.max_table_reads,
+      .probes = settings().probes,
+      .lookup_table = settings().lookup_table(),
+      .used_shared_worker = statistics.gpu_rounds > 0 && settings().shared_worker};
+  maybe_sample(open_index_->file, parameters, spec_.filter, query.value);
+}
+
 void Search::finish_query() {
   const std::unique_ptr<Query> query = std::move(answered_.front());
   answered_.pop_front();
@@ -145,6 +174,7 @@ void Search::finish_query() {
   if (!spec_.counted) return;
   pg::call([&] { pgstat_count_index_scan(index_); });
   statistics.report(index_);
+  offer_to_watcher(*query);
 }
 
 // Every removal of an entry also changes a stripe's root, so those pages stand for the whole
@@ -169,7 +199,11 @@ std::optional<Search::Row> Search::next() {
     Query& query = *answered_.front();
     const std::optional<RankedRow> row = query.scan->next();
     if (pg::is_past_threshold(snapshot_)) test_for_old_snapshot();
-    if (row) return Row{*row, query.number};
+    if (row) {
+      ++query.returned;
+      return Row{*row, query.number};
+    }
+    query.exhausted = true;
     finish_query();
   }
   return std::nullopt;

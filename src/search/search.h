@@ -12,6 +12,7 @@
 #include "catalog/vector_column.h"
 #include "search/reranker.h"
 #include "search/scan.h"
+#include "search_samples/sample.h"
 
 namespace gpuivfpq {
 
@@ -30,8 +31,10 @@ class Search {
   const IndexFile& file();
   // Returns the size of the table's vectors, or 0 if the index has seen none.
   size_t vector_bytes() { return file().meta().dimensions * column_.component_bytes(); }
-  // Ends any earlier search, and reads the first queries of the new one.
-  void start(SearchSpec spec);
+  // Ends any earlier search, and reads the first queries of the new one. A caller whose tests
+  // reject no more than the filter and the radius do may say how it delivers the rows. The search
+  // is then one that the watcher can repeat, and so may be sampled.
+  void start(SearchSpec spec, std::optional<Delivery> delivery = std::nullopt);
   // Returns the rows of one query after another, and then nothing.
   std::optional<Row> next();
   void stop();
@@ -47,6 +50,8 @@ class Search {
     size_t number;
     std::vector<char> value;  // a copy of the detoasted query, or empty for NULL
     std::unique_ptr<Scan> scan;
+    uint64_t returned = 0;
+    bool exhausted = false;
   };
   using Queries = std::deque<std::unique_ptr<Query>>;
 
@@ -56,6 +61,7 @@ class Search {
   void prepare();
   void submit();
   void wait();
+  void offer_to_watcher(const Query& query);
   void finish_query();
   void test_for_old_snapshot();
 
@@ -64,6 +70,7 @@ class Search {
   VectorColumn column_;
   Reranker reranker_;
   SearchSpec spec_;
+  std::optional<Delivery> delivery_;
   std::shared_ptr<const OpenIndex> open_index_;
   ScanStatistics finished_;
 

@@ -82,7 +82,7 @@ class BatchSearch {
 
   // Rows that were ranked by their fine codes may not be visible.
   void find(SearchSpec spec, std::span<const int> numbers, const Visitor& visit) {
-    search_.start(std::move(spec));
+    search_.start(std::move(spec), Delivery::kSorted);
     Neighbour last{-1, 0, 0, {}};
     while (const std::optional<Search::Row> row = search_.next()) {
       if (row->distance.is_null()) continue;

@@ -70,3 +70,13 @@ GPUIVFPQ_FUNCTION(gpuivfpq_index_statistics) {
         .to_datum(fcinfo);
   });
 }
+
+GPUIVFPQ_FUNCTION(gpuivfpq_index_recall) {
+  using namespace gpuivfpq;
+  const Oid index = PG_GETARG_OID(0);
+  const pg::FileName file = file_of(index);
+  return pg::guard([&] {
+    const ObservedRecall observed = read_recall(index, file.number);
+    return ResultRow().add(observed.recall).add(observed.samples).to_datum(fcinfo);
+  });
+}

@@ -48,6 +48,13 @@ struct Identity {
   bool operator==(const Identity&) const = default;
 };
 
+struct RecallRecord {
+  Oid file;
+  uint32_t generation;
+  RecallHistory history{};
+  ShortfallAlarm alarm{};
+};
+
 struct IndexEntry {
   EntryKey key;
   Identity identity;  // protected by the dshash partition's lock
@@ -56,6 +63,8 @@ struct IndexEntry {
   std::atomic<uint64_t> rows_reranked = 0;
   slock_t fallback_lock{};  // protects last_fallback
   Reason last_fallback{};
+  // A RecallRecord, once a search has been checked. The dshash partition's lock protects both.
+  dsa_pointer recall = InvalidDsaPointer;
 };
 
 // Only a process in a database can see which of its indexes exist, so each has its own countdown.
@@ -74,6 +83,7 @@ struct Segment {
 
 // This process's handles on the shared tables.
 struct Tables {
+  dsa_area* area;
   dshash_table* indexes;
   dshash_table* databases;
 };
@@ -144,7 +154,7 @@ Tables attach_tables() {
     dsa_area* area = dsa_attach_in_place(shared.area.data(), nullptr);
     area_attached = true;
     dsa_pin_mapping(area);
-    const Tables attached{dshash_attach(area, &indexes, shared.indexes, nullptr),
+    const Tables attached{area, dshash_attach(area, &indexes, shared.indexes, nullptr),
                           dshash_attach(area, &databases, shared.databases, nullptr)};
     MemoryContextSwitchTo(before);
     CacheRegisterRelcacheCallback(forget_entry, 0);
@@ -172,14 +182,21 @@ std::vector<std::pair<EntryKey, Identity>> list_entries() {
   return entries;
 }
 
+// Raises PostgreSQL errors directly. The caller holds the partition's lock exclusively.
+void free_recall(IndexEntry& entry) {
+  const dsa_pointer record = std::exchange(entry.recall, InvalidDsaPointer);
+  if (DsaPointerIsValid(record)) dsa_free(tables().area, record);
+}
+
 // Leaves the entry alone if a new index has taken it over since it was listed.
 void delete_entry(const EntryKey& key, const Identity& identity) {
   dshash_table* table = tables().indexes;
   pg::call([&] {
     auto* entry = static_cast<IndexEntry*>(dshash_find(table, &key, true));
     if (entry == nullptr) return;
-    if (entry->identity == identity) return dshash_delete_entry(table, entry);
-    dshash_release_lock(table, entry);
+    if (entry->identity != identity) return dshash_release_lock(table, entry);
+    free_recall(*entry);
+    dshash_delete_entry(table, entry);
   });
 }
 
@@ -243,6 +260,7 @@ IndexEntry& find_or_add_entry(Oid index) {
   IndexEntry* entry = pg::call([&] {
     auto* locked = static_cast<IndexEntry*>(dshash_find_or_insert(table, &key, &found));
     if (!found || locked->identity != identity) {
+      if (found) free_recall(*locked);
       new (locked) IndexEntry{key, identity};
       SpinLockInit(&locked->fallback_lock);
     }
@@ -256,6 +274,24 @@ IndexEntry& find_or_add_entry(Oid index) {
 
 void add(std::atomic<uint64_t>& counter, uint64_t amount) {
   if (amount != 0) counter.fetch_add(amount, std::memory_order_relaxed);
+}
+
+// Calls `change` on the index's RecallRecord, unless that is for a later generation.
+template <class Change>
+void change_recall(Relation index, uint32_t generation, Change change) {
+  const EntryKey key = find_or_add_entry(RelationGetRelid(index)).key;
+  const Oid file = pg::file_name(index).number;
+  const Tables& shared = tables();
+  pg::call([&] {
+    auto* entry = static_cast<IndexEntry*>(dshash_find(shared.indexes, &key, true));
+    const bool first = !DsaPointerIsValid(entry->recall);
+    if (first) entry->recall = dsa_allocate(shared.area, sizeof(RecallRecord));
+    auto* record = static_cast<RecallRecord*>(dsa_get_address(shared.area, entry->recall));
+    if (first || record->file != file || record->generation < generation)
+      new (record) RecallRecord{file, generation};
+    if (record->generation == generation) change(*record);
+    dshash_release_lock(shared.indexes, entry);
+  });
 }
 
 }  // namespace
@@ -289,6 +325,39 @@ ScanCounts read_counts(Oid index) {
   dshash_release_lock(table, entry);
   counts.last_fallback = last_fallback.c_str();
   return counts;
+}
+
+std::optional<Shortfall> add_recall(Relation index, uint32_t generation,
+                                    const RecallSample& sample) {
+  const Time time = now();
+  std::optional<Shortfall> shortfall;
+  change_recall(index, generation, [&](RecallRecord& record) {
+    record.history.add(sample.recall, sample.weight, time);
+    if (sample.target)
+      shortfall = record.alarm.add(sample.role, *sample.target, sample.recall, time);
+  });
+  return shortfall;
+}
+
+void reset_recall(Relation index, uint32_t generation) {
+  change_recall(index, generation, [](RecallRecord& /*record*/) {});
+}
+
+ObservedRecall read_recall(Oid index, Oid file) {
+  const Tables& shared = tables();
+  const EntryKey key{MyDatabaseId, index};
+  const Identity identity = identity_of(index);
+  return pg::call([&] {
+    ObservedRecall observed;
+    auto* entry = static_cast<IndexEntry*>(dshash_find(shared.indexes, &key, false));
+    if (entry == nullptr) return observed;
+    if (entry->identity == identity && DsaPointerIsValid(entry->recall)) {
+      const auto* record = static_cast<RecallRecord*>(dsa_get_address(shared.area, entry->recall));
+      if (record->file == file) observed = record->history.observed();
+    }
+    dshash_release_lock(shared.indexes, entry);
+    return observed;
+  });
 }
 
 FallbackSearch::FallbackSearch() {

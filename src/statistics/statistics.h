@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "postgres/server.h"
+#include "statistics/recall_history.h"
+#include "statistics/shortfall_alarm.h"
 
 namespace gpuivfpq {
 
@@ -19,6 +22,21 @@ struct ScanCounts {
 void add_counts(Oid index, const ScanCounts& counts);
 // Returns zeros for an OID that is not a scanned index of the current database. It needs no lock.
 ScanCounts read_counts(Oid index);
+
+struct RecallSample {
+  double recall;
+  double weight;  // the number of searches that it stands for
+  Oid role;
+  std::optional<double> target;  // nothing if the search is not held to a target
+};
+
+// Recall is kept for one generation of one file of an index, so a later one starts afresh. The
+// callers of these two must hold a lock on the index.
+std::optional<Shortfall> add_recall(Relation index, uint32_t generation,
+                                    const RecallSample& sample);
+void reset_recall(Relation index, uint32_t generation);
+// `file` is the number of the index's current file. Like read_counts(), this needs no lock.
+ObservedRecall read_recall(Oid index, Oid file);
 
 // While this object lives, it counts a search as running on the CPU because the GPU is unavailable.
 class FallbackSearch {

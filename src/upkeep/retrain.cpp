@@ -2,6 +2,7 @@
 
 #include "build/build_phase.h"
 #include "build/loader.h"
+#include "statistics/statistics.h"
 #include "storage/generations.h"
 #include "table/owner.h"
 #include "upkeep/generation_catch_up.h"
@@ -74,6 +75,7 @@ bool write_generation(Relation relation, Relation index) {
   table.set_snapshot(pg::call([] { return RegisterSnapshot(GetLatestSnapshot()); }));
   LiveFile pages(index);
   catch_up_and_publish(table, *training, load_rows(table, training, pages, base).meta);
+  reset_recall(index, base.generation);
   pg::call([&] { UnregisterSnapshot(table.snapshot()); });
   recycle_pages(index);
   return true;

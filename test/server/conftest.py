@@ -134,6 +134,8 @@ def start_cluster(installation, settings, device):
                 "jit": "off",
                 "statement_timeout": f"{DEADLINE}s",
                 "enable_seqscan": "off",
+                # The watcher's snapshots and its worker slot would come and go at random.
+                "gpuivfpq.watch_recall": "off",
                 **settings,
                 "gpuivfpq.device": "gpu",
                 "gpuivfpq.debug_simulate_gpu": "off" if device == "gpu" else "on",

@@ -5,6 +5,11 @@
 setup {
   SET check_function_bodies = off;
 
+  -- The watcher's snapshots would keep dead rows from VACUUM at random.
+  DO $$ BEGIN
+    EXECUTE format('ALTER DATABASE %I SET gpuivfpq.watch_recall = off', current_database());
+  END $$;
+
   CREATE FUNCTION vector_for(id bigint) RETURNS real[] IMMUTABLE
     RETURN ARRAY(SELECT hashint8extended(id, d) / 2 ^ 63 FROM generate_series(1, 16) d);
 
