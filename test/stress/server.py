@@ -26,6 +26,7 @@ SETTINGS = {
     "log_checkpoints": "off",
     "checkpoint_warning": 0,
     "gpuivfpq.shared_worker": "on",
+    "gpuivfpq.watch_recall": "on",
 }
 
 # Clients report their own errors, and replication's are due to the other server's crashes.
