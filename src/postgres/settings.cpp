@@ -47,7 +47,8 @@ void define_choice(const char* name, const char* text, int* value, const config_
 // Until the library defines these settings, a connection's options can give them any value.
 // PostgreSQL then drops that value, but it has already replaced the configuration file's.
 void refuse_displaced_settings() {
-  for (const char* name : {"gpuivfpq.gpu", "gpuivfpq.gpu_memory", "gpuivfpq.debug_simulate_gpu"}) {
+  for (const char* name : {"gpuivfpq.gpu", "gpuivfpq.gpu_memory", "gpuivfpq.watch_share",
+                           "gpuivfpq.debug_simulate_gpu"}) {
     if (!pg::was_set_by_client(name)) continue;
     ereport(ERROR, (errcode(ERRCODE_CANT_CHANGE_RUNTIME_PARAM),
                     errmsg("parameter \"%s\" cannot be set by a connection's options", name),
