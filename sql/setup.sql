@@ -19,6 +19,11 @@ CREATE FUNCTION sample(n integer, dimensions integer DEFAULT 32) RETURNS real[]
   LANGUAGE sql IMMUTABLE
   RETURN ARRAY(SELECT noise(n % 23, -d) + 0.6 * noise(n, d) FROM generate_series(1, dimensions) d);
 
+-- Point n of a topic. Topics are clusters that lie well apart, as embeddings of unrelated texts do.
+CREATE FUNCTION on_topic(topic integer, n integer, spread double precision DEFAULT 0.7) RETURNS real[]
+  LANGUAGE sql IMMUTABLE
+  RETURN ARRAY(SELECT noise(topic, -d) + spread * noise(n, d) FROM generate_series(1, 48) d);
+
 CREATE FUNCTION scaled(v real[], factor double precision, shift double precision DEFAULT 0)
   RETURNS real[] LANGUAGE sql IMMUTABLE STRICT
   RETURN ARRAY(SELECT x * factor + shift FROM unnest(v) x);
@@ -198,6 +203,16 @@ BEGIN
   RAISE LOG 'recall % with standard error % in % runs of: %',
     round(recall::numeric, 4), round(standard_error::numeric, 4), runs, query;
   RETURN recall >= bar;
+END $$;
+
+-- The mean rows that a top-k query scores and reranks, with $1 replaced as in neighbours. The
+-- server's log gets the figures.
+CREATE FUNCTION mean_work(query text, runs integer DEFAULT 40, OUT scored float8, OUT reranked float8)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+  SELECT avg((node->'Rows Scored')::integer), avg((node->'Rows Reranked')::integer) INTO scored, reranked
+  FROM generate_series(1000001, 1000000 + runs) n, analyzed_node(replace(query, '$1', n::text)) node;
+  RAISE LOG 'scored % and reranked % rows for: %', round(scored), round(reranked), query;
 END $$;
 
 -- The text of a top-k query.

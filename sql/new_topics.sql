@@ -1,0 +1,17 @@
+-- The target is met on topics that came after the training. A new topic has no list of its own, so
+-- its rows scatter over many, and they are too few to start another training.
+
+BEGIN;
+CALL make_table('news', 12000, 'on_topic(id % 200, id)');
+CALL make_indexes('news', options => 'WITH (lists = 200, auto_train = off)');
+INSERT INTO news SELECT id, on_topic(200 + id % 25, id) FROM generate_series(12001, 13100) id;
+
+SELECT name, recalls_well(query), reranked <= 150 AS few_reranked
+FROM operators, nearest('news', format('v %s on_topic(200 + $1 %% 25, $1)', op)) query, mean_work(query)
+ORDER BY name;
+
+-- The old topics still need only a small part of the 13,100 rows.
+SELECT name, recalls_well(query), scored <= 3000 AS few_scored, reranked <= 40 AS few_reranked
+FROM operators, nearest('news', format('v %s on_topic($1 %% 200, $1)', op)) query, mean_work(query)
+ORDER BY name;
+ROLLBACK;
