@@ -13,9 +13,11 @@ struct Task {
   size_t first_probe;
   size_t first_group;
   size_t first_result;
-  uint32_t nearest_lists;  // how many to select: query.probes, or more under a filter
+  uint32_t nearest_lists;  // the most to select: query.most_probes(), or more under a filter
   uint32_t piece_groups;   // how many groups its part of Batch::keys has room for
   // The kernels set these.
+  uint32_t wanted_probes;  // the lists that it probes whatever passes its filter
+  CentroidDistances centroids;
   uint32_t probe_count;
   uint32_t groups;        // in all of its probes
   uint32_t found;         // candidates in Batch::selected
@@ -117,10 +119,14 @@ void select_probes_and_fill_tables(cudaStream_t stream, const Batch& batch);
 void select_probes(cudaStream_t stream, const Batch& batch);
 // Points `probes` at their lists again, which may have moved since the last piece.
 void refresh_probes(cudaStream_t stream, const Batch& batch);
-// Computes one piece's `keys` and `minima` from `probes` and `tables`. `groups` is an upper bound
-// on the groups that one query scans in it.
+// The groups that all queries of a batch scan in one piece. Only the card knows their true number.
+struct PieceSize {
+  size_t likely = 0;
+  size_t most = 0;
+};
+// Computes one piece's `keys` and `minima` from `probes` and `tables`.
 void scan_batch(const Stream& stream, const GpuResources& resources, const Batch& batch,
-                size_t groups);
+                const PieceSize& groups);
 // Merges the best of `keys` into `selected`, and writes `summaries`. Unless keep_on_device is set,
 // it also writes the `results` of each query whose last piece this is.
 void select_batch(cudaStream_t stream, const Batch& batch);

@@ -28,8 +28,7 @@ class BlockSelect {
   // to the whole block on return.
   __device__ __noinline__ uint32_t select(const Key* keys, uint32_t size, uint32_t wanted,
                                           Key limit, uint32_t* indexes) {
-    const auto skipped = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(keys) / sizeof(Key) % 4);
-    const Keys all{keys - skipped, skipped, skipped + size};
+    const Keys all = Keys::of(keys, size);
     limit = min(limit, kExcluded - 1);
     bool listed = false;
     if (size > kShortlist && wanted <= kShortlist / 2 && all.stretch() <= UINT16_MAX + 1) {
@@ -44,7 +43,7 @@ class BlockSelect {
     __syncthreads();
     for (uint32_t place = threadIdx.x; place < cut.count; place += kSelectThreads) {
       const uint32_t at = indexes[place];
-      indexes[place] = (listed ? at / kWarpSlots * all.stretch() + offsets_[at] : at) - skipped;
+      indexes[place] = (listed ? at / kWarpSlots * all.stretch() + offsets_[at] : at) - all.begin;
     }
     __syncthreads();
     return cut.count;
@@ -57,6 +56,67 @@ class BlockSelect {
                                    uint32_t wanted) {
     const Cut cut = find_cut({keys, 0, size}, wanted, kExcluded - 1, weights, UINT32_MAX, true);
     return cut.count < wanted ? kExcluded : cut.low;
+  }
+
+  // The three smallest of some keys, rising. kExcluded stands for one that is missing.
+  struct Smallest {
+    Key of[3] = {kExcluded, kExcluded, kExcluded};
+
+    __device__ void add(Key key) {
+#pragma unroll
+      for (Key& kept : of) {
+        const Key larger = max(kept, key);
+        kept = min(kept, key);
+        key = larger;
+      }
+    }
+  };
+
+  __device__ Smallest smallest(const Key* keys, uint32_t size) {
+    Smallest found;
+    Keys::of(keys, size).for_each_run([&](uint32_t, const Run& run) {
+#pragma unroll
+      for (const Key key : run.of) found.add(key);
+    });
+    found = merge_lanes(found);
+    constexpr uint32_t kBlockWarps = kSelectThreads / kWarp;
+    auto* of_warps = reinterpret_cast<Smallest*>(bins_);
+    if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = found;
+    __syncthreads();
+    found =
+        merge_lanes(threadIdx.x % kWarp < kBlockWarps ? of_warps[threadIdx.x % kWarp] : Smallest{});
+    __syncthreads();
+    return found;
+  }
+
+  struct Split {
+    uint32_t count;  // of the keys up to the limit
+    Key next;        // the smallest of the others, or kExcluded
+  };
+
+  // `limit` must be below kExcluded.
+  __device__ Split split_at(const Key* keys, uint32_t size, Key limit) {
+    if (threadIdx.x == 0) found_ = {kExcluded, 0, 0, 0};
+    Split split{0, kExcluded};
+    Keys::of(keys, size).for_each_run([&](uint32_t, const Run& run) {
+#pragma unroll
+      for (const Key key : run.of) {
+        split.count += key <= limit;
+        split.next = min(split.next, key <= limit ? kExcluded : key);
+      }
+    });
+    __syncthreads();
+    uint32_t count = 0;
+    sum_earlier_lanes(split.count, count);
+    split.next = warp_min(split.next);
+    if (threadIdx.x % kWarp == 0) {
+      atomicAdd(&found_.count, count);
+      atomicMin(&found_.low, split.next);
+    }
+    __syncthreads();
+    split = {found_.count, found_.low};
+    __syncthreads();
+    return split;
   }
 
  private:
@@ -76,6 +136,12 @@ class BlockSelect {
     const Key* data;
     uint32_t begin;
     uint32_t end;
+
+    __device__ static Keys of(const Key* keys, uint32_t size) {
+      const auto skipped =
+          static_cast<uint32_t>(reinterpret_cast<uintptr_t>(keys) / sizeof(Key) % 4);
+      return {keys - skipped, skipped, skipped + size};
+    }
 
     // Each warp has a stretch of this many keys.
     __device__ uint32_t stretch() const { return divide_up(end, kShortlist) * kWarpSlots; }
@@ -120,16 +186,15 @@ class BlockSelect {
 
   using Scan = cub::BlockScan<uint32_t, kSelectThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
-  // Returns the sum of `value` over the earlier lanes, and sets `total` to that over all lanes.
-  __device__ static uint32_t sum_earlier_lanes(uint32_t value, uint32_t& total) {
-    uint32_t sum = value;
-#pragma unroll
+  // Gives every lane the smallest keys of the whole warp.
+  __device__ __noinline__ static Smallest merge_lanes(Smallest own) {
+#pragma unroll 1
     for (uint32_t step = 1; step < kWarp; step *= 2) {
-      const uint32_t earlier = __shfl_up_sync(kAllLanes, sum, step);
-      if (threadIdx.x % kWarp >= step) sum += earlier;
+      const Smallest before = own;
+#pragma unroll
+      for (const Key key : before.of) own.add(__shfl_xor_sync(kAllLanes, key, step));
     }
-    total = __shfl_sync(kAllLanes, sum, kWarp - 1);
-    return sum - value;
+    return own;
   }
 
   // Deals the keys into kShortlist buckets, and puts their minima in the shortlist.

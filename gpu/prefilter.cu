@@ -54,10 +54,14 @@ __global__ void __launch_bounds__(kSelectThreads, 2) fit_probes_kernel(Batch bat
   const Key farthest =
       max(selector.weighted_quantile(distances, passing, count,
                                      min(query.min_passing_rows, uint64_t{UINT32_MAX})),
-          selector.weighted_quantile(distances, nullptr, count, query.probes));
+          selector.weighted_quantile(distances, nullptr, count, task.wanted_probes));
   const uint32_t choices = min(query.lists.end, batch.index.shape.lists) - query.lists.first;
   const bool needs_more = farthest == kExcluded && count < choices;
-  if (threadIdx.x == 0) task.needs_more_lists = needs_more;
+  const Key next = selector.split_at(distances, count, min(farthest, kExcluded - 1)).next;
+  if (threadIdx.x == 0) {
+    task.needs_more_lists = needs_more;
+    if (next != kExcluded) task.centroids.unprobed = from_key(next);
+  }
   write_probes(task, probes, needs_more ? 0 : count, [&](uint32_t place, Probe& probe) {
     probe = probes[place];
     return probe.passing > 0 && to_key(probe.coarse) <= farthest;

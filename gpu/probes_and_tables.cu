@@ -13,23 +13,53 @@ constexpr uint32_t kQueries = 4;
 constexpr uint32_t kCodes = 4;
 constexpr uint32_t kBlocksPerPlane = kCodewords * kWarp / kSelectThreads / kCodes;
 
+// The bits of distances, which are never negative, serve as keys in the distances' own order.
+__device__ float distance_of(Key bits) {
+  return bits == kExcluded ? INFINITY : __uint_as_float(bits);
+}
+
 __device__ void select_query_probes(const Batch& batch, uint32_t query) {
   __shared__ BlockSelect selector;
+  __shared__ Key farthest;
   Task& task = batch.tasks[query];
   const float* coarse = batch.coarse + size_t{query} * batch.index.shape.lists;
   Probe* probes = batch.probes + task.first_probe;
   const uint32_t first = task.query.lists.first;
+  const uint32_t choices = min(task.query.lists.end, batch.index.shape.lists) - first;
+  const auto* distances = reinterpret_cast<const Key*>(coarse + first);
+  if (threadIdx.x == 0) farthest = 0;
+
+  const BlockSelect::Smallest nearest = selector.smallest(distances, choices);
+  CentroidDistances centroids{distance_of(nearest.of[0]), distance_of(nearest.of[2])};
+  uint32_t wanted = task.query.probes;
+  BlockSelect::Split reached{0, 0};
+  if (task.query.further.most > wanted) {
+    reached = selector.split_at(distances, choices,
+                                __float_as_uint(fabsf(task.query.further.reach(centroids))));
+    wanted = min(max(wanted, reached.count), task.query.further.most);
+  }
+
   uint32_t* chosen = batch.probe_scratch + task.first_probe;
-  // The bits of distances, which are never negative, are in the distances' own order.
-  const uint32_t count = selector.select(reinterpret_cast<const Key*>(coarse + first),
-                                         min(task.query.lists.end, batch.index.shape.lists) - first,
-                                         task.nearest_lists, kExcluded, chosen);
+  const uint32_t count =
+      selector.select(distances, choices, task.query.filter.empty() ? wanted : task.nearest_lists,
+                      kExcluded, chosen);
+  Key highest = 0;
   write_probes(task, probes, count, [&](uint32_t place, Probe& probe) {
     const uint32_t number = first + chosen[place];
     const DeviceList list = batch.index.lists[number];
     probe = {list.groups, list.rows, number, 0, 0, coarse[number], 0};
+    highest = max(highest, __float_as_uint(probe.coarse));
     return true;
   });
+  highest = ~warp_min(~highest);
+  if (threadIdx.x % kWarp == 0) atomicMax(&farthest, highest);
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    if (count < choices)
+      centroids.unprobed = distance_of(max(farthest, count >= reached.count ? reached.next : 0));
+    task.wanted_probes = wanted;
+    task.centroids = centroids;
+  }
 }
 
 // Each block handles one query.

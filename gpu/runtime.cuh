@@ -49,6 +49,18 @@ __device__ inline size_t global_thread_index() {
   return size_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }
 
+// Returns the sum of `value` over the earlier lanes, and sets `total` to that over all lanes.
+__device__ inline uint32_t sum_earlier_lanes(uint32_t value, uint32_t& total) {
+  uint32_t sum = value;
+#pragma unroll
+  for (uint32_t step = 1; step < kWarp; step *= 2) {
+    const uint32_t earlier = __shfl_up_sync(kAllLanes, sum, step);
+    if (threadIdx.x % kWarp >= step) sum += earlier;
+  }
+  total = __shfl_sync(kAllLanes, sum, kWarp - 1);
+  return sum - value;
+}
+
 class Immovable {
  public:
   Immovable() = default;

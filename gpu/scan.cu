@@ -73,8 +73,46 @@ __device__ void start_loading(uint4* table, const uint32_t* planes, uint32_t cou
   __pipeline_commit();
 }
 
-// blockIdx.y is the query. Its piece's groups are divided equally among the warps of that row of
-// the grid, however uneven the lists are, and each lane scores one row. A block holds
+// One block's part of the scan: it is number `block` of the `blocks` that scan one query's piece.
+struct BlockShare {
+  uint32_t query;
+  uint32_t block;
+  uint32_t blocks;  // 0 for a block that is left over
+};
+
+// Deals the grid's blocks out to the queries in proportion to their groups, which differ widely.
+// Every warp works that out for itself, with a query in each lane.
+__device__ BlockShare share_of_block(const Batch& batch) {
+  if (batch.size == 1) return {0, blockIdx.x, gridDim.x};
+  const uint32_t lane = threadIdx.x % kWarp;
+  const auto groups_of = [&](uint32_t query) {
+    if (query >= batch.size) return 0U;
+    const Task& task = batch.tasks[query];
+    return task.piece_end(batch.piece) - task.piece_begin(batch.piece);
+  };
+  uint32_t own = 0;
+  for (uint32_t query = lane; query < batch.size; query += kWarp) own += groups_of(query);
+  uint32_t total = 0;
+  sum_earlier_lanes(own, total);
+  // Rounding up gives each query less than one block too many.
+  const uint32_t quota = max(1U, divide_up(total, gridDim.x - batch.size + 1));
+
+  uint32_t block = blockIdx.x;
+  for (uint32_t first = 0; first < batch.size; first += kWarp) {
+    const uint32_t blocks = divide_up(groups_of(first + lane), quota);
+    const uint32_t before = sum_earlier_lanes(blocks, total);
+    if (block < total) {
+      const uint32_t owner = __ffs(__ballot_sync(kAllLanes, block < before + blocks)) - 1;
+      return {first + owner, block - __shfl_sync(kAllLanes, before, owner),
+              __shfl_sync(kAllLanes, blocks, owner)};
+    }
+    block -= total;
+  }
+  return {};
+}
+
+// The groups of a query's piece are divided equally among the warps of its blocks, however uneven
+// the lists are, and each lane scores one row. A block holds
 // `shared_planes` planes of the lookup table in shared memory. A larger table takes several passes,
 // between which `keys` holds the partial sums.
 //
@@ -83,7 +121,9 @@ __device__ void start_loading(uint4* table, const uint32_t* planes, uint32_t cou
 template <Precision kPrecision, bool kHasPrefilter>
 __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_t shared_planes) {
   extern __shared__ uint4 table[];
-  const Task& task = batch.tasks[blockIdx.y];
+  const BlockShare part = share_of_block(batch);
+  if (part.blocks == 0) return;
+  const Task& task = batch.tasks[part.query];
   const EngineQuery query = task.query;
   const Filter filter = kHasPrefilter ? query.filter : Filter{};
   const Shape& shape = batch.index.shape;
@@ -93,15 +133,15 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
   Key* keys = batch.keys + task.first_group * kWarp + lane;
   Key* minima = batch.minima + task.first_group;
   const uint32_t planes = plane_count(shape.subvectors, kPrecision);
-  const uint32_t* source = batch.tables + size_t{blockIdx.y} * planes * kPlaneWords;
+  const uint32_t* source = batch.tables + size_t{part.query} * planes * kPlaneWords;
 
   const uint32_t warps = blockDim.x / kWarp;
   const uint32_t groups = task.piece_end(batch.piece) - piece_begin;
-  const uint32_t share = divide_up(groups, gridDim.x * warps);
-  if (blockIdx.x * warps * share >= groups) return;
+  const uint32_t share = divide_up(groups, part.blocks * warps);
+  if (part.block * warps * share >= groups) return;
   start_loading(table, source, shared_planes);
   const uint32_t begin =
-      piece_begin + min(groups, (blockIdx.x * warps + threadIdx.x / kWarp) * share);
+      piece_begin + min(groups, (part.block * warps + threadIdx.x / kWarp) * share);
   const uint32_t end = min(piece_begin + groups, begin + share);
   const Probe* first_probe = probes + find_probe(probes, task.probe_count, begin);
 
@@ -184,28 +224,28 @@ void configure_scan(const GpuResources& resources) {
 }
 
 void scan_batch(const Stream& stream, const GpuResources& resources, const Batch& batch,
-                size_t groups) {
+                const PieceSize& groups) {
   const uint32_t shared_planes =
       std::min<uint32_t>(plane_count(batch.index.shape.subvectors, batch.precision),
                          resources.shared_bytes_per_block() / kPlaneBytes);
   // Each block pays for loading the table, so there are just enough to fill the card.
   const size_t to_fill =
-      std::min<size_t>(resources.multiprocessors() / batch.size, divide_up(groups, kScanWarps));
+      std::min<size_t>(resources.multiprocessors(), divide_up(groups.most, kScanWarps));
   const uint32_t groups_per_block =
       std::max(kLeastGroupsPerBlock,
                kBytesPerBlock / kTileCodeBytes / tile_count(batch.index.shape.subvectors));
-  const size_t blocks = std::max<size_t>({1, to_fill, groups / groups_per_block});
+  const size_t blocks = std::max(to_fill, groups.likely / groups_per_block + batch.size);
   const auto kernel = batch.has_prefilter ? scan_kernel_for<true>(batch.precision)
                                           : scan_kernel_for<false>(batch.precision);
   // Where two blocks fit a multiprocessor, one scans while the other loads its table.
-  const bool two_blocks_fit = blocks * batch.size > resources.multiprocessors() &&
+  const bool two_blocks_fit = blocks > resources.multiprocessors() &&
                               2 * shared_planes * kPlaneBytes < resources.shared_bytes_per_block();
   const uint32_t threads = two_blocks_fit ? kScanThreads / 2 : kScanThreads;
   // The scan yields to the short kernels of other batches, so that the next scan is ready in time.
   cudaLaunchAttribute priority{.id = cudaLaunchAttributePriority};
   priority.val.priority = stream.priority() + 1;
-  const cudaLaunchConfig_t launch{
-      dim3(blocks, batch.size), threads, shared_planes * kPlaneBytes, stream, &priority, 1};
+  const cudaLaunchConfig_t launch{dim3(blocks), threads,   shared_planes * kPlaneBytes,
+                                  stream,       &priority, 1};
   check(cudaLaunchKernelEx(&launch, kernel, batch, shared_planes));
 }
 

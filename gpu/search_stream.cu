@@ -104,8 +104,8 @@ class GpuSearchStream final : public SearchStream {
       const EngineQuery& query = queries[q];
       Task& task = reinterpret_cast<Task*>(input)[q] = {.query = query, .first_result = results};
       task.nearest_lists = first_nearest_lists(query, view.shape);
-      results += task.query.count =
-          std::min<size_t>(query.count, index_->max_groups(query.max_probes(view.shape)) * kWarp);
+      results += task.query.count = std::min<size_t>(
+          query.count, index_->max_groups(query.probes_with_filter(view.shape)) * kWarp);
       stage(task.query.filter.intervals, query.filter.size);
       stage(task.query.filter.rows.words, query.filter.rows.size);
       std::memcpy(input + task_bytes + q * vector_bytes, query.vector, vector_bytes);
@@ -133,11 +133,12 @@ class GpuSearchStream final : public SearchStream {
   }
 
   uint32_t first_nearest_lists(const EngineQuery& query, const Shape& shape) const {
-    if (query.filter.empty()) return query.probes;
+    if (query.filter.empty()) return query.most_probes();
     const size_t cheap =
         scratch_groups_ / kFilterGrowth * shape.lists / (index_->max_groups(shape.lists) + 1);
-    return std::min<size_t>(std::max(cheap, size_t{query.probes} * kFilterGrowth),
-                            query.max_probes(shape));
+    return std::min<size_t>(std::max<size_t>({cheap, query.most_probes(),
+                                              size_t{query.likely_probes()} * kFilterGrowth}),
+                            query.lists.size(shape));
   }
 
   void widen_filtered_searches() {
@@ -145,7 +146,7 @@ class GpuSearchStream final : public SearchStream {
       Task& task = tasks()[q];
       if (!summaries_.data()[q].needs_more_lists) continue;
       task.nearest_lists =
-          std::min(task.nearest_lists * kFilterGrowth, task.query.max_probes(batch_.index.shape));
+          std::min(task.nearest_lists * kFilterGrowth, task.query.lists.size(batch_.index.shape));
     }
   }
 
@@ -157,16 +158,21 @@ class GpuSearchStream final : public SearchStream {
       total += task.piece_groups = index_->max_groups(task.nearest_lists);
       most = std::max<size_t>(most, task.piece_groups);
     }
-    piece_groups_ =
+    const size_t piece_groups =
         total <= scratch_groups_ ? most : std::max<size_t>(1, scratch_groups_ / batch_.size);
     size_t probes = 0;
-    size_t groups = 0;
+    piece_size_ = {};
+    size_t& groups = piece_size_.most;
     for (Task& task : tasks()) {
-      task.piece_groups = std::min<size_t>(task.piece_groups, piece_groups_);
+      task.piece_groups = std::min<size_t>(task.piece_groups, piece_groups);
       task.first_probe = std::exchange(probes, probes + divide_up(task.nearest_lists, 4) * 4);
       task.first_group = std::exchange(groups, groups + task.piece_groups);
-      Task& prepass = (&task)[batch_.size] = task;
-      prepass.nearest_lists = std::min(task.nearest_lists, kPrepassProbes);
+      const uint32_t likely =
+          task.query.filter.empty() ? task.query.likely_probes() : task.nearest_lists;
+      piece_size_.likely += std::min<size_t>(index_->max_groups(likely), task.piece_groups);
+      EngineQuery& prepass = ((&task)[batch_.size] = task).query;
+      prepass.probes = std::min(prepass.probes, kPrepassProbes);
+      prepass.further = {};
     }
     batch_.probes = reserve_rounded(probes_, probes);
     batch_.probe_scratch = reserve_rounded(probe_scratch_, 2 * probes);
@@ -190,7 +196,7 @@ class GpuSearchStream final : public SearchStream {
     resources_->uploader().begin_reading(batch_.index.lists, stream, done_);
     squared_distances(stream, Points::packed(batch_.vectors, batch_.size, shape.padded()),
                       batch_.index.centroids, shape.lists, batch_.coarse);
-    if (suits_prepass(groups)) {
+    if (suits_prepass()) {
       threshold_prepass(stream);
       select_probes(stream, batch_);
     } else {
@@ -201,7 +207,7 @@ class GpuSearchStream final : public SearchStream {
   }
 
   void finish_piece(const Stream& stream) {
-    scan_batch(stream, *resources_, batch_, piece_groups_);
+    scan_batch(stream, *resources_, batch_, piece_size_);
     select_batch(stream, batch_);
     if (batch_.keep_on_device) {
       const auto count = [](const Task& task) { return task.query.count; };
@@ -210,12 +216,14 @@ class GpuSearchStream final : public SearchStream {
     done_.record(stream);
   }
 
-  bool suits_prepass(size_t groups) const {
+  bool suits_prepass() const {
     const EngineQuery& first = tasks().front().query;
+    const auto probes_many = [](const Task& task) {
+      return task.query.likely_probes() >= 4 * kPrepassProbes;
+    };
     return first.filter.empty() && first.scoring.slope != 0 &&
-           std::ranges::max(tasks(), {}, &Task::nearest_lists).nearest_lists >=
-               4 * kPrepassProbes &&
-           batch_.size * groups * kWarp * batch_.index.shape.subvectors >= kMinPrepassLookups;
+           std::ranges::any_of(tasks(), probes_many) &&
+           piece_size_.likely * kWarp * batch_.index.shape.subvectors >= kMinPrepassLookups;
   }
 
   // Also fills the lookup tables, which the full search reuses.
@@ -224,8 +232,8 @@ class GpuSearchStream final : public SearchStream {
     prepass.tasks += batch_.size;
     prepass.keep_on_device = true;
     select_probes_and_fill_tables(stream, prepass);
-    scan_batch(stream, *resources_, prepass,
-               std::min(index_->max_groups(kPrepassProbes), piece_groups_));
+    const size_t groups = batch_.size * index_->max_groups(kPrepassProbes);
+    scan_batch(stream, *resources_, prepass, {groups, groups});
     select_batch(stream, prepass);
     apply_prepass_limits(stream, batch_);
   }
@@ -241,7 +249,7 @@ class GpuSearchStream final : public SearchStream {
   Batch batch_{};
   size_t input_bytes_ = 0;
   const float* vectors_ = nullptr;  // the queries on the device, before any rotation
-  size_t piece_groups_ = 0;         // upper bound on one task's groups in a piece
+  PieceSize piece_size_;
 
   PinnedArray<std::byte> host_input_;
   PinnedArray<Candidate> results_;

@@ -102,6 +102,7 @@ __global__ void __launch_bounds__(kSelectThreads, 2) select_kernel(Batch batch) 
     ProbeCounts counts = task.counts;
     if (task.query.filter.empty()) counts.passed = counts.probed;
     counts.scored = counts.passed;
+    counts.centroids = task.centroids;
     batch.summaries[blockIdx.x] = {found, task.needs_more_lists, !last, counts};
   }
 }

@@ -68,7 +68,7 @@ class Searcher {
       : setup_(setup),
         index_(index),
         queries_(queries),
-        margin_(stage_at(index.profile(), {0.95, 0}, setup.rows, {0, -INFINITY}).margin),
+        margin_(stage_at(index.profile(), {0.95, 0}, setup.rows, 0).margin),
         ids_(size_t{setup.queries} * setup.candidates) {
     for (RunningBatch& running : running_)
       running.stream = engine.search_stream({StreamPriority::kHigh});

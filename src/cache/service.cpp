@@ -88,7 +88,7 @@ void Service::accept(Message& message) {
   if (request.operation == Operation::kEncode) {
     if (!index || index->resident() == nullptr) return refuse(message, "the index is not resident");
     index->touch();
-    encodes_.push_back({&message, std::move(index), std::move(queries), 0});
+    encodes_.push_back({&message, std::move(index), std::move(queries)});
     return;
   }
 
@@ -119,13 +119,16 @@ void Service::enqueue(Message& message, std::shared_ptr<CachedIndex> index,
                       std::vector<EngineQuery> queries) {
   const auto& request = message.head<Request>();
   const Shape& shape = request.description.shape;
-  Job job{&message, std::move(index), std::move(queries), 0};
+  Job job{&message, std::move(index), std::move(queries)};
   ResidentIndex& resident = *job.index->resident();
   size_t candidates = 0;
   for (EngineQuery& query : job.queries) {
     if (request.cursor_index_id != job.index->id()) query.from = {};
-    const size_t rows = std::max<size_t>(resident.max_rows(query.probes), query.min_passing_rows);
-    job.lookups += static_cast<double>(rows) * shape.subvectors;
+    const auto rows_in = [&](uint32_t lists) {
+      return std::max<size_t>(resident.max_rows(lists), query.min_passing_rows);
+    };
+    job.lookups += static_cast<double>(rows_in(query.likely_probes())) * shape.subvectors;
+    job.rows += rows_in(query.most_probes());
     candidates += query.count;
   }
   const bool large = job.lookups > kSmallLookups || candidates > kSmallCandidates;
@@ -163,22 +166,28 @@ void Service::encode_waiting() {
   }
 }
 
+// Counts the batches of small searches, with or without filters, that run on the other streams.
+size_t Service::other_small_batches(const StreamSlot& slot, bool filtered) const {
+  return std::ranges::count_if(stream_slots_, [&](const StreamSlot& other) {
+    return &other != &slot && other.priority == StreamPriority::kHigh && !other.jobs.empty() &&
+           other.jobs.front().is_filtered() == filtered;
+  });
+}
+
+// The last free stream for small searches is held back in two cases. A filtered search may turn out
+// to read the whole index at a low priority, so those never take every stream. And while the other
+// streams keep the card busy, waiting searches gather into a larger batch.
 bool Service::may_start(const StreamSlot& slot, const Job& job) const {
   if (slot.priority == StreamPriority::kLow) return true;
-  size_t others = 0;
-  size_t running = 0;
-  size_t filtered = 0;
+  const size_t others = stream_slots_.size() - 2;
+  if (job.is_filtered() && other_small_batches(slot, true) == others) return false;
+  if (other_small_batches(slot, false) < others) return true;
   double lookups = 0;
   for (const StreamSlot& other : stream_slots_) {
-    if (&other == &slot || other.priority == StreamPriority::kLow) continue;
-    ++others;
-    if (other.jobs.empty()) continue;
-    // A filtered search may turn out to read the whole index, at a low priority.
-    ++(other.jobs.front().is_filtered() ? filtered : running);
-    lookups += other.lookups;
+    if (other.priority == StreamPriority::kLow) continue;
+    for (const Job& running : other.jobs) lookups += running.lookups;
   }
-  if (job.is_filtered() && filtered == others) return false;
-  return running < others || lookups < kBusyLookups;
+  return lookups < kBusyLookups;
 }
 
 // Starts the oldest waiting search, in one batch with others that can share its launches.
@@ -193,23 +202,24 @@ void Service::start(StreamSlot& slot) {
   const size_t most_queries = kBatchDistances / shape.lists;
   const size_t scratch_rows =
       slot.priority == StreamPriority::kLow ? kLargeScratchRows : StreamOptions().scratch_rows;
-  const double most_lookups =
-      std::min(kBatchLookups, static_cast<double>(scratch_rows * shape.subvectors));
   std::vector<EngineQuery> queries;
-  double& lookups = slot.lookups = 0;
+  double lookups = 0;
+  size_t rows = 0;
   std::erase_if(waiting, [&](const Job& job) {
-    const bool full = !queries.empty() && (lookups + job.lookups > most_lookups ||
-                                           queries.size() + job.queries.size() > most_queries);
+    const bool full = !queries.empty() &&
+                      (lookups + job.lookups > kBatchLookups || rows + job.rows > scratch_rows ||
+                       queries.size() + job.queries.size() > most_queries);
     if (full || job.index != index || !job.queries.front().batches_with(first)) return false;
     slot.jobs.push_back(job);
     queries.insert(queries.end(), job.queries.begin(), job.queries.end());
     lookups += job.lookups;
+    rows += job.rows;
     return true;
   });
 
-  const auto try_start = [&](size_t rows) {
+  const auto try_start = [&](size_t scratch) {
     return try_engine_call(*index, [&] {
-      if (!slot.stream) slot.stream = engine_->search_stream({slot.priority, rows});
+      if (!slot.stream) slot.stream = engine_->search_stream({slot.priority, scratch});
       slot.stream->start(*index->resident(), queries);
     });
   };

@@ -39,7 +39,8 @@ class Service {
     Message* message;
     std::shared_ptr<CachedIndex> index;
     std::vector<EngineQuery> queries;
-    double lookups;  // an estimate of its work
+    double lookups = 0;  // an estimate of its work
+    size_t rows = 0;     // the scratch memory that it may need
 
     bool is_filtered() const { return !queries.front().filter.empty(); }
   };
@@ -49,7 +50,6 @@ class Service {
     // The jobs outlive the stream, which may still be reading their index.
     std::vector<Job> jobs;
     std::unique_ptr<SearchStream> stream;
-    double lookups = 0;  // the jobs' work
   };
 
   void answer(Message& message, const Reply& reply);
@@ -59,6 +59,7 @@ class Service {
   void enqueue(Message& message, std::shared_ptr<CachedIndex> index,
                std::vector<EngineQuery> queries);
   void encode_waiting();
+  size_t other_small_batches(const StreamSlot& slot, bool filtered) const;
   bool may_start(const StreamSlot& slot, const Job& job) const;
   void start(StreamSlot& slot);
   void finish(StreamSlot& slot);

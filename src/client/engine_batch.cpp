@@ -22,6 +22,12 @@ double rows_in(const OpenIndex& index, uint32_t lists) {
   return static_cast<double>(index.summary.coded_rows) * lists / index.file.meta().shape.lists;
 }
 
+// Under a filter, an engine may read the filter words of every row.
+double rows_read(const OpenIndex& index, const EngineQuery& query) {
+  const Shape& shape = index.file.meta().shape;
+  return rows_in(index, query.filter.empty() ? query.likely_probes() : query.lists.size(shape));
+}
+
 // Returns the largest share that a query takes of any of a message's limits.
 double share_of_message(const OpenIndex& index, const EngineQuery& query) {
   const Shape& shape = index.file.meta().shape;
@@ -30,13 +36,13 @@ double share_of_message(const OpenIndex& index, const EngineQuery& query) {
   const auto reply =
       static_cast<double>(Message::result_bytes(std::min(query.count, Message::kMaxCandidates)));
   return std::max({request / Message::kQueryBytes, reply / Message::kResultBytes,
-                   rows_in(index, query.max_probes(shape)) / kRowsPerMessage});
+                   rows_read(index, query) / kRowsPerMessage});
 }
 
 Seconds cpu_time(const OpenIndex& index, const EngineQuery& query) {
   const Shape& shape = index.file.meta().shape;
-  const double lookups = rows_in(index, query.probes) * shape.subvectors +
-                         rows_in(index, query.max_probes(shape)) * kLookupsPerRow +
+  const double lookups = rows_in(index, query.likely_probes()) * shape.subvectors +
+                         rows_read(index, query) * kLookupsPerRow +
                          static_cast<double>(shape.floats());
   return Seconds(lookups / kCpuLookupsPerSecond);
 }
@@ -146,6 +152,8 @@ void EngineBatch::search_on_cpu(EngineQuery query) {
   if (!fallback_.empty()) counted.emplace();
   if (cursor_source_ != kCpuSource) query.from = {};
   query.count = std::min(query.count, kMostCpuCandidates);
+  // A limit on the lists only protects the other searches of a batch, and here there are none.
+  if (query.further.most != 0) query.further.most = query.lists.size(index_.file.meta().shape);
   result.candidates =
       index_.model->cpu(index_.file).search(query, result.counts, RunReader(index_.file));
   result.exhausted = result.candidates.size() < query.count;

@@ -6,7 +6,6 @@
 #include "engine/cutoff.h"
 #include "engine/lookup_table.h"
 #include "engine/rotation.h"
-#include "engine/simd.h"
 
 namespace gpuivfpq {
 namespace {
@@ -74,15 +73,6 @@ bool prefilter(const EngineQuery& query, Key limit, const RowRun& run, std::vect
 
 }  // namespace
 
-std::vector<float> centroid_distances(const Quantizer& quantizer, const float* vector) {
-  const Shape& shape = quantizer.shape();
-  std::vector<float> distances(shape.lists);
-  for (uint32_t list = 0; list < shape.lists; ++list) {
-    distances[list] = simd().squared_distance(vector, quantizer.centroid(list), shape.padded());
-  }
-  return distances;
-}
-
 CpuQuantizer::CpuQuantizer(std::shared_ptr<const Quantizer> quantizer)
     : coder_(std::move(quantizer)), probes_(coder_.quantizer()) {}
 
@@ -138,11 +128,13 @@ std::vector<Candidate> CpuQuantizer::search(const EngineQuery& query, ProbeCount
       score(probe, run.first + slot, run[slot]);
     }
   };
-  const std::vector<Probe> probes =
-      probes_.nearest(vector, query.max_probes(quantizer().shape()), query.lists);
-  counts = {};
+  const auto [probes, wanted, centroids] = probes_.order_for(vector, query);
+  counts = {.centroids = centroids};
   for (const Probe& probe : probes) {
-    if (counts.lists >= query.probes && counts.passed >= query.min_passing_rows) break;
+    if (counts.lists >= wanted && counts.passed >= query.min_passing_rows) {
+      counts.centroids.unprobed = probe.distance;
+      break;
+    }
     const auto next =
         ++counts.lists < probes.size() ? std::optional(probes[counts.lists].list) : std::nullopt;
     read_list(probe.list, next, [&](const RowRun& run, std::span<const std::byte> upcoming) {

@@ -20,9 +20,6 @@ using RunVisitor = std::function<void(const RowRun& run, std::span<const std::by
 using ListReader =
     std::function<void(uint32_t list, std::optional<uint32_t> next, const RunVisitor&)>;
 
-// Returns the squared distance from a rotated vector to each centroid.
-std::vector<float> centroid_distances(const Quantizer& quantizer, const float* vector);
-
 // Several threads may use one instance at once.
 class CpuQuantizer {
  public:

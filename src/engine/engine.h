@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/probe_rule.h"
 #include "engine/quantizer.h"
 #include "engine/rows.h"
 #include "engine/scoring.h"
@@ -114,9 +115,21 @@ struct ListRange {
   uint32_t size(const Shape& shape) const { return std::min(end, shape.lists) - first; }
 };
 
+// Asks an engine to probe every list that a rule reaches, nearest first, up to `most` lists in all.
+struct FurtherProbes {
+  uint32_t most = 0;    // 0 for no further lists, or from EngineQuery::probes to lists.size()
+  uint32_t likely = 0;  // an estimate of their number, which only guides how work is shared
+  ProbeRule rule{};
+  float neighbour = 0;  // the squared distance to the rows that are wanted, as far as it is known
+
+  GPUIVFPQ_SHARED float reach(const CentroidDistances& centroids) const {
+    return rule.reach(centroids, fmaxf(neighbour, rule.usual_neighbour(centroids)));
+  }
+};
+
 // Describes one search to an engine. It asks for the first `count` rows, from position `from` on,
-// of the `probes` nearest lists in `lists`. An engine gives a row the same key each time, so a
-// caller can resume a search.
+// of the `probes` nearest lists in `lists`, and of any further ones. An engine chooses the same
+// lists and gives a row the same key each time, so a caller can resume a search.
 struct EngineQuery {
   const float* vector = nullptr;  // [padded]
   Filter filter{};
@@ -131,9 +144,13 @@ struct EngineQuery {
   // Under a filter, further lists are probed, nearest first, until this many rows have passed it.
   uint64_t min_passing_rows = 0;
   ListRange lists{};
+  FurtherProbes further{};
 
-  uint32_t max_probes(const Shape& shape) const {
-    return filter.empty() ? probes : lists.size(shape);
+  // These two leave out the lists that a filter may add.
+  uint32_t likely_probes() const { return std::max(probes, further.likely); }
+  uint32_t most_probes() const { return std::max(probes, further.most); }
+  uint32_t probes_with_filter(const Shape& shape) const {
+    return filter.empty() ? most_probes() : lists.size(shape);
   }
   // Returns whether some rows can be ruled out before their codes are read.
   bool has_prefilter() const { return !filter.empty() || limit != kExcluded || scoring.slope != 0; }
@@ -151,6 +168,7 @@ struct ProbeCounts {
   // The passing rows whose codes were read. Only the CPU engine leaves out of this count the rows
   // whose norms are too small to win an inner-product search.
   uint64_t scored = 0;
+  CentroidDistances centroids{};
 };
 
 // An index in the engine's own memory. It starts out empty.
@@ -181,7 +199,7 @@ enum class StreamPriority { kHigh, kLow };
 
 struct StreamOptions {
   StreamPriority priority = StreamPriority::kHigh;
-  size_t scratch_rows = size_t{32} << 20;  // upper bound on the rows of one piece of a batch
+  size_t scratch_rows = size_t{64} << 20;  // upper bound on the rows of one piece of a batch
 };
 
 class Engine {
@@ -221,7 +239,7 @@ struct Device {
 struct Module {
   // Raise this with any change to this file or those it includes, so that a stale module is
   // refused.
-  static constexpr uint32_t kVersion = 8;
+  static constexpr uint32_t kVersion = 9;
 
   uint32_t version;
   std::vector<Device> (*devices)();

@@ -69,10 +69,9 @@ ProbeFinder::ProbeFinder(const Quantizer& quantizer)
   }
 }
 
-// Returns the lists that may be among the `count` nearest. It omits those whose lower bound exceeds
-// the upper bounds of `count` others.
-std::vector<Probe> ProbeFinder::candidate_lists(const float* vector, uint32_t count,
-                                                ListRange lists) const {
+// Where most lists are wanted, the bounds would save nothing, and so rule out none.
+ProbeFinder::Bounds ProbeFinder::bounds(const float* vector, uint32_t count,
+                                        ListRange lists) const {
   const Shape& shape = quantizer_.shape();
   const size_t size = shape.padded();
   const uint32_t choices = lists.size(shape);
@@ -92,7 +91,7 @@ std::vector<Probe> ProbeFinder::candidate_lists(const float* vector, uint32_t co
       const double squared = query_norm + centroid.norm - twice_step * centroid.step * products[i];
       const float distance = std::sqrt(std::abs(static_cast<float>(squared)));
       const float tolerance = centroid.error + query.error + distance * relative;
-      least[i] = distance - tolerance;
+      least[i] = distance > tolerance ? distance - tolerance : 0;
       most[i] = to_key(std::abs(distance + tolerance));  // so that a NaN comes last
     }
     // A heap is quicker when few are wanted.
@@ -103,22 +102,58 @@ std::vector<Probe> ProbeFinder::candidate_lists(const float* vector, uint32_t co
     }
     limit = from_key(most[count - 1]);
   }
+  return {std::move(least), limit};
+}
 
-  std::vector<Probe> probes;
-  for (uint32_t list = lists.first; list < lists.first + choices; ++list) {
-    if (least[list - lists.first] > limit) continue;
+// Adds the lists that may lie within the limit to `probes`, which it keeps sorted, and gives those
+// an infinite bound so that none is added twice.
+void ProbeFinder::measure(const float* vector, ListRange lists, Bounds& bounds,
+                          std::vector<Probe>& probes) const {
+  const size_t size = quantizer_.shape().padded();
+  for (uint32_t i = 0; i < bounds.least.size(); ++i) {
+    if (bounds.least[i] > bounds.limit || bounds.least[i] == INFINITY) continue;
+    bounds.least[i] = INFINITY;
+    const uint32_t list = lists.first + i;
     probes.push_back({list, simd().squared_distance(vector, quantizer_.centroid(list), size)});
   }
-  return probes;
+  std::ranges::sort(
+      probes, {}, [](const Probe& probe) { return std::pair(to_key(probe.distance), probe.list); });
 }
 
 std::vector<Probe> ProbeFinder::nearest(const float* vector, uint32_t count,
                                         ListRange lists) const {
-  std::vector<Probe> probes = candidate_lists(vector, count, lists);
-  std::ranges::sort(
-      probes, {}, [](const Probe& probe) { return std::pair(to_key(probe.distance), probe.list); });
+  Bounds known = bounds(vector, count, lists);
+  std::vector<Probe> probes;
+  measure(vector, lists, known, probes);
   probes.resize(count);
   return probes;
+}
+
+ProbeOrder ProbeFinder::order_for(const float* vector, const EngineQuery& query) const {
+  const uint32_t most = query.probes_with_filter(quantizer_.shape());
+  Bounds known =
+      bounds(vector, std::max(query.filter.empty() ? query.probes : most, 3U), query.lists);
+  ProbeOrder order{{}, query.probes, {}};
+  std::vector<Probe>& probes = order.probes;
+  measure(vector, query.lists, known, probes);
+  order.centroids = {probes[0].distance, probes.size() > 2 ? probes[2].distance : INFINITY};
+
+  if (query.further.most > query.probes) {
+    const float reach = query.further.reach(order.centroids);
+    known.limit = std::sqrt(reach);
+    measure(vector, query.lists, known, probes);
+    const size_t within =
+        std::ranges::upper_bound(probes, reach, {}, &Probe::distance) - probes.begin();
+    order.wanted = std::clamp<size_t>(within, query.probes, query.further.most);
+  }
+  if (query.filter.empty()) {
+    const float unmeasured = std::ranges::min(known.least);
+    order.centroids.unprobed = unmeasured * unmeasured;
+    if (order.wanted < probes.size())
+      order.centroids.unprobed = std::min(order.centroids.unprobed, probes[order.wanted].distance);
+    probes.resize(order.wanted);
+  }
+  return order;
 }
 
 }  // namespace gpuivfpq

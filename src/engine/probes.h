@@ -14,6 +14,13 @@ struct Probe {
   float distance;  // squared distance to the list's centroid
 };
 
+// The lists that one search may probe, nearest first.
+struct ProbeOrder {
+  std::vector<Probe> probes;
+  size_t wanted;                // so many are probed whatever passes the query's filter
+  CentroidDistances centroids;  // as they are if all of `probes` are probed
+};
+
 class ProbeFinder {
  public:
   // The quantizer must outlive this object.
@@ -21,6 +28,8 @@ class ProbeFinder {
 
   // Returns the `count` nearest of the lists, nearest first. Ties go to the lower list number.
   std::vector<Probe> nearest(const float* vector, uint32_t count, ListRange lists = {}) const;
+  // `vector` is the query's, rotated.
+  ProbeOrder order_for(const float* vector, const EngineQuery& query) const;
 
   size_t bytes() const { return rounded_.size() + roundings_.size() * sizeof(Rounding); }
 
@@ -31,7 +40,15 @@ class ProbeFinder {
     double norm;  // squared, of the rounded copy
   };
 
-  std::vector<Probe> candidate_lists(const float* vector, uint32_t count, ListRange lists) const;
+  // Bounds on the distances, not squared, to the centroids of a range of lists.
+  struct Bounds {
+    std::vector<float> least;  // [lists]
+    float limit;               // the wanted number of lists lie within this
+  };
+
+  Bounds bounds(const float* vector, uint32_t count, ListRange lists) const;
+  void measure(const float* vector, ListRange lists, Bounds& bounds,
+               std::vector<Probe>& probes) const;
 
   const Quantizer& quantizer_;
   std::vector<int8_t> rounded_;  // [lists][padded], in steps

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "model/space.h"
 
@@ -17,13 +18,20 @@ struct Calibration {
 
   using Levels = std::array<float, kLosses.size()>;
   struct Curve {
-    Levels probes;   // lists that hold all but that share of the neighbours
+    Levels probes;   // a fixed number of lists that holds all but that share of the neighbours
     Levels margins;  // Scoring::margin at which all but that share are reranked in time
-    // The median and the 99th percentile, over the queries, of the Scoring::rank of the neighbour
-    // at the curve's depth.
+    // The median, over the queries, of the Scoring::rank of the neighbour at the curve's depth.
     float median_rank;
-    float far_rank;
   };
+  // What a ProbeRule needs, for the ranks of one curve.
+  struct Reach {
+    Levels gaps;  // ProbeRule::gap at which all but that share of the neighbours are probed
+    // The median and the upper quartile, over the queries, of the squared distance to the neighbour
+    // at the curve's depth, divided by CentroidDistances::anchor().
+    float median_ratio;
+    float high_ratio;
+  };
+  using Reaches = std::array<Reach, kDepths.size()>;
 
   std::array<Curve, kDepths.size()> curves;
   // These norms and distances are in the prepared space.
@@ -34,12 +42,24 @@ struct Calibration {
   float largest_residual;  // the largest norm that any codes decode to
   float largest_codeword;
   float largest_centroid;
+  std::optional<Reaches> reaches{};  // format 1 does not store these
+
+  // Returns about the median error.
+  float typical_error() const { return 0.9F * high_error; }
 };
 
 // Everything that a scan needs to know of a trained index when the GPU holds the quantizer.
 struct Profile {
   Space space;
   Calibration calibration;
+
+  // Returns the typical norm of a query's near neighbours under inner product, and otherwise 1.
+  double neighbour_norm() const;
+  // Returns the squared distance in the prepared space of a row with this Scoring::rank. Under
+  // inner product, the row is taken to have neighbour_norm().
+  double squared_distance(double rank) const;
+  // Returns how much Scoring::rank rises for each unit of that distance.
+  double rank_per_squared() const;
 };
 
 }  // namespace gpuivfpq

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "engine/rotation.h"
@@ -15,6 +16,10 @@ namespace {
 // to build.
 constexpr uint32_t kMaxDuplicates = 4096;
 constexpr size_t kBitsPerWatchedRow = 16;
+// A query is ordinary if the squared distance to its neighbours is at least kOrdinaryDistance times
+// the one that only kFarQueries of the queries exceed.
+constexpr float kOrdinaryDistance = 0.4F;
+constexpr double kFarQueries = 1.0 / 16;
 
 // Returns the value that only the share `above` of the values exceed.
 float quantile(std::vector<float>& values, double above, float if_none) {
@@ -24,20 +29,14 @@ float quantile(std::vector<float>& values, double above, float if_none) {
   return *at;
 }
 
-Calibration::Levels levels(std::vector<float>& values, float if_none) {
-  Calibration::Levels result{};
-  std::transform(Calibration::kLosses.begin(), Calibration::kLosses.end(), result.begin(),
-                 [&](double loss) { return quantile(values, loss, if_none); });
-  return result;
-}
-
 float norm(const float* vector, size_t size) { return std::sqrt(simd().dot(vector, vector, size)); }
 
 }  // namespace
 
 Calibrator::Calibrator(const Space& space, std::shared_ptr<const Quantizer> quantizer,
                        std::vector<float> queries, std::vector<RowId> ids)
-    : quantizer_(std::move(quantizer)),
+    : space_(space),
+      quantizer_(std::move(quantizer)),
       queries_(std::move(queries)),
       ids_(std::move(ids)),
       neighbours_(ids_.size()),
@@ -172,25 +171,28 @@ void Calibrator::measure_norms(Calibration& calibration) const {
   }
 }
 
-// Returns how many lists each query must probe to reach each of its neighbours, as
-// [queries][kNeighbours]. The engine finds the centroids that are nearer than a neighbour's own.
-std::vector<uint32_t> Calibrator::lists_to_reach(Engine& engine,
-                                                 const std::function<void()>& poll) const {
+// Sets each query's centroids_, and the `centroid` and `probes` of its neighbours. The engine finds
+// the centroids that are near enough to matter.
+void Calibrator::measure_centroids(Engine& engine, const std::function<void()>& poll) {
   constexpr size_t kListsAtOnce = 4096;
   constexpr float kJustBelow = 1 - 1e-5F;  // so that rounding does not count a list twice
   const Shape& shape = quantizer_->shape();
   // For each query, its neighbours' places in the order of the distances to their centroids.
   std::vector<std::vector<std::pair<float, uint32_t>>> orders(ids_.size());
-  std::vector<float> limits(ids_.size());
+  std::vector<float> limits(ids_.size(), -INFINITY);
+  std::vector<std::array<float, 3>> nearest(ids_.size(), {INFINITY, INFINITY, INFINITY});
   for (size_t number = 0; number < ids_.size(); ++number) {
     auto& order = orders[number];
     for (uint32_t place = 0; place + 1 < neighbours_[number].size(); ++place) {
-      const float* centroid = quantizer_->centroid(neighbours_[number][place].list);
-      order.emplace_back(
-          kJustBelow * simd().squared_distance(query(number), centroid, shape.padded()), place);
+      Neighbour& neighbour = neighbours_[number][place];
+      neighbour.centroid = simd().squared_distance(
+          query(number), quantizer_->centroid(neighbour.list), shape.padded());
+      order.emplace_back(kJustBelow * neighbour.centroid, place);
     }
+    if (order.empty()) continue;
     std::ranges::sort(order);
-    limits[number] = order.empty() ? -INFINITY : order.back().first;
+    const CentroidDistances at_most{order.front().first, INFINITY};
+    limits[number] = std::max(order.back().first, at_most.anchor());
   }
 
   // Each counts the centroids between one neighbour's and the one before it in that order.
@@ -206,43 +208,99 @@ std::vector<uint32_t> Calibrator::lists_to_reach(Engine& engine,
           const auto& order = orders[match.query];
           const auto next = std::ranges::upper_bound(order, std::pair(match.rank, UINT32_MAX));
           ++between[match.query * kNeighbours + (next - order.begin())];
+          float distance = std::max(match.rank, 0.0F);
+          for (float& kept : nearest[match.query]) {
+            if (distance < kept) std::swap(distance, kept);
+          }
         });
   }
 
-  std::vector<uint32_t> needed(between.size());
+  centroids_.resize(ids_.size());
   for (size_t number = 0; number < ids_.size(); ++number) {
+    const auto& order = orders[number];
+    if (order.empty()) continue;
+    centroids_[number] = {std::min(nearest[number][0], order.front().first), nearest[number][2]};
     uint32_t lists = 1;
-    for (size_t i = 0; i < orders[number].size(); ++i) {
+    for (size_t i = 0; i < order.size(); ++i) {
       lists += between[number * kNeighbours + i];
-      needed[number * kNeighbours + orders[number][i].second] = std::min(lists, shape.lists);
+      neighbours_[number][order[i].second].probes = std::min(lists, shape.lists);
     }
   }
-  return needed;
+}
+
+// Returns the neighbour at a curve's depth, or null if the query has too few.
+const Calibrator::Neighbour* Calibrator::neighbour_at(size_t query, size_t curve) const {
+  const size_t depth = Calibration::kDepths[curve];
+  return neighbours_[query].size() > depth ? &neighbours_[query][depth - 1] : nullptr;
+}
+
+// Leaves out the queries whose neighbours are all but copies of them, such as the chunks of one
+// document. Those are found at no cost.
+std::vector<size_t> Calibrator::ordinary_queries(const Profile& profile) const {
+  std::vector<float> distances(ids_.size());
+  for (size_t query = 0; query < ids_.size(); ++query) {
+    if (const Neighbour* last = neighbour_at(query, 0))
+      distances[query] = static_cast<float>(profile.squared_distance(last->rank));
+  }
+  std::vector<float> reordered = distances;
+  const float least = kOrdinaryDistance * quantile(reordered, kFarQueries, 0);
+  std::vector<size_t> ordinary;
+  for (size_t query = 0; query < ids_.size(); ++query) {
+    if (distances[query] >= least) ordinary.push_back(query);
+  }
+  return ordinary;
+}
+
+// Returns what all but each of kLosses of a curve's neighbours need. Easy queries would leave their
+// share of the loss to the others, so each level must also suit the ordinary queries alone.
+Calibration::Levels Calibrator::levels(
+    const Profile& profile, size_t curve, float if_none,
+    const std::function<float(size_t query, const Neighbour&)>& need) const {
+  std::vector<size_t> all(ids_.size());
+  std::iota(all.begin(), all.end(), 0);
+  Calibration::Levels result{};
+  result.fill(-INFINITY);
+  for (const std::vector<size_t>& queries : {all, ordinary_queries(profile)}) {
+    std::vector<float> needs;
+    for (const size_t query : queries) {
+      if (neighbour_at(query, curve) == nullptr) continue;
+      for (size_t place = curve == 0 ? 0 : Calibration::kDepths[curve - 1];
+           place < Calibration::kDepths[curve]; ++place) {
+        needs.push_back(need(query, neighbours_[query][place]));
+      }
+    }
+    for (size_t i = 0; i < result.size(); ++i)
+      result[i] = std::max(result[i], quantile(needs, Calibration::kLosses[i], if_none));
+  }
+  return result;
+}
+
+Calibration::Reach Calibrator::measure_reach(const Profile& profile, size_t curve) const {
+  constexpr float kWideGap = 2;  // for a table that is too small to tell
+  const auto distance = [&](size_t query) {
+    return static_cast<float>(profile.squared_distance(neighbour_at(query, curve)->rank));
+  };
+  std::vector<float> ratios;
+  for (size_t query = 0; query < ids_.size(); ++query) {
+    if (neighbour_at(query, curve) == nullptr) continue;
+    const float ratio = distance(query) / centroids_[query].anchor();
+    if (std::isfinite(ratio)) ratios.push_back(ratio);
+  }
+  const auto gap = [&](size_t query, const Neighbour& neighbour) {
+    const float beyond = neighbour.centroid - centroids_[query].anchor();
+    const float unit = ProbeRule::gap_unit(distance(query));
+    return beyond > 0 && unit > 0 ? beyond / unit : 0;
+  };
+  return {levels(profile, curve, kWideGap, gap), quantile(ratios, 0.5, 1),
+          quantile(ratios, 0.25, 1)};
 }
 
 Calibration Calibrator::finish(Engine& engine, const std::function<void()>& poll) {
-  constexpr size_t kCurves = Calibration::kDepths.size();
-  std::array<std::vector<float>, kCurves> probes;
-  std::array<std::vector<float>, kCurves> margins;
-  std::array<std::vector<float>, kCurves> ranks;
   watched_rows_ = std::vector<WatchedRow>();
-  const std::vector<uint32_t> needed = lists_to_reach(engine, poll);
-  for (size_t number = 0; number < ids_.size(); ++number) {
-    const auto& neighbours = neighbours_[number];
-    for (size_t place = 0, curve = 0; place + 1 < neighbours.size(); ++place) {
-      if (place == Calibration::kDepths[curve]) ++curve;
-      probes[curve].push_back(static_cast<float>(needed[number * kNeighbours + place]));
-      margins[curve].push_back(neighbours[place].margin);
-      if (place + 1 == Calibration::kDepths[curve]) ranks[curve].push_back(neighbours[place].rank);
-    }
-  }
+  measure_centroids(engine, poll);
 
-  Calibration calibration{};
-  const auto lists = static_cast<float>(quantizer_->shape().lists);
-  for (size_t curve = 0; curve < kCurves; ++curve) {
-    calibration.curves[curve] = {levels(probes[curve], lists), levels(margins[curve], 1),
-                                 quantile(ranks[curve], 0.5, 0), quantile(ranks[curve], 0.01, 0)};
-  }
+  Profile profile{space_, {}};
+  Calibration& calibration = profile.calibration;
   calibration.typical_neighbour = quantile(squared_distances_, 0.9, 0);
   calibration.typical_residual = quantile(residuals_, 0.5, 0);
   // Errors have a long tail, especially after a rotation. The threshold is generous, because a row
@@ -251,6 +309,23 @@ Calibration Calibrator::finish(Engine& engine, const std::function<void()>& poll
   calibration.usual_error = rare_error + 2 * (rare_error - quantile(errors_, 0.5, 0));
   calibration.high_error = quantile(errors_, Calibration::kHighShare, 0);
   measure_norms(calibration);
+
+  // Under inner product, the profile's distances depend on the first curve's median rank.
+  Calibration::Reaches& reaches = calibration.reaches.emplace();
+  for (size_t curve = 0; curve < Calibration::kDepths.size(); ++curve) {
+    std::vector<float> ranks;
+    for (size_t query = 0; query < ids_.size(); ++query) {
+      if (const Neighbour* last = neighbour_at(query, curve)) ranks.push_back(last->rank);
+    }
+    Calibration::Curve& measured = calibration.curves[curve];
+    measured.median_rank = quantile(ranks, 0.5, 0);
+    measured.probes =
+        levels(profile, curve, static_cast<float>(quantizer_->shape().lists),
+               [](size_t, const Neighbour& each) { return static_cast<float>(each.probes); });
+    measured.margins =
+        levels(profile, curve, 1, [](size_t, const Neighbour& each) { return each.margin; });
+    reaches[curve] = measure_reach(profile, curve);
+  }
   return calibration;
 }
 

@@ -9,8 +9,6 @@
 namespace gpuivfpq {
 namespace {
 
-// The median error is about this share of Calibration::high_error.
-constexpr double kTypicalError = 0.9;
 // The lists that hold all but kLosses[kNeighbourhood] of a query's neighbours are its
 // neighbourhood. In clustered data that is the query's cluster.
 constexpr size_t kNeighbourhood = 3;
@@ -22,25 +20,17 @@ constexpr double kLeastDistance = 1e-9;
 
 double log_odds(double share) { return std::log(share / (1 - share)); }
 
-// Returns the typical norm of a query's near neighbours under inner product. Their rank is minus
-// their norm times their cosine, and their distance in the prepared space gives that cosine.
-double neighbour_norm(const Profile& profile) {
-  const Calibration& known = profile.calibration;
-  const double cosine = 1 - known.typical_neighbour * profile.space.cosine_per_squared();
-  return std::abs(known.curves[0].median_rank) / std::max(0.05, std::abs(cosine));
-}
-
 }  // namespace
 
 DistanceDistribution::DistanceDistribution(const Profile& profile, uint64_t trained_rows,
                                            std::span<const float> query)
     : metric_(profile.space.metric()),
       scale_(profile.space.scale()),
-      error_(kTypicalError * profile.calibration.high_error),
+      error_(profile.calibration.typical_error()),
       list_diameter_(std::sqrt(2.0) * std::hypot(profile.calibration.typical_residual, error_)) {
   const Space& space = profile.space;
   const Calibration& known = profile.calibration;
-  const double row_norm = metric_ == Metric::kInnerProduct ? neighbour_norm(profile) : 1;
+  const double row_norm = profile.neighbour_norm();
   double query_norm = row_norm;
   double from_center = 1;
   if (query.size() == space.dimensions()) {
@@ -56,11 +46,7 @@ DistanceDistribution::DistanceDistribution(const Profile& profile, uint64_t trai
   // A query that lies beyond every list is that much farther from its neighbours.
   const double outside = std::max(0.0, from_center - known.largest_centroid - list_diameter_);
   const auto neighbour = [&](size_t curve) {
-    const double rank = known.curves[curve].median_rank;
-    const double squared = metric_ == Metric::kInnerProduct
-                               ? (rank / row_norm + 1) / space.cosine_per_squared()
-                               : rank;
-    return Quantile{outside + std::sqrt(std::max(0.0, squared)),
+    return Quantile{outside + std::sqrt(profile.squared_distance(known.curves[curve].median_rank)),
                     Calibration::kDepths[curve] / static_cast<double>(trained_rows + 1)};
   };
   const double neighbourhood =

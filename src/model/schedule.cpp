@@ -7,19 +7,32 @@
 namespace gpuivfpq {
 namespace {
 
-// A scan spends this share of the loss that the target allows. The rest covers sampling error.
-constexpr double kSpentLoss = 0.7;
-// On a GPU, lists are cheaper to scan than table rows are to read, so probing gets the smaller
-// share of the spent loss. It is the other way round with fine codes, and with 4-bit codes on a
-// CPU.
-constexpr double kProbeShare = 0.35;
-constexpr double kDearProbeShare = 0.7;
+// Of the loss that the target allows, these shares go to unprobed lists and to the margin. The rest
+// is a reserve for sampling error, and for queries that are unlike the rows.
+constexpr double kListShare = 0.5;
+constexpr double kMarginShare = 0.25;
 // Curves are extended to every list and the true bound at this loss.
 constexpr double kNoLoss = 1e-6;
-// Rows of well-separated clusters need one list, but a query between them needs several.
 constexpr double kLeastProbes = 8;
-constexpr uint64_t kLeastReadAhead = 16;
 constexpr uint32_t kDeepCandidates = 8192;
+
+// Rows that come after a training are spread over several lists, even where the trained rows each
+// have all their neighbours in one. So the reach exceeds the nearest centroid's distance by at
+// least this share for each standard deviation.
+constexpr double kLeastReachPerDeviation = 0.15;
+// These multiply the median ratio of a neighbour's distance to the anchor. The first bounds the
+// ratio that a search starts with, and the second gives the end of the calibrated range.
+constexpr double kMostUsualRatio = 1.15;
+constexpr double kFarRatio = 1.2;
+// In few dimensions or tight clusters, neighbours are far nearer than centroids. There the
+// calibrated range ends only where they no longer are.
+constexpr double kLeastFarRatio = 1.1;
+
+// Past the calibrated ranks, each tenfold depth raises the gap by this share. It raises the ratios
+// by this power of their growth between the two curves, which is first limited to kMostRatioGrowth.
+constexpr double kGapGrowth = 0.1;
+constexpr double kRatioGrowthPower = 0.7;
+constexpr double kMostRatioGrowth = 1.3;
 
 struct Step {
   uint64_t until;
@@ -46,76 +59,86 @@ double interpolate(const Calibration::Levels& levels, double loss, double at_no_
                    std::clamp(along, 0.0, 1.0));
 }
 
-// With few dimensions, an error often points straight at the query.
-bool few_dimensions(const Profile& profile) { return profile.space.dimensions() <= 16; }
+// Returns about how many standard deviations leave this share of a normal distribution above them.
+double deviations(double loss) { return std::max(0.0, std::sqrt(-2 * std::log(loss)) - 0.8); }
 
-// Returns a margin that is twice as far from the median as the largest that calibration needed,
-// which is about six standard deviations.
-float wide_margin(const Profile& profile) {
-  if (few_dimensions(profile)) return 1;
-  float margin = 0;
-  for (const auto& curve : profile.calibration.curves) {
-    margin = std::max(margin, 2 * curve.margins.back() - curve.margins.front());
-  }
-  return std::min(margin, 1.0F);
+// Returns a rule that was wide enough for every data set tried, for an index that has measured
+// none.
+ProbeRule default_rule(const Profile& profile, double loss) {
+  const Calibration& known = profile.calibration;
+  const double list_radius = std::hypot(known.typical_residual, known.typical_error());
+  const double per_deviation = std::max(0.3, 2 / std::sqrt(profile.space.dimensions()));
+  return {.gap = static_cast<float>(per_deviation * deviations(loss) *
+                                    std::cbrt(list_radius * list_radius)),
+          .usual_ratio = 1.2F,
+          .far_ratio = 1.3F};
+}
+
+ProbeRule calibrated_rule(const Calibration::Reaches& reaches, const Step& step, double loss) {
+  const Calibration::Reach& reach = reaches[step.curve];
+  const double decades =
+      std::log10(static_cast<double>(step.until) / Calibration::kDepths[step.curve]);
+  const double growth = reaches[1].median_ratio > reaches[0].median_ratio
+                            ? reaches[1].median_ratio / reaches[0].median_ratio
+                            : 1;
+  const double deeper = std::pow(std::min(growth, kMostRatioGrowth), kRatioGrowthPower * decades);
+  const double gap = interpolate(reach.gaps, loss, 2 * reach.gaps.back());
+  const double median = reach.median_ratio;
+  return {.gap = static_cast<float>(gap * (1 + kGapGrowth * decades)),
+          .usual_ratio = static_cast<float>(
+              deeper * std::min<double>(reach.high_ratio, kMostUsualRatio * median)),
+          .far_ratio = static_cast<float>(std::max(kLeastFarRatio, deeper * kFarRatio * median))};
 }
 
 Stage calibrated_stage(const Profile& profile, const RecallTarget& target, uint64_t rows,
                        const Step& step) {
+  const Calibration& known = profile.calibration;
   const uint32_t lists = profile.space.shape().lists;
-  const auto& curve = profile.calibration.curves[step.curve];
-  const double loss = (1 - target.recall) * kSpentLoss / std::sqrt(step.widening);
-  const double share =
-      target.fine_codes || profile.space.shape().bits == 4 ? kDearProbeShare : kProbeShare;
+  const auto whole_lists = [lists](double probes) {
+    return static_cast<uint32_t>(std::clamp<double>(std::ceil(probes), 1, lists));
+  };
+  const auto& curve = known.curves[step.curve];
+  Stage stage{.margin = static_cast<float>(interpolate(curve.margins, target.margin_loss(), 1)),
+              .candidates = step.candidates,
+              .until = step.until};
+  if (target.probes != 0 && &step == kSteps.data()) {
+    stage.likely_probes = stage.probes = whole_lists(target.probes);
+    return stage;
+  }
+
+  const double loss = (1 - target.recall) * kListShare;
+  ProbeRule& rule = stage.rule.emplace(known.reaches ? calibrated_rule(*known.reaches, step, loss)
+                                                     : default_rule(profile, loss));
+  rule.least_ratio = static_cast<float>(1 + kLeastReachPerDeviation * deviations(loss));
   // The probed lists should hold well over the candidates, or the scan would widen at once.
   const double filling = 2.0 * step.candidates * lists / static_cast<double>(rows + 1);
-  double probes = std::max({interpolate(curve.probes, loss * share, lists) * step.widening, filling,
-                            kLeastProbes, static_cast<double>(target.probes)});
-  if (target.probes != 0 && &step == kSteps.data()) probes = target.probes;
-  const double margin = step.widening > 1 && few_dimensions(profile)
-                            ? 1
-                            : interpolate(curve.margins, loss * (1 - share), 1);
-  return {static_cast<uint32_t>(std::clamp<double>(std::ceil(probes), 1, lists)),
-          static_cast<float>(margin),
-          step.candidates,
-          {step.until, INFINITY}};
+  const double least = std::max({filling, kLeastProbes, static_cast<double>(target.probes)});
+  stage.likely_probes =
+      whole_lists(std::max(least, interpolate(curve.probes, loss, lists) * step.widening));
+  // The default rule is a guess, and the lists that such an index did measure are its floor.
+  stage.probes = known.reaches ? whole_lists(least) : stage.likely_probes;
+  return stage;
 }
 
 }  // namespace
 
-Stage stage_at(const Profile& profile, const RecallTarget& target, uint64_t rows,
-               const Progress& progress) {
+double RecallTarget::margin_loss() const { return (1 - recall) * kMarginShare; }
+
+Stage stage_at(const Profile& profile, const RecallTarget& target, uint64_t rows, uint64_t depth) {
   const uint32_t lists = profile.space.shape().lists;
   const uint64_t exact_from = std::max(kSteps[0].until, rows / 8);
   const uint64_t deep_from = std::clamp(rows / 16, kSteps[0].until, kSteps.back().until);
-  if (target.recall >= 1 || progress.depth >= exact_from) {
-    return {lists, 1, kDeepCandidates, {UINT64_MAX, INFINITY}};
+  if (target.recall >= 1 || depth >= exact_from) {
+    return {lists, std::nullopt, lists, 1, kDeepCandidates, UINT64_MAX};
   }
-  const Stage deep{lists, wide_margin(profile), kDeepCandidates, {exact_from, INFINITY}};
-  if (progress.depth >= deep_from) return deep;
-
-  const Step& step = *std::find_if(kSteps.begin(), kSteps.end(),
-                                   [&](const Step& each) { return progress.depth < each.until; });
+  if (depth >= deep_from) {
+    const float margin = calibrated_stage(profile, target, rows, kSteps.back()).margin;
+    return {lists, std::nullopt, lists, margin, kDeepCandidates, exact_from};
+  }
+  const Step& step = *std::ranges::upper_bound(kSteps, depth, {}, &Step::until);
   Stage stage = calibrated_stage(profile, target, rows, step);
-  stage.until.depth = std::min(step.until, deep_from);
-  if (target.probes != 0 || step.widening > 1) return stage;
-
-  const auto& curve = profile.calibration.curves[step.curve];
-  const double spread = curve.far_rank - curve.median_rank;
-  stage.until.rank = curve.far_rank + spread / 8;
-  if (stage.covers(progress)) return stage;
-  const bool remote = progress.rank > curve.far_rank + spread;
-  const Stage wider = remote ? deep : calibrated_stage(profile, target, rows, kSteps.back());
-  return {wider.probes,
-          target.filtered ? stage.margin : wider.margin,
-          kSteps[1].candidates,
-          {stage.until.depth, remote ? INFINITY : curve.far_rank + spread}};
-}
-
-// The rows that pass a filter may all be far from the query, where margins were not calibrated. A
-// margin wide enough for any data would read ten times the rows on some.
-uint64_t read_ahead(const RecallTarget& target, uint64_t depth) {
-  return target.filtered && target.recall < 1 ? std::max(kLeastReadAhead, depth + depth / 2) : 0;
+  stage.until = std::min(stage.until, deep_from);
+  return stage;
 }
 
 }  // namespace gpuivfpq

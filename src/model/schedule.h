@@ -1,44 +1,36 @@
-// Works out from the calibration how many lists, and what margin, a search needs at a given depth.
-// A search starts with what its first rows need, and widens before it passes the depth that its
-// stage covers. It also widens when its rows are farther than any that calibration saw.
+// Works out from the calibration by what rule a search chooses its lists, and what margin it needs,
+// at a given depth. A search starts with what its first rows need, and moves to the next stage
+// before it passes the depth that its stage covers.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
+#include "engine/probe_rule.h"
 #include "model/calibration.h"
 
 namespace gpuivfpq {
 
 struct RecallTarget {
-  double recall;            // 1 is exact
-  uint32_t probes;          // the lists of the first stage; 0 derives them from the recall
-  bool fine_codes = false;  // whether candidates are ranked by their fine codes, not by the table
-  bool filtered = false;    // whether the engine applies a filter
+  double recall;    // 1 is exact
+  uint32_t probes;  // the lists of the first stage; 0 derives them from the recall
+
+  // Returns the share of the true neighbours that may stay unread although their lists were probed.
+  double margin_loss() const;
 };
 
-// Describes the next row that a search is to return.
-struct Progress {
-  uint64_t depth;  // the number of rows before it
-  double rank;     // its distance, in the units of Scoring::rank
-};
-
-// The width of a search. It is enough for rows up to `until`.
+// The width of a search. It is enough while fewer than `until` rows have been returned.
 struct Stage {
-  uint32_t probes;
-  float margin;
-  uint32_t candidates;  // the number that its first round asks for
-  Progress until;
-
-  bool covers(const Progress& progress) const {
-    return progress.depth < until.depth && !(progress.rank > until.rank);
-  }
+  uint32_t probes = 1;              // the nearest lists, which it probes in any case
+  std::optional<ProbeRule> rule{};  // chooses further lists
+  uint32_t likely_probes = 1;       // about how many lists that makes for a query like the rows
+  float margin = 1;
+  uint32_t candidates = 1;  // the number that its first round asks for
+  uint64_t until = 0;
 };
 
-// `rows` is the number of coded rows in the index, or of those that pass the filter.
-Stage stage_at(const Profile& profile, const RecallTarget& target, uint64_t rows,
-               const Progress& progress);
-
-// Returns how many rows a search reranks, whatever their keys, before it returns one at this depth.
-uint64_t read_ahead(const RecallTarget& target, uint64_t depth);
+// `rows` is the number of coded rows in the index, or of those that pass the filter. `depth` is the
+// number of rows before the next one that the search is to return.
+Stage stage_at(const Profile& profile, const RecallTarget& target, uint64_t rows, uint64_t depth);
 
 }  // namespace gpuivfpq

@@ -10,9 +10,14 @@
 namespace gpuivfpq {
 namespace {
 
-constexpr Progress kStart{0, -INFINITY};
 // Each further round asks for this many times the candidates, or the lists, of the one before.
 constexpr uint32_t kGrowth = 4;
+// A round may probe kGrowth times its likely lists, or as many as take this many table lookups. A
+// query that needs more takes another round, so that it does not hold up a batch of short ones.
+constexpr double kCheapLookups = 2.5e8;
+// Another round pays off only for rows that are this much farther, in squared distance, than those
+// for which the lists were chosen. The first round errs on the wide side to make up for that.
+constexpr float kDistanceTolerance = 1.08F;
 // Most radii hold few rows, and the worker treats a request for more than this as a large search.
 constexpr uint32_t kFirstCountWithinRadius = 1024;
 // A scan reranks several candidates for each row that it returns, so this many dead rows or freed
@@ -38,58 +43,71 @@ OrderedScan::OrderedScan(std::shared_ptr<const OpenIndex> index, std::span<const
                          const SearchSpec& spec, RowPrefetcher& table, Rerank rerank)
     : spec_(spec), query_(query.begin(), query.end()), table_(table), rerank_(std::move(rerank)) {
   start_on(std::move(index));
-  if (filter_.narrow_before_search(*index_, prepared_ ? stage_.probes : 0)) use_filter_rows();
+  if (filter_.narrow_before_search(*index_, prepared_ ? stage_.likely_probes : 0))
+    use_filter_rows();
 }
 
 // The rows that have been reranked stay valid from one generation to the next.
 void OrderedScan::start_on(std::shared_ptr<const OpenIndex> index) {
   replace_result({});
   prepared_.reset();
+  key_errors_.reset();
   index_ = std::move(index);
   coded_bound_ = Distance::lowest();
   enter(Part::kUncoded);
   if (!index_->model || query_.size() != file().meta().dimensions) return;
 
-  const auto constant = prepared_.emplace(index_->model->profile(), query_).constant_bound();
+  const auto constant = prepared_.emplace(profile(), query_).constant_bound();
   if (constant || is_mostly_empty(*index_)) {
     coded_bound_ = Distance(constant.value_or(-INFINITY));
     prepared_.reset();
     return;
   }
-  target_ = {spec_.target_recall, static_cast<uint32_t>(settings().probes),
-             spec_.use_fine_codes && spec_.target_recall < 1 && file().meta().shape.refined != 0,
-             !filter_.engine_filter().empty()};
+  target_ = {spec_.target_recall, static_cast<uint32_t>(settings().probes)};
+  uses_fine_codes_ =
+      spec_.use_fine_codes && spec_.target_recall < 1 && file().meta().shape.refined != 0;
+  key_errors_.emplace(profile());
   passing_rows_ = index_->summary.coded_rows;
-  stage_ = stage_for(kStart);
-  first_probes_ = stage_.probes;
-  depth_of_lists_ = stage_.until.depth;
+  neighbour_ = 0;
+  stage_ = stage_for(0);
+  first_probes_ = stage_.likely_probes;
+  depth_of_lists_ = stage_.until;
   start_stage();
   // Starting as widely as k rows need saves rounds, unless a radius ends the scan long before k.
-  if (spec_.k > 0 && !spec_.radius) widen_for(*spec_.k - 1, -INFINITY);
+  if (spec_.k > 0 && !spec_.radius) widen_for_depth(*spec_.k - 1);
 }
 
 // Widening.
 
-Stage OrderedScan::stage_for(const Progress& progress) const {
-  return stage_at(index_->model->profile(), target_, passing_rows_, progress);
+Stage OrderedScan::stage_for(uint64_t depth) const {
+  return stage_at(profile(), target_, passing_rows_, depth);
 }
 
 // A new margin changes every key, and new lists add rows at any key, so the stage starts from the
 // lowest key again.
 void OrderedScan::start_stage() {
-  const uint32_t lists = file().meta().shape.lists;
+  const Shape& shape = file().meta().shape;
+  const uint64_t rows = index_->summary.coded_rows;
   round_ = prepared_->engine_query(stage_.margin, settings().lookup_table());
   round_.filter = filter_.engine_filter();
-  round_.refine = target_.fine_codes;
+  round_.refine = uses_fine_codes_;
   // Fine-code distances reach the user, so remove the rounding allowance.
-  if (target_.fine_codes) round_.scoring.ceiling = 1;
+  if (uses_fine_codes_) round_.scoring.ceiling = 1;
   round_.probes = stage_.probes;
   round_.count = stage_.candidates;
+  stage_.likely_probes = std::max(stage_.likely_probes, stage_.probes);
+  if (stage_.rule) {
+    const double cheap =
+        kCheapLookups / shape.subvectors * shape.lists / static_cast<double>(rows + 1);
+    const double most = std::max<double>(cheap, kGrowth * stage_.likely_probes);
+    round_.further = {static_cast<uint32_t>(std::min<double>(most, shape.lists)),
+                      stage_.likely_probes, *stage_.rule, neighbour_};
+  }
   if (!round_.filter.empty()) {
     round_.min_passing_rows =
-        std::max<uint64_t>(index_->summary.coded_rows * stage_.probes / lists, round_.count);
+        std::max<uint64_t>(rows * stage_.likely_probes / shape.lists, round_.count);
   }
-  if (spec_.radius && stage_.margin >= 1 && stage_.probes == lists) {
+  if (spec_.radius && stage_.margin >= 1 && stage_.probes == shape.lists) {
     round_.limit = prepared_->limit(round_.scoring, spec_.radius->most.value());
     round_.count = std::min(round_.count, kFirstCountWithinRadius);
   }
@@ -97,22 +115,77 @@ void OrderedScan::start_stage() {
   freed_slots_ = 0;
 }
 
-void OrderedScan::widen_for(uint64_t depth, double distance) {
-  const Progress progress{depth, prepared_->rank(distance)};
-  if (stage_.covers(progress)) return;
-  const Stage before = std::exchange(stage_, stage_for(progress));
-  stage_.margin = std::max(stage_.margin, before.margin);
-  stage_.probes = std::max(stage_.probes, before.probes);
-  if (stage_.probes != before.probes || stage_.margin != before.margin) start_stage();
+// Returns whether the stage's rule asks for a list that result_ lacks, if rows are wanted up to the
+// squared distance `neighbour`.
+bool OrderedScan::has_unprobed_list(float neighbour) const {
+  const CentroidDistances& centroids = result_.counts.centroids;
+  return stage_.rule && centroids.unprobed < INFINITY &&
+         centroids.unprobed <= stage_.rule->reach(centroids, neighbour);
+}
+
+// Starts again unless the lists that have been probed suit the deeper stage too.
+void OrderedScan::take_lists_of(const Stage& deeper) {
+  stage_.rule = deeper.rule;
+  stage_.probes = std::max(stage_.probes, deeper.probes);
+  stage_.likely_probes = std::max(stage_.likely_probes, deeper.likely_probes);
+  const ProbeCounts& counts = result_.counts;
+  const bool too_few = stage_.probes > std::max<uint64_t>(round_.probes, counts.lists) &&
+                       counts.centroids.unprobed < INFINITY;
+  if (result_.candidates.empty() || too_few ||
+      (stage_.rule && has_unprobed_list(stage_.rule->usual_neighbour(counts.centroids)))) {
+    start_stage();
+  }
+}
+
+void OrderedScan::widen_for_depth(uint64_t depth) {
+  if (depth < stage_.until) return;
+  const Stage deeper = stage_for(depth);
+  stage_.until = deeper.until;
+  stage_.candidates = deeper.candidates;
+  if (deeper.margin > stage_.margin) {
+    stage_.margin = deeper.margin;
+    replace_result({});
+  }
+  if (deeper.until >= depth_of_lists_) {
+    depth_of_lists_ = deeper.until;
+    take_lists_of(deeper);
+  } else if (result_.candidates.empty()) {
+    start_stage();
+  }
+}
+
+// Returns about the rank of the last row that is wanted. Reranking finds the rows that are nearer
+// than their codes say, so that lies between a candidate's key and its estimate.
+double OrderedScan::likely_last_rank() const {
+  const auto& candidates = result_.candidates;
+  if (candidates.empty() || spec_.radius) return -INFINITY;
+  const uint64_t wanted = std::max(spec_.k.value_or(spec_.expected_rows), depth_ + 1);
+  const Key key = candidates[std::min<uint64_t>(wanted, candidates.size()) - 1].position.key;
+  return from_key(key) + stage_.margin / 2 * key_errors_->rank_per_cosine(from_key(key));
+}
+
+void OrderedScan::widen_for_rank(double rank) {
+  const auto neighbour = static_cast<float>(profile().squared_distance(rank));
+  if (!has_unprobed_list(neighbour / kDistanceTolerance)) return;
+  neighbour_ = std::max(
+      {neighbour_, neighbour, static_cast<float>(profile().squared_distance(likely_last_rank()))});
+  // A round that was held to its most lists may take more next time.
+  const ProbeCounts& counts = result_.counts;
+  if (counts.centroids.unprobed <= round_.further.reach(counts.centroids))
+    stage_.likely_probes = std::max(stage_.likely_probes, round_.most_probes());
+  // One more list ensures progress, however the engine rounds the reach.
+  stage_.probes = std::min<uint64_t>(std::max<uint64_t>(stage_.probes, counts.lists) + 1,
+                                     file().meta().shape.lists);
+  start_stage();
 }
 
 // Dead rows and freed slots count as depth, since they show that the index was denser when it was
 // calibrated. This may lower the bound.
 void OrderedScan::widen_to_return(Distance distance) {
   if (!in_key_order()) return;
-  widen_for(std::max(depth_, (invisible_rows_ + most_freed_slots_) / kDeadRowsPerRank),
-            distance.value());
+  widen_for_depth(std::max(depth_, (invisible_rows_ + most_freed_slots_) / kDeadRowsPerRank));
   widen_for_rejections();
+  if (stage_.rule) widen_for_rank(prepared_->rank(distance.value()));
 }
 
 // A row that comes after many rejected ones lies as deep in the lists as if they had passed. Its
@@ -125,19 +198,17 @@ void OrderedScan::widen_for_rejections() {
   if (depth < depth_of_lists_) return;
   const uint64_t expected = std::clamp(wanted * filter_.rejected() / (filter_.passed() + 1), depth,
                                        kMostDepthGrowth * depth);
-  const Stage deeper = stage_for({expected, -INFINITY});
-  depth_of_lists_ = deeper.until.depth;
-  if (deeper.probes <= stage_.probes) return;
-  stage_.probes = deeper.probes;
+  const Stage deeper = stage_for(expected);
+  depth_of_lists_ = deeper.until;
   stage_.candidates = std::clamp<uint64_t>(kCandidatesPerRank * expected, stage_.candidates,
                                            std::max(stage_.candidates, deeper.candidates));
-  start_stage();
+  take_lists_of(deeper);
 }
 
 bool OrderedScan::finds_filter_rows() {
   return filter_.mostly_rejects() && !filter_.ranks_all() &&
          filter_.narrow_if_due(*index_, prepared_ ? first_probes_ : 0,
-                               needs_round() ? stage_.probes : 0);
+                               needs_round() ? stage_.likely_probes : 0);
 }
 
 // Goes on among the rows of the filter's new set. The reranked rows stay.
@@ -160,12 +231,16 @@ void OrderedScan::accept(EngineResult result) {
     // it would on an index of only those rows.
     passing_rows_ = result_.counts.passed;
     stage_.probes = lists;
-    stage_.until.depth = std::min(stage_.until.depth, stage_for(kStart).until.depth);
+    stage_.until = std::min(stage_.until, stage_for(0).until);
   }
   // The last rows of the probed lists are farther than many rows of the other lists.
-  if (result_.exhausted && stage_.probes < lists) {
-    stage_.probes = std::min(lists, stage_.probes * kGrowth);
+  if (result_.exhausted && result_.counts.centroids.unprobed < INFINITY) {
+    const uint64_t probed = std::max<uint64_t>(stage_.probes, result_.counts.lists);
+    stage_.probes = std::min<uint64_t>(lists, probed * kGrowth);
     start_stage();
+  } else if (stage_.rule && !result_.candidates.empty() && !spec_.radius) {
+    // The keys may already show that more lists are needed, which saves reranking for nothing.
+    widen_for_rank(likely_last_rank());
   }
 }
 
@@ -202,6 +277,24 @@ Distance OrderedScan::lower_bound() const {
   return Distance(prepared_->bound(round_.scoring, key));
 }
 
+// Returns whether few enough of the unread candidates are likely to be nearer than `distance`, as
+// the rows that have been reranked suggest.
+bool OrderedScan::margin_holds(Distance distance) const {
+  if (!in_key_order() || !std::isfinite(distance.value())) return true;
+  const uint64_t wanted = spec_.radius ? 0 : spec_.k.value_or(spec_.expected_rows);
+  const double allowed = target_.margin_loss() * static_cast<double>(std::max(wanted, depth_ + 1));
+  // Once all are taken, the last candidate stands for those of the next round.
+  const auto& candidates = result_.candidates;
+  const size_t first = needs_round() && taken_ > 0 ? taken_ - 1 : taken_;
+  return key_errors_->few_are_nearer(stage_.margin, std::span(candidates).subspan(first),
+                                     result_.exhausted ? 0 : candidates.size() / 2,
+                                     prepared_->rank(distance.value()), allowed);
+}
+
+bool OrderedScan::is_past_radius() const {
+  return !spec_.admits(lower_bound()) && (!spec_.radius || margin_holds(spec_.radius->most));
+}
+
 // Most scans end within their first result, and so never fill the set.
 void OrderedScan::replace_result(EngineResult result) {
   for (const Candidate& taken : std::span(result_.candidates).first(std::exchange(taken_, 0))) {
@@ -229,15 +322,16 @@ std::optional<OrderedScan::RerankCandidate> OrderedScan::step_by_key() {
   const Candidate& candidate = result_.candidates[taken_++];
   if (candidate.id == kNoRow) most_freed_slots_ = std::max(most_freed_slots_, ++freed_slots_);
   if (!is_new(candidate.id)) return std::nullopt;
-  if (!target_.fine_codes) return RerankCandidate{candidate.id, std::nullopt};
-  return RerankCandidate{candidate.id, prepared_->distance(candidate.refined)};
+  if (!uses_fine_codes_) return RerankCandidate{candidate.id, candidate.position.key};
+  return RerankCandidate{candidate.id, candidate.position.key,
+                         prepared_->distance(candidate.refined)};
 }
 
 // Moves on by one candidate, page, round or part. A part that lies beyond the radius is skipped.
 std::optional<OrderedScan::RerankCandidate> OrderedScan::step() {
   const bool part_done = in_key_order() ? taken_ == result_.candidates.size() && result_.exhausted
                                         : walk_.done() && listed_.done();
-  if (part_done || !spec_.admits(lower_bound())) {
+  if (part_done || is_past_radius()) {
     enter(static_cast<Part>(static_cast<int>(part_) + 1));
     return std::nullopt;
   }
@@ -248,7 +342,7 @@ std::optional<OrderedScan::RerankCandidate> OrderedScan::step() {
                                       : walk_.step(file(), filter_.engine_filter());
   if (!id || !is_new(*id)) return std::nullopt;
   seen_.add(*id);
-  return RerankCandidate{*id, std::nullopt};
+  return RerankCandidate{*id};
 }
 
 // Takes one step, which may or may not yield a candidate. If a training has replaced the index's
@@ -290,12 +384,12 @@ void OrderedScan::prefetch_batch(size_t most) {
     const Candidate& candidate = result_.candidates[prefetched_];
     const Distance bound(prepared_->bound(round_.scoring, candidate.position.key));
     // A row that is ranked by its fine code is read only if it is returned.
-    const bool may_be_nearer = last_wanted && bound < *last_wanted && !target_.fine_codes;
+    const bool may_be_nearer = last_wanted && bound < *last_wanted && !uses_fine_codes_;
     if (!spec_.admits(bound) || (ids.size() >= missing && !may_be_nearer)) break;
     if (is_new(candidate.id)) ids.push_back(candidate.id);
   }
   table_.prefetch_batch(
-      ids, target_.fine_codes ? RowPrefetcher::Parts::kRows : filter_.parts_to_prefetch());
+      ids, uses_fine_codes_ ? RowPrefetcher::Parts::kRows : filter_.parts_to_prefetch());
 }
 
 // This is called before each candidate of result_ is taken.
@@ -327,7 +421,6 @@ std::optional<Distance> OrderedScan::read_distance(RowId id) {
   const RowFilter::Verdict verdict = filter_.test(id);
   if (verdict != RowFilter::Verdict::kPassed) {
     invisible_rows_ += verdict == RowFilter::Verdict::kInvisible;
-    target_.filtered = target_.filtered || filter_.rejected() > filter_.passed() + 1;
     return std::nullopt;
   }
   ++statistics_.rows_reranked;
@@ -339,6 +432,8 @@ std::optional<Distance> OrderedScan::read_distance(RowId id) {
 void OrderedScan::rerank(const RerankCandidate& candidate) {
   const std::optional<Distance> distance =
       candidate.fine_distance ? Distance(*candidate.fine_distance) : read_distance(candidate.id);
+  if (distance && candidate.key && stage_.margin < 1)
+    key_errors_->add(stage_.margin, *candidate.key, prepared_->rank(distance->value()));
   if (!distance || !spec_.admits(*distance)) return;
   if (spec_.target_recall < 1 && in_key_order()) {
     ties_ = *distance == std::exchange(tied_distance_, *distance) ? ties_ + 1 : 1;
@@ -359,10 +454,9 @@ bool OrderedScan::next_may_tie() const {
 bool OrderedScan::nearest_is_final() const {
   if (reranked_.empty()) return false;
   if (cut_short_) return true;
-  if (in_key_order() && depth_ + reranked_.size() < read_ahead(target_, depth_)) return false;
   const Distance nearest = reranked_.top().distance;
   const Distance bound = lower_bound();
-  if (nearest <= bound && !next_may_tie()) return true;
+  if (nearest <= bound && !next_may_tie() && margin_holds(nearest)) return true;
   return ties_ >= kTiesBeforeReturning && nearest <= tied_distance_ &&
          nearest.value() - bound.value() <= kTieTolerance * std::abs(nearest.value());
 }
@@ -387,7 +481,7 @@ std::optional<RankedRow> OrderedScan::next_nearest() {
     }
     if (cut_short_ || part_ == Part::kEnd) return std::nullopt;
     // Ending at the radius needs as wide a search as returning a row from there would.
-    if (!spec_.admits(lower_bound())) widen_to_return(spec_.radius->most);
+    if (is_past_radius()) widen_to_return(spec_.radius->most);
     if (const auto candidate = next_candidate()) rerank(*candidate);
   }
 }

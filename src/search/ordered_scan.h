@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "model/key_errors.h"
 #include "model/prepared_query.h"
 #include "model/schedule.h"
 #include "search/candidate_filter.h"
@@ -34,16 +35,22 @@ class OrderedScan final : public Scan {
 
   struct RerankCandidate {
     RowId id;
-    std::optional<double> fine_distance;  // set if the scan ranks by fine codes
+    std::optional<Key> key{};               // set if an engine ranked it
+    std::optional<double> fine_distance{};  // set if the scan ranks by fine codes
   };
 
   const IndexFile& file() const { return index_->file; }
   void start_on(std::shared_ptr<const OpenIndex> index);
 
   // Widening.
-  Stage stage_for(const Progress& progress) const;
+  const Profile& profile() const { return index_->model->profile(); }
+  Stage stage_for(uint64_t depth) const;
   void start_stage();
-  void widen_for(uint64_t depth, double distance);
+  void take_lists_of(const Stage& deeper);
+  bool has_unprobed_list(float neighbour) const;
+  void widen_for_depth(uint64_t depth);
+  double likely_last_rank() const;
+  void widen_for_rank(double rank);
   void widen_to_return(Distance distance);
   void widen_for_rejections();
   bool finds_filter_rows();
@@ -56,6 +63,8 @@ class OrderedScan final : public Scan {
     return in_key_order() && taken_ == result_.candidates.size() && !result_.exhausted;
   }
   Distance lower_bound() const;
+  bool margin_holds(Distance distance) const;
+  bool is_past_radius() const;
   void replace_result(EngineResult result);
   void run_next_round();
   bool is_new(RowId id) const {
@@ -91,9 +100,12 @@ class OrderedScan final : public Scan {
   std::optional<PreparedQuery> prepared_;      // set only if an engine ranks the coded rows
   Distance coded_bound_ = Distance::lowest();  // otherwise no coded row is nearer than this
   RecallTarget target_{};
+  bool uses_fine_codes_ = false;
+  std::optional<KeyErrors> key_errors_;
   uint64_t passing_rows_ = 0;  // coded rows that pass the filter; all of them until that is known
   Stage stage_{};
-  uint32_t first_probes_ = 0;    // those of the first stage
+  float neighbour_ = 0;          // see FurtherProbes
+  uint32_t first_probes_ = 0;    // the likely number in the first stage
   uint64_t depth_of_lists_ = 0;  // stage_'s lists suffice to this depth, rejected rows included
   EngineQuery round_;
   EngineResult result_;

@@ -2,7 +2,7 @@
 // docs/design.md, "Pages", gives the invariants.
 //
 // These structs describe format version 2, and also version 1, in which every field that version 2
-// added is zero.
+// added is zero, or absent from the end of a blob.
 //
 // These structs exist only to describe bytes on disk, so the engine's structs can change without
 // changing the format. storage/meta.h converts between the two. The arrays of rows in a data page
@@ -202,7 +202,7 @@ struct StoredCalibration {
     std::array<float, kLosses.size()> probes;
     std::array<float, kLosses.size()> margins;
     float median_rank;
-    float far_rank;
+    float unused;  // version 1 has a value here, which nothing reads
   };
 
   std::array<Curve, kDepths.size()> curves;
@@ -216,12 +216,21 @@ struct StoredCalibration {
 };
 static_assert(sizeof(StoredCalibration::Curve) == 80 && sizeof(StoredCalibration) == 188);
 
-// The profile's blob starts with this. The centre follows, as subvectors × width floats.
+// The profile's blob starts with this. The centre follows, as subvectors × width floats, and then
+// from version 2 on a StoredReach for each curve.
 struct StoredProfileHeader {
   StoredCalibration calibration;
   float scale;
 };
 static_assert(sizeof(StoredProfileHeader) == 192);
+
+struct StoredReach {
+  std::array<float, StoredCalibration::kLosses.size()> gaps;
+  float median_ratio;
+  float high_ratio;
+};
+using StoredReaches = std::array<StoredReach, StoredCalibration::kDepths.size()>;
+static_assert(sizeof(StoredReaches) == 88);
 
 template <class Contents>
 Contents& contents_of(Page page) {

@@ -37,7 +37,7 @@ StoredMetric encode_metric(Metric metric) {
   return {};
 }
 
-// The two templates below copy by name, from a stored struct to its counterpart or back.
+// The templates below copy by name, from a stored struct to its counterpart or back.
 template <class From, class To>
 void copy_meta(const From& from, To& to) {
   to.format_version = from.format_version;
@@ -68,7 +68,6 @@ void copy_calibration(const From& from, To& to) {
     to.curves[i].probes = from.curves[i].probes;
     to.curves[i].margins = from.curves[i].margins;
     to.curves[i].median_rank = from.curves[i].median_rank;
-    to.curves[i].far_rank = from.curves[i].far_rank;
   }
   to.typical_neighbour = from.typical_neighbour;
   to.typical_residual = from.typical_residual;
@@ -78,6 +77,17 @@ void copy_calibration(const From& from, To& to) {
   to.largest_codeword = from.largest_codeword;
   to.largest_centroid = from.largest_centroid;
 }
+
+template <class From, class To>
+void copy_reaches(const From& from, To& to) {
+  for (size_t i = 0; i < to.size(); ++i) {
+    to[i].gaps = from[i].gaps;
+    to[i].median_ratio = from[i].median_ratio;
+    to[i].high_ratio = from[i].high_ratio;
+  }
+}
+
+bool stores_reaches(const Meta& meta) { return meta.format_version >= 2; }
 
 }  // namespace
 
@@ -97,7 +107,8 @@ void encode_meta(const MetaPage& page, StoredMetaPage& stored) {
 }
 
 size_t stored_profile_bytes(const Meta& meta) {
-  return sizeof(StoredProfileHeader) + meta.shape.padded() * sizeof(float);
+  return sizeof(StoredProfileHeader) + meta.shape.padded() * sizeof(float) +
+         (stores_reaches(meta) ? sizeof(StoredReaches) : 0);
 }
 
 Profile decode_profile(const Meta& meta, std::span<const std::byte> bytes) {
@@ -107,6 +118,11 @@ Profile decode_profile(const Meta& meta, std::span<const std::byte> bytes) {
   std::memcpy(center.data(), bytes.data() + sizeof header, center.size() * sizeof(float));
   Calibration calibration{};
   copy_calibration(header.calibration, calibration);
+  if (stores_reaches(meta)) {
+    StoredReaches reaches{};
+    std::memcpy(&reaches, bytes.last(sizeof reaches).data(), sizeof reaches);
+    copy_reaches(reaches, calibration.reaches.emplace());
+  }
   return {Space(meta.metric, meta.dimensions, meta.shape, std::move(center), header.scale),
           calibration};
 }
@@ -116,9 +132,12 @@ std::vector<std::byte> encode_profile(const Profile& profile) {
   copy_calibration(profile.calibration, header.calibration);
   header.scale = profile.space.scale();
   const auto center = std::as_bytes(std::span(profile.space.center()));
-  std::vector<std::byte> bytes(sizeof header + center.size());
+  StoredReaches reaches{};
+  copy_reaches(profile.calibration.reaches.value(), reaches);
+  std::vector<std::byte> bytes(sizeof header + center.size() + sizeof reaches);
   std::memcpy(bytes.data(), &header, sizeof header);
   std::memcpy(bytes.data() + sizeof header, center.data(), center.size());
+  std::memcpy(bytes.data() + sizeof header + center.size(), &reaches, sizeof reaches);
   return bytes;
 }
 

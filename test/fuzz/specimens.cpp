@@ -29,10 +29,11 @@ std::shared_ptr<Quantizer> make_quantizer(const Shape& shape) {
 }
 
 Calibration make_calibration() {
-  Calibration::Curve curve{{}, {}, 1, 9};
+  Calibration::Curve curve{{}, {}, 1};
   curve.probes.fill(1);
   curve.margins.fill(0.3F);
-  return {{curve, curve}, 1, 1, 1, 2, 3, 2, 1};
+  const Calibration::Reach reach{curve.margins, 1, 1.1F};
+  return {{curve, curve}, 1, 1, 1, 2, 3, 2, 1, {{reach, reach}}};
 }
 
 void write_generation(Relation index, const Meta& base, const Shape& shape) {

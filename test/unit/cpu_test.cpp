@@ -219,7 +219,9 @@ TEST(Probes, AreTheNearestListsHoweverBadlyTheCentroidsRound) {
     for (float& value : values) value = offset + scale * value;
     std::copy_n(values.begin(), shape.centroid_floats(), quantizer.centroids());
     const float* vector = &values[shape.centroid_floats()];
-    const std::vector<float> distances = centroid_distances(quantizer, vector);
+    std::vector<float> distances(shape.lists);
+    for (uint32_t list = 0; list < shape.lists; ++list)
+      distances[list] = simd().squared_distance(vector, quantizer.centroid(list), shape.padded());
     std::vector<uint32_t> expected(shape.lists);
     std::iota(expected.begin(), expected.end(), 0);
     std::ranges::stable_sort(expected, {}, [&](uint32_t list) { return distances[list]; });

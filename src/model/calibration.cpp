@@ -1,0 +1,28 @@
+#include "model/calibration.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+namespace gpuivfpq {
+
+// A neighbour's rank is minus its norm times its cosine, and its distance in the prepared space
+// gives that cosine.
+double Profile::neighbour_norm() const {
+  if (space.metric() != Metric::kInnerProduct) return 1;
+  const double cosine = 1 - calibration.typical_neighbour * space.cosine_per_squared();
+  const double product = std::max(FLT_MIN, std::abs(calibration.curves[0].median_rank));
+  return product / std::max(0.05, std::abs(cosine));
+}
+
+double Profile::squared_distance(double rank) const {
+  if (space.metric() != Metric::kInnerProduct) return std::max(rank, 0.0);
+  return std::clamp(rank / neighbour_norm() + 1, 0.0, 2.0) / space.cosine_per_squared();
+}
+
+double Profile::rank_per_squared() const {
+  return space.metric() == Metric::kInnerProduct ? neighbour_norm() * space.cosine_per_squared()
+                                                 : 1;
+}
+
+}  // namespace gpuivfpq
