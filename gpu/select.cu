@@ -80,9 +80,10 @@ __global__ void __launch_bounds__(kSelectThreads, 2) select_kernel(Batch batch) 
     const uint32_t group = piece_begin + groups[(i - earlier_count) / kWarp];
     const uint32_t lane = (i - earlier_count) % kWarp;
     const Probe& probe = probes[find_probe(probes, probe_count, group)];
+    const GroupHead* head = probe.head(batch.index, group);
     return {{finalists[i], probe.list, (group - probe.begin) * kWarp + lane},
-            0,
-            probe.head(batch.index, group)->ids[lane]};
+            {head->errors[lane]},
+            head->ids[lane]};
   };
   const bool sorts = last && found <= kMaxSorted;
   for (uint32_t place = threadIdx.x; place < found; place += kSelectThreads) {

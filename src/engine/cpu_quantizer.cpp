@@ -101,11 +101,12 @@ std::vector<Candidate> CpuQuantizer::search(const EngineQuery& query, ProbeCount
         scoring.key(probe.distance, table.sum(entry), entry.term, entry.error, entry.original_norm),
         probe.list, row};
     if (position < query.from || !(position < selection.limit())) return;
-    const float refined =
-        query.refine
-            ? scoring.rank(coder_.refined_distance(vector, probe.list, entry), entry.original_norm)
-            : 0;
-    selection.add({position, refined, entry.id});
+    Candidate candidate{position, {entry.error}, entry.id};
+    if (query.refine) {
+      candidate.refined =
+          scoring.rank(coder_.refined_distance(vector, probe.list, entry), entry.original_norm);
+    }
+    selection.add(candidate);
   };
   std::vector<uint32_t> flags;
   const auto scan = [&](const Probe& probe, const RowRun& run,

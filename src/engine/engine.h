@@ -98,7 +98,10 @@ struct Position {
 
 struct Candidate {
   Position position;
-  float refined = 0;  // Scoring::rank by the row's fine code, if the search asked for it
+  union {
+    float error = 0;  // the row's own, unless the search asked for fine codes
+    float refined;    // otherwise, Scoring::rank by its fine code
+  };
   RowId id = kNoRow;
 
   bool operator<(const Candidate& other) const { return position < other.position; }

@@ -23,8 +23,10 @@ struct CentroidDistances {
 struct ProbeRule {
   // Lists are probed up to gap × neighbour^(2/3) beyond the anchor.
   float gap = 0;
-  // The reach is at least this many times the distance to the nearest centroid.
-  float least_ratio = 0;
+  // The reach is at least these multiples of the distances to the nearest centroid and to the
+  // neighbour.
+  float times_nearest = 0;
+  float times_neighbour = 0;
   // These two are ratios of a neighbour's distance to the anchor: the one that a search assumes
   // before it has found any row, and the one past which calibration says nothing.
   float usual_ratio = 0;
@@ -41,7 +43,7 @@ struct ProbeRule {
     const float anchor = centroids.anchor();
     const float uncalibrated = fmaxf(0, neighbour - far_ratio * anchor);
     return fmaxf(anchor + gap * gap_unit(neighbour) + 3 * uncalibrated,
-                 fmaxf(least_ratio * centroids.nearest, 0.9F * neighbour));
+                 fmaxf(times_nearest * centroids.nearest, times_neighbour * neighbour));
   }
   GPUIVFPQ_SHARED float usual_neighbour(const CentroidDistances& centroids) const {
     return usual_ratio * centroids.anchor();

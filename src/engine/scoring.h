@@ -22,7 +22,7 @@ GPUIVFPQ_SHARED inline Key to_key(float value) {
   return key == kExcluded ? kExcluded - 1 : key;
 }
 
-inline float from_key(Key key) {
+GPUIVFPQ_SHARED inline float from_key(Key key) {
   const Key bits = (key & kSignBit) != 0 ? key ^ kSignBit : ~key;
   float value = 0;
   memcpy(&value, &bits, sizeof value);

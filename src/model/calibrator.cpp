@@ -286,13 +286,15 @@ Calibration::Reach Calibrator::measure_reach(const Profile& profile, size_t curv
     const float ratio = distance(query) / centroids_[query].anchor();
     if (std::isfinite(ratio)) ratios.push_back(ratio);
   }
+  const float median = quantile(ratios, 0.5, 1);
   const auto gap = [&](size_t query, const Neighbour& neighbour) {
     const float beyond = neighbour.centroid - centroids_[query].anchor();
-    const float unit = ProbeRule::gap_unit(distance(query));
+    // A neighbour whose norm is far above the others' would seem to be at no distance.
+    const float least = scoring_.slope != 0 ? median * centroids_[query].anchor() : 0;
+    const float unit = ProbeRule::gap_unit(std::max(distance(query), least));
     return beyond > 0 && unit > 0 ? beyond / unit : 0;
   };
-  return {levels(profile, curve, kWideGap, gap), quantile(ratios, 0.5, 1),
-          quantile(ratios, 0.25, 1)};
+  return {levels(profile, curve, kWideGap, gap), median, quantile(ratios, 0.25, 1)};
 }
 
 Calibration Calibrator::finish(Engine& engine, const std::function<void()>& poll) {

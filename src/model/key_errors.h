@@ -10,12 +10,17 @@
 
 namespace gpuivfpq {
 
+// Each `margin` below is the one with which the candidates' keys were made, and each rank is a
+// Scoring::rank.
 class KeyErrors {
  public:
-  explicit KeyErrors(const Profile& profile);
+  // Candidates that carry fine-code ranks do not carry their errors, so a typical one is assumed.
+  KeyErrors(const Profile& profile, bool fine_codes);
 
-  // Adds a row that had this key at this margin, and whose true Scoring::rank is `rank`.
-  void add(float margin, Key key, double rank);
+  void add(float margin, const Candidate& candidate, double true_rank);
+
+  // Returns about the rank of the row that will take this candidate's place in the true order.
+  double rank_in_place_of(float margin, const Candidate& candidate) const;
 
   // Returns whether no more than `allowed` of the unread candidates are expected to have a true
   // rank below `rank`. They are in the order of their keys, and `further` more are taken to be as
@@ -23,15 +28,15 @@ class KeyErrors {
   bool few_are_nearer(float margin, std::span<const Candidate> unread, size_t further, double rank,
                       double allowed) const;
 
-  // Returns by how much a typical row's rank falls, near `rank`, for each unit of the cosine that
-  // Scoring describes.
-  double rank_per_cosine(double rank) const;
-
  private:
+  float error_of(const Candidate& candidate) const;
+  double rank_per_cosine(double rank, double error) const;
+
   const Profile& profile_;
+  bool fine_codes_;
   double random_deviation_;  // of the cosine between random directions
-  // The count, sum and sum of squares of the cosines that the rows have shown. They start as if a
-  // few rows had shown random ones.
+  // The count, sum and sum of squares of the cosines that the rows have shown; see Scoring. They
+  // start as if a few rows had shown random ones.
   double count_;
   double sum_ = 0;
   double squares_;

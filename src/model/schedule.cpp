@@ -16,10 +16,6 @@ constexpr double kNoLoss = 1e-6;
 constexpr double kLeastProbes = 8;
 constexpr uint32_t kDeepCandidates = 8192;
 
-// Rows that come after a training are spread over several lists, even where the trained rows each
-// have all their neighbours in one. So the reach exceeds the nearest centroid's distance by at
-// least this share for each standard deviation.
-constexpr double kLeastReachPerDeviation = 0.15;
 // These multiply the median ratio of a neighbour's distance to the anchor. The first bounds the
 // ratio that a search starts with, and the second gives the end of the calibrated range.
 constexpr double kMostUsualRatio = 1.15;
@@ -62,16 +58,32 @@ double interpolate(const Calibration::Levels& levels, double loss, double at_no_
 // Returns about how many standard deviations leave this share of a normal distribution above them.
 double deviations(double loss) { return std::max(0.0, std::sqrt(-2 * std::log(loss)) - 0.8); }
 
-// Returns a rule that was wide enough for every data set tried, for an index that has measured
-// none.
+// Returns the gap that reaches one squared list radius past the anchor, if the neighbours are that
+// radius away. Gaps in this unit are alike in all data.
+double unit_gap(const Calibration& known) {
+  const double radius = std::hypot(known.typical_residual, known.typical_error());
+  return std::cbrt(radius * radius);
+}
+
+// Returns a rule that errs on the wide side, for an index that has measured none.
 ProbeRule default_rule(const Profile& profile, double loss) {
-  const Calibration& known = profile.calibration;
-  const double list_radius = std::hypot(known.typical_residual, known.typical_error());
   const double per_deviation = std::max(0.3, 2 / std::sqrt(profile.space.dimensions()));
-  return {.gap = static_cast<float>(per_deviation * deviations(loss) *
-                                    std::cbrt(list_radius * list_radius)),
-          .usual_ratio = 1.2F,
-          .far_ratio = 1.3F};
+  return {
+      .gap = static_cast<float>(per_deviation * deviations(loss) * unit_gap(profile.calibration)),
+      .usual_ratio = 1.2F,
+      .far_ratio = 1.3F};
+}
+
+// In well-separated clusters, a row has all its neighbours in its own lists, and so calibration
+// finds no gap. Other queries need one all the same.
+void add_floors(const Profile& profile, double loss, ProbeRule& rule) {
+  // Rows on a topic that came after the training are spread over several lists.
+  const double scatter = std::clamp(1.8 / std::sqrt(profile.space.dimensions()), 0.15, 0.3);
+  rule.times_nearest = static_cast<float>(1 + scatter * deviations(loss));
+  // A query between clusters has neighbours in lists whose centroids are about as far as they are.
+  const double least_gap = 0.1 * deviations(loss) * unit_gap(profile.calibration);
+  const double measured = rule.gap < least_gap ? rule.gap / least_gap : 1;
+  rule.times_neighbour = static_cast<float>(std::lerp(1 + 0.13 * deviations(loss), 0.9, measured));
 }
 
 ProbeRule calibrated_rule(const Calibration::Reaches& reaches, const Step& step, double loss) {
@@ -109,14 +121,16 @@ Stage calibrated_stage(const Profile& profile, const RecallTarget& target, uint6
   const double loss = (1 - target.recall) * kListShare;
   ProbeRule& rule = stage.rule.emplace(known.reaches ? calibrated_rule(*known.reaches, step, loss)
                                                      : default_rule(profile, loss));
-  rule.least_ratio = static_cast<float>(1 + kLeastReachPerDeviation * deviations(loss));
+  add_floors(profile, loss, rule);
   // The probed lists should hold well over the candidates, or the scan would widen at once.
   const double filling = 2.0 * step.candidates * lists / static_cast<double>(rows + 1);
   const double least = std::max({filling, kLeastProbes, static_cast<double>(target.probes)});
   stage.likely_probes =
       whole_lists(std::max(least, interpolate(curve.probes, loss, lists) * step.widening));
-  // The default rule is a guess, and the lists that such an index did measure are its floor.
-  stage.probes = known.reaches ? whole_lists(least) : stage.likely_probes;
+  // The fixed number is a floor where the rule is a guess. So it is under inner product, where a
+  // row with a large norm can win from any list.
+  const bool trusts_rule = known.reaches && profile.space.metric() != Metric::kInnerProduct;
+  stage.probes = trusts_rule ? whole_lists(least) : stage.likely_probes;
   return stage;
 }
 

@@ -66,7 +66,7 @@ void OrderedScan::start_on(std::shared_ptr<const OpenIndex> index) {
   target_ = {spec_.target_recall, static_cast<uint32_t>(settings().probes)};
   uses_fine_codes_ =
       spec_.use_fine_codes && spec_.target_recall < 1 && file().meta().shape.refined != 0;
-  key_errors_.emplace(profile());
+  key_errors_.emplace(profile(), uses_fine_codes_);
   passing_rows_ = index_->summary.coded_rows;
   neighbour_ = 0;
   stage_ = stage_for(0);
@@ -154,14 +154,13 @@ void OrderedScan::widen_for_depth(uint64_t depth) {
   }
 }
 
-// Returns about the rank of the last row that is wanted. Reranking finds the rows that are nearer
-// than their codes say, so that lies between a candidate's key and its estimate.
+// Returns about the rank of the last row that is wanted, as the keys suggest.
 double OrderedScan::likely_last_rank() const {
   const auto& candidates = result_.candidates;
   if (candidates.empty() || spec_.radius) return -INFINITY;
   const uint64_t wanted = std::max(spec_.k.value_or(spec_.expected_rows), depth_ + 1);
-  const Key key = candidates[std::min<uint64_t>(wanted, candidates.size()) - 1].position.key;
-  return from_key(key) + stage_.margin / 2 * key_errors_->rank_per_cosine(from_key(key));
+  return key_errors_->rank_in_place_of(
+      stage_.margin, candidates[std::min<uint64_t>(wanted, candidates.size()) - 1]);
 }
 
 void OrderedScan::widen_for_rank(double rank) {
@@ -322,9 +321,7 @@ std::optional<OrderedScan::RerankCandidate> OrderedScan::step_by_key() {
   const Candidate& candidate = result_.candidates[taken_++];
   if (candidate.id == kNoRow) most_freed_slots_ = std::max(most_freed_slots_, ++freed_slots_);
   if (!is_new(candidate.id)) return std::nullopt;
-  if (!uses_fine_codes_) return RerankCandidate{candidate.id, candidate.position.key};
-  return RerankCandidate{candidate.id, candidate.position.key,
-                         prepared_->distance(candidate.refined)};
+  return RerankCandidate{candidate.id, candidate};
 }
 
 // Moves on by one candidate, page, round or part. A part that lies beyond the radius is skipped.
@@ -430,15 +427,17 @@ std::optional<Distance> OrderedScan::read_distance(RowId id) {
 }
 
 void OrderedScan::rerank(const RerankCandidate& candidate) {
+  const bool unread = candidate.ranked && uses_fine_codes_;
   const std::optional<Distance> distance =
-      candidate.fine_distance ? Distance(*candidate.fine_distance) : read_distance(candidate.id);
-  if (distance && candidate.key && stage_.margin < 1)
-    key_errors_->add(stage_.margin, *candidate.key, prepared_->rank(distance->value()));
+      unread ? Distance(prepared_->distance(candidate.ranked->refined))
+             : read_distance(candidate.id);
+  if (distance && candidate.ranked && stage_.margin < 1)
+    key_errors_->add(stage_.margin, *candidate.ranked, prepared_->rank(distance->value()));
   if (!distance || !spec_.admits(*distance)) return;
   if (spec_.target_recall < 1 && in_key_order()) {
     ties_ = *distance == std::exchange(tied_distance_, *distance) ? ties_ + 1 : 1;
   }
-  reranked_.push({*distance, candidate.id, candidate.fine_distance.has_value()});
+  reranked_.push({*distance, candidate.id, unread});
 }
 
 // Copies of one vector have one key, which in an approximate search may exceed their distance. WITH

@@ -35,8 +35,7 @@ class OrderedScan final : public Scan {
 
   struct RerankCandidate {
     RowId id;
-    std::optional<Key> key{};               // set if an engine ranked it
-    std::optional<double> fine_distance{};  // set if the scan ranks by fine codes
+    std::optional<Candidate> ranked{};  // set if it came from an engine
   };
 
   const IndexFile& file() const { return index_->file; }

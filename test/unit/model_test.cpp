@@ -16,7 +16,6 @@ constexpr Shape kShape{16, 4, 3};
 constexpr size_t kRows = 1500;
 constexpr size_t kQueries = 100;
 constexpr uint64_t kMany = 1000000;
-constexpr Progress kStart{0, 0};
 
 void no_poll() {}
 
@@ -137,35 +136,36 @@ TEST(Keys, TheMarginForADistanceGivesThatDistanceBack) {
 
 TEST(Schedule, WidensWithDepthAndWithTheTargetUntilItIsExact) {
   const Built built(cpu_engine(), Metric::kEuclidean, normal(kRows * kDimensions, 31));
-  const Stage loose = stage_at(built.profile, {0.7, 0}, kMany, kStart);
-  const Stage strict = stage_at(built.profile, {0.99, 0}, kMany, kStart);
-  EXPECT_LT(loose.probes, strict.probes);
+  const Stage loose = stage_at(built.profile, {0.7, 0}, kMany, 0);
+  const Stage strict = stage_at(built.profile, {0.99, 0}, kMany, 0);
+  EXPECT_LT(loose.likely_probes, strict.likely_probes);
+  EXPECT_LT(loose.rule.value_or(ProbeRule{}).gap, strict.rule.value_or(ProbeRule{}).gap);
   EXPECT_LT(loose.margin, strict.margin);
   EXPECT_LT(strict.margin, 1);
 
   Stage stage = loose;
-  while (stage.until.depth != UINT64_MAX) {
-    const Stage next = stage_at(built.profile, {0.7, 0}, kMany, {stage.until.depth, 0});
-    ASSERT_GT(next.until.depth, stage.until.depth);
-    ASSERT_GE(next.probes, stage.probes);
+  while (stage.until != UINT64_MAX) {
+    const Stage next = stage_at(built.profile, {0.7, 0}, kMany, stage.until);
+    ASSERT_GT(next.until, stage.until);
+    ASSERT_GE(next.likely_probes, stage.likely_probes);
     stage = next;
   }
   EXPECT_EQ(stage.probes, kShape.lists);
   EXPECT_EQ(stage.margin, 1);
-  EXPECT_EQ(stage_at(built.profile, {0.95, 3}, kMany, kStart).probes, 3U);
-  EXPECT_EQ(stage_at(built.profile, {0.95, 999}, kMany, kStart).probes, kShape.lists);
-  EXPECT_EQ(stage_at(built.profile, {1, 3}, kMany, kStart).probes, kShape.lists);
+  EXPECT_EQ(stage_at(built.profile, {0.95, 3}, kMany, 0).probes, 3U);
+  EXPECT_EQ(stage_at(built.profile, {0.95, 999}, kMany, 0).probes, kShape.lists);
+  EXPECT_EQ(stage_at(built.profile, {1, 3}, kMany, 0).probes, kShape.lists);
 }
 
-TEST(Schedule, WidensForRowsFartherThanCalibrationSaw) {
+TEST(Schedule, AnIndexThatMeasuredNoRuleGetsAWiderOneAndKeepsItsLists) {
   const Built built(cpu_engine(), Metric::kEuclidean, normal(kRows * kDimensions, 31));
-  const Stage usual = stage_at(built.profile, {0.7, 0}, kMany, kStart);
-  const Progress remote{0, 100};
-  EXPECT_FALSE(usual.covers(remote));
-  const Stage widened = stage_at(built.profile, {0.7, 0}, kMany, remote);
-  EXPECT_TRUE(widened.covers(remote));
-  EXPECT_LT(usual.probes, kShape.lists);
-  EXPECT_EQ(widened.probes, kShape.lists);
+  Profile format_1 = built.profile;
+  format_1.calibration.reaches.reset();
+  const Stage measured = stage_at(built.profile, {0.99, 0}, kMany, 0);
+  const Stage guessed = stage_at(format_1, {0.99, 0}, kMany, 0);
+  EXPECT_GT(guessed.rule.value_or(ProbeRule{}).gap, measured.rule.value_or(ProbeRule{}).gap);
+  EXPECT_LT(measured.probes, measured.likely_probes);
+  EXPECT_EQ(guessed.probes, measured.likely_probes);
 }
 
 TEST_P(Models, ARowUnlikeTheTrainedOnesIsBoundedFromNearAndFromFar) {
