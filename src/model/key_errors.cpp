@@ -7,7 +7,7 @@
 namespace gpuivfpq {
 namespace {
 
-constexpr double kPriorRows = 4;
+constexpr double kPriorRows = 3;
 // Very near a row, its key is a true bound, and so far below its distance. That is no sign of risk,
 // so such a row counts as if it were only this many standard deviations off.
 constexpr double kMostDeviationsBelow = 4;
@@ -40,7 +40,8 @@ void KeyErrors::add(float margin, const Candidate& candidate, double true_rank) 
   const double cosine =
       margin + (from_key(candidate.position.key) - true_rank) / rank_per_cosine(true_rank, error);
   if (error > profile_.calibration.usual_error || !std::isfinite(cosine)) return;
-  const double bounded = std::clamp(cosine, -kMostDeviationsBelow * random_deviation_, 1.0);
+  const double spread = std::max(random_deviation_, std::sqrt(squares_ / count_));
+  const double bounded = std::clamp(cosine, -std::min(1.0, kMostDeviationsBelow * spread), 1.0);
   ++count_;
   sum_ += bounded;
   squares_ += bounded * bounded;
@@ -57,7 +58,8 @@ bool KeyErrors::few_are_nearer(float margin, std::span<const Candidate> unread, 
                                double rank, double allowed) const {
   if (margin >= 1) return true;
   const double mean = sum_ / count_;
-  const double deviation = std::sqrt((squares_ / count_ - mean * mean) * (1 + 1 / count_));
+  // Few rows leave both the mean and the variance uncertain.
+  const double deviation = std::sqrt((squares_ / count_ - mean * mean) * (1 + 3 / count_));
   const float usual_error = profile_.calibration.usual_error;
   // Returns by how many standard deviations a row would have to be nearer than is usual.
   const auto needed = [&](Key key, double error) {

@@ -11,6 +11,7 @@
 #include "engine/cpu_quantizer.h"
 #include "engine/cutoff.h"
 #include "engine/lookup_table.h"
+#include "engine/simd.h"
 #include "engine/threads.h"
 #include "model/training.h"
 #include "support.h"

@@ -63,7 +63,7 @@ Outcome rerank_many(float deviation, bool checks) {
 
 TEST(KeyErrors, ASearchReadsOnWhereItsKeysProveWorseThanTheMarginAssumes) {
   EXPECT_LT(rerank_many(2.5F * kRandomDeviation, false).recall, 0.8);
-  EXPECT_GT(rerank_many(2.5F * kRandomDeviation, true).recall, 0.94);
+  EXPECT_GT(rerank_many(2.5F * kRandomDeviation, true).recall, 0.95);
 }
 
 TEST(KeyErrors, ASearchReadsHardlyMoreWhereTheMarginIsRight) {
