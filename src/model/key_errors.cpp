@@ -28,18 +28,25 @@ float KeyErrors::error_of(const Candidate& candidate) const {
   return fine_codes_ ? profile_.calibration.typical_error() : candidate.error;
 }
 
-// For each unit of the cosine, a squared distance falls by twice the error times the distance.
-double KeyErrors::rank_per_cosine(double rank, double error) const {
-  const double distance = std::max(std::sqrt(profile_.squared_distance(rank)), error);
-  return 2 * error * distance * profile_.rank_per_squared();
+// Undoes Scoring::key, to get the row's estimate.
+KeyErrors::Spread KeyErrors::spread_of(const Scoring& scoring, const Candidate& candidate) const {
+  const double key = from_key(candidate.position.key);
+  const double squared = profile_.squared_distance(key);
+  const double error = error_of(candidate);
+  const double across = 2 * std::sqrt(squared) * error;
+  const double closeness = error * error / (squared + error * error + across * scoring.margin);
+  const double margin = scoring.margin + std::max(0.0F, scoring.close_margin - scoring.margin) *
+                                             std::min(closeness, 1.0);
+  const double estimate = squared + error * error + across * margin;
+  const double scale = profile_.rank_per_squared();
+  return {key + scale * (estimate + error * error - squared),
+          scale * 2 * error * std::sqrt(estimate)};
 }
 
 // An outlier's key has a wider margin of its own, so it neither tells of the others nor is at risk.
-void KeyErrors::add(float margin, const Candidate& candidate, double true_rank) {
-  const float error = error_of(candidate);
-  const double cosine =
-      margin + (from_key(candidate.position.key) - true_rank) / rank_per_cosine(true_rank, error);
-  if (error > profile_.calibration.usual_error || !std::isfinite(cosine)) return;
+void KeyErrors::add(const Scoring& scoring, const Candidate& candidate, double true_rank) {
+  const double cosine = spread_of(scoring, candidate).cosine_at(true_rank);
+  if (error_of(candidate) > scoring.usual_error || !std::isfinite(cosine)) return;
   const double spread = std::max(random_deviation_, std::sqrt(squares_ / count_));
   const double bounded = std::clamp(cosine, -std::min(1.0, kMostDeviationsBelow * spread), 1.0);
   ++count_;
@@ -48,41 +55,35 @@ void KeyErrors::add(float margin, const Candidate& candidate, double true_rank) 
 }
 
 // Reranking favours the rows that are nearer than their codes say, so the rank lies between the
-// candidate's key and its estimate.
-double KeyErrors::rank_in_place_of(float margin, const Candidate& candidate) const {
+// candidate's key and the middle of its spread.
+double KeyErrors::rank_in_place_of(const Scoring& scoring, const Candidate& candidate) const {
   const double key = from_key(candidate.position.key);
-  return key + margin / 2 * rank_per_cosine(key, error_of(candidate));
+  const double middle = spread_of(scoring, candidate).middle;
+  return error_of(candidate) <= scoring.usual_error && middle > key ? (key + middle) / 2 : key;
 }
 
-bool KeyErrors::few_are_nearer(float margin, std::span<const Candidate> unread, size_t further,
-                               double rank, double allowed) const {
-  if (margin >= 1) return true;
+bool KeyErrors::few_are_nearer(const Scoring& scoring, std::span<const Candidate> unread,
+                               size_t further, double rank, double allowed) const {
+  if (scoring.margin >= 1) return true;
   const double mean = sum_ / count_;
   // Few rows leave both the mean and the variance uncertain.
   const double deviation = std::sqrt((squares_ / count_ - mean * mean) * (1 + 3 / count_));
-  const float usual_error = profile_.calibration.usual_error;
-  // Returns by how many standard deviations a row would have to be nearer than is usual.
-  const auto needed = [&](Key key, double error) {
-    return (margin + (from_key(key) - rank) / rank_per_cosine(rank, error) - mean) / deviation;
-  };
 
   double expected = 0;
   double chance = 0;
   for (size_t at = 0, stretch = 0; at < unread.size(); at += stretch) {
     stretch = std::min(unread.size() - at, 1 + at / kStretchDivisor);
     const Candidate& candidate = unread[at + stretch / 2];
-    const Key key = candidate.position.key;
-    if (!(needed(key, usual_error) < kNegligibleDeviations)) return true;
-    const float error = error_of(candidate);
+    const double needed = (spread_of(scoring, candidate).cosine_at(rank) - mean) / deviation;
     // Copies of one vector share a key, and are all nearer or all farther.
-    const bool copies = at > 0 && unread[at - 1].position.key == key;
-    chance = copies || error > usual_error || error == 0
-                 ? 0
-                 : std::erfc(needed(key, error) / std::numbers::sqrt2) / 2;
+    const bool copy = at > 0 && unread[at - 1].position.key == candidate.position.key;
+    const bool at_risk =
+        !copy && error_of(candidate) <= scoring.usual_error && needed < kNegligibleDeviations;
+    chance = at_risk ? std::erfc(needed / std::numbers::sqrt2) / 2 : 0;
     expected += chance * static_cast<double>(stretch);
     if (expected > allowed) return false;
   }
-  return !(expected + chance * static_cast<double>(further) > allowed);
+  return expected + chance * static_cast<double>(further) <= allowed;
 }
 
 }  // namespace gpuivfpq

@@ -11,6 +11,9 @@ namespace {
 // is a reserve for sampling error, and for queries that are unlike the rows.
 constexpr double kListShare = 0.5;
 constexpr double kMarginShare = 0.25;
+// Calibration counts every late row as lost, although a scan keeps most of them, and each scan
+// checks its margin anyway. So a scan starts with the margin for this many times that share.
+constexpr double kLateRowsPerLoss = 2;
 // Curves are extended to every list and the true bound at this loss.
 constexpr double kNoLoss = 1e-6;
 constexpr double kLeastProbes = 8;
@@ -110,7 +113,8 @@ Stage calibrated_stage(const Profile& profile, const RecallTarget& target, uint6
     return static_cast<uint32_t>(std::clamp<double>(std::ceil(probes), 1, lists));
   };
   const auto& curve = known.curves[step.curve];
-  Stage stage{.margin = static_cast<float>(interpolate(curve.margins, target.margin_loss(), 1)),
+  Stage stage{.margin = static_cast<float>(
+                  interpolate(curve.margins, kLateRowsPerLoss * target.margin_loss(), 1)),
               .candidates = step.candidates,
               .until = step.until};
   if (target.probes != 0 && &step == kSteps.data()) {

@@ -160,7 +160,7 @@ double OrderedScan::likely_last_rank() const {
   if (candidates.empty() || spec_.radius) return -INFINITY;
   const uint64_t wanted = std::max(spec_.k.value_or(spec_.expected_rows), depth_ + 1);
   return key_errors_->rank_in_place_of(
-      stage_.margin, candidates[std::min<uint64_t>(wanted, candidates.size()) - 1]);
+      round_.scoring, candidates[std::min<uint64_t>(wanted, candidates.size()) - 1]);
 }
 
 void OrderedScan::widen_for_rank(double rank) {
@@ -281,11 +281,13 @@ Distance OrderedScan::lower_bound() const {
 bool OrderedScan::margin_holds(Distance distance) const {
   if (!in_key_order() || !std::isfinite(distance.value())) return true;
   const uint64_t wanted = spec_.radius ? 0 : spec_.k.value_or(spec_.expected_rows);
+  // Given k, a row that is found late still takes its place, so one check at the end is enough.
+  if (spec_.k && depth_ + 1 < wanted) return true;
   const double allowed = target_.margin_loss() * static_cast<double>(std::max(wanted, depth_ + 1));
   // Once all are taken, the last candidate stands for those of the next round.
   const auto& candidates = result_.candidates;
   const size_t first = needs_round() && taken_ > 0 ? taken_ - 1 : taken_;
-  return key_errors_->few_are_nearer(stage_.margin, std::span(candidates).subspan(first),
+  return key_errors_->few_are_nearer(round_.scoring, std::span(candidates).subspan(first),
                                      result_.exhausted ? 0 : candidates.size() / 2,
                                      prepared_->rank(distance.value()), allowed);
 }
@@ -432,7 +434,7 @@ void OrderedScan::rerank(const RerankCandidate& candidate) {
       unread ? Distance(prepared_->distance(candidate.ranked->refined))
              : read_distance(candidate.id);
   if (distance && candidate.ranked && stage_.margin < 1)
-    key_errors_->add(stage_.margin, *candidate.ranked, prepared_->rank(distance->value()));
+    key_errors_->add(round_.scoring, *candidate.ranked, prepared_->rank(distance->value()));
   if (!distance || !spec_.admits(*distance)) return;
   if (spec_.target_recall < 1 && in_key_order()) {
     ties_ = *distance == std::exchange(tied_distance_, *distance) ? ties_ + 1 : 1;

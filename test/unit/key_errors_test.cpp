@@ -9,15 +9,13 @@ namespace {
 constexpr uint32_t kDimensions = 400;
 constexpr float kRandomDeviation = 0.05F;  // of a cosine in so many dimensions
 constexpr float kError = 0.2F;
-constexpr float kMargin = 2 * kRandomDeviation;
+// At a distance of about 1, this puts a key two standard deviations below its row's usual rank.
+constexpr Scoring kScoring{.margin = 2 * kRandomDeviation - kError};
 constexpr size_t kWanted = 10;
 constexpr double kLoss = 0.02;
 
 Profile make_profile() {
-  Calibration calibration{};
-  calibration.high_error = kError;
-  calibration.usual_error = 2 * kError;
-  return {Space(Metric::kEuclidean, kDimensions, {1, kDimensions / 4, 4}), calibration};
+  return {Space(Metric::kEuclidean, kDimensions, {1, kDimensions / 4, 4}), {}};
 }
 
 struct Outcome {
@@ -37,20 +35,20 @@ Outcome rerank_many(float deviation, bool checks) {
     std::vector<Candidate> candidates;
     std::vector<double> ranks;
     for (size_t i = 0; i < kCandidates; ++i) {
-      const float key = 1 + 0.04F * std::log(static_cast<float>(i + 1));
-      candidates.push_back({{to_key(key)}, {kError}});
-      ranks.push_back(key + 2 * kError * std::sqrt(key) * (kMargin - cosines[i]));
+      const float estimate = 1 + 0.04F * std::log(static_cast<float>(i + 1));
+      candidates.push_back({{kScoring.key(estimate, 0, 0, kError, 1)}, {kError}});
+      ranks.push_back(estimate + kError * kError - 2 * kError * std::sqrt(estimate) * cosines[i]);
     }
 
     KeyErrors errors(profile, false);
     std::vector<double> found;
     for (size_t i = 0; i < kCandidates; ++i) {
       if (i >= kWanted && found[kWanted - 1] <= from_key(candidates[i].position.key) &&
-          (!checks || errors.few_are_nearer(kMargin, std::span(candidates).subspan(i), 0,
+          (!checks || errors.few_are_nearer(kScoring, std::span(candidates).subspan(i), 0,
                                             found[kWanted - 1], kLoss * kWanted))) {
         break;
       }
-      errors.add(kMargin, candidates[i], ranks[i]);
+      errors.add(kScoring, candidates[i], ranks[i]);
       found.insert(std::ranges::upper_bound(found, ranks[i]), ranks[i]);
     }
     std::ranges::sort(ranks);
@@ -76,11 +74,11 @@ TEST(KeyErrors, CopiesOfOneVectorCountOnceAndPreciseCodesNotAtAll) {
   const Profile profile = make_profile();
   const KeyErrors errors(profile, false);
   std::vector<Candidate> unread(500, {{to_key(1.001F)}, {kError}});
-  EXPECT_TRUE(errors.few_are_nearer(kMargin, unread, 0, 1, 0.2));
+  EXPECT_TRUE(errors.few_are_nearer(kScoring, unread, 0, 1, 0.2));
   for (size_t i = 0; i < unread.size(); ++i) unread[i].position.key += i;
-  EXPECT_FALSE(errors.few_are_nearer(kMargin, unread, 0, 1, 0.2));
-  for (Candidate& candidate : unread) candidate.error = kError / 100;
-  EXPECT_TRUE(errors.few_are_nearer(kMargin, unread, 0, 1, 0.2));
+  EXPECT_FALSE(errors.few_are_nearer(kScoring, unread, 0, 1, 0.2));
+  for (Candidate& candidate : unread) candidate.error = kError / 1000;
+  EXPECT_TRUE(errors.few_are_nearer(kScoring, unread, 0, 1, 0.2));
 }
 
 }  // namespace
