@@ -43,8 +43,6 @@ class CpuEncoder final : public Encoder {
 
  private:
   static constexpr size_t kBlockRows = 16;
-  // Upper bound on the rotated copies of rows that are held at once.
-  static constexpr size_t kRotatedRows = 1024;
 
   void encode_rotated(const float* rows, size_t count, Encoding* encodings, uint8_t* codes) const {
     std::vector<uint32_t> lists(count);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/cpu_engine.h"
 #include "engine/panels.h"
 #include "model/calibrator.h"
 
@@ -32,7 +33,6 @@ constexpr double kMinQueries = 32;
 constexpr double kMaxQueries = 512;
 constexpr double kMinBatchRows = 32;
 constexpr double kMaxBatchRows = 16384;
-constexpr double kRotatedRows = 1024;         // that the CPU's encoder holds at once
 constexpr double kMaxSharedBytes = 24 << 20;  // containers often have only 64 MB of /dev/shm
 constexpr double kMinBufferBytes = 64 << 10;
 constexpr double kMaxBufferBytes = 256 << 20;
@@ -104,7 +104,7 @@ void plan_training(const Costs& costs, double memory, BuildPlan& plan) {
 }
 
 void plan_encoding(const Costs& costs, double memory, double rows, BuildPlan& plan) {
-  const double scratch_rows = kMinBatchRows + (plan.may_rotate ? kRotatedRows : 0);
+  const double scratch_rows = kMinBatchRows + (plan.may_rotate ? double{kRotatedRows} : 0);
   const double spare = memory - costs.codebooks - scratch_rows * costs.vector;
   const double batch_row = kRowBatches * costs.table_row + kEncodedBatches * costs.encoded_row;
   const double batch = std::clamp(std::min(rows, std::min(spare / 2, kMaxSharedBytes) / batch_row),

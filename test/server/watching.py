@@ -27,6 +27,7 @@ META_PROFILE = CONTENTS + 56
 BLOB_SIZE, BLOB_CHECKSUM, BLOB_BYTES = CONTENTS + 12, CONTENTS + 16, CONTENTS + 20
 # The floats of the profile that say how many lists and how wide a margin a search needs.
 WIDTH_FLOATS = [*range(18), *range(20, 38)]
+REACH_BYTES = 88  # the probing rule's figures, which end the profile
 
 
 def create_lossy(
@@ -116,6 +117,8 @@ def spoil_calibration(cluster, table="items"):
     for number in WIDTH_FLOATS:
         struct.pack_into("=f", contents, blob + BLOB_BYTES + 4 * number, 0)
     (size,) = struct.unpack_from("=I", contents, blob + BLOB_SIZE)
+    end = blob + BLOB_BYTES + size
+    contents[end - REACH_BYTES : end] = bytes(REACH_BYTES)
     checksum = crc32c(contents[blob + BLOB_BYTES :][:size])
     struct.pack_into("=I", contents, blob + BLOB_CHECKSUM, checksum)
     path.write_bytes(contents)
