@@ -6,10 +6,11 @@
 
 namespace gpuivfpq {
 
-// A neighbour's rank is minus its norm times its cosine, and its distance in the prepared space
-// gives that cosine.
 double Profile::neighbour_norm() const {
   if (space.metric() != Metric::kInnerProduct) return 1;
+  if (calibration.reaches) return std::max(FLT_MIN, calibration.reaches->neighbour_norm);
+  // A neighbour's rank is minus its norm times its cosine, and its distance in the prepared space
+  // gives that cosine. The result errs on the high side, which makes a search wider.
   const double cosine = 1 - calibration.typical_neighbour * space.cosine_per_squared();
   const double product = std::max(FLT_MIN, std::abs(calibration.curves[0].median_rank));
   return product / std::max(0.05, std::abs(cosine));

@@ -31,7 +31,10 @@ struct Calibration {
     float median_ratio;
     float high_ratio;
   };
-  using Reaches = std::array<Reach, kDepths.size()>;
+  struct Reaches {
+    std::array<Reach, kDepths.size()> curves;
+    float neighbour_norm;  // under inner product, the median norm of a near neighbour
+  };
 
   std::array<Curve, kDepths.size()> curves;
   // These norms and distances are in the prepared space.

@@ -144,6 +144,7 @@ void Calibrator::measure(const WatchedRow& watched, uint32_t list, const Entry& 
   if (watched.place + 1 == Calibration::kDepths.front()) {
     squared_distances_.push_back(squared);
     residuals_.push_back(std::sqrt(residual));
+    original_norms_.push_back(entry.original_norm);
   }
 
   auto& neighbours = neighbours_[watched.query];
@@ -312,8 +313,8 @@ Calibration Calibrator::finish(Engine& engine, const std::function<void()>& poll
   calibration.high_error = quantile(errors_, Calibration::kHighShare, 0);
   measure_norms(calibration);
 
-  // Under inner product, the profile's distances depend on the first curve's median rank.
   Calibration::Reaches& reaches = calibration.reaches.emplace();
+  reaches.neighbour_norm = quantile(original_norms_, 0.5, 1);
   for (size_t curve = 0; curve < Calibration::kDepths.size(); ++curve) {
     std::vector<float> ranks;
     for (size_t query = 0; query < ids_.size(); ++query) {
@@ -326,7 +327,7 @@ Calibration Calibrator::finish(Engine& engine, const std::function<void()>& poll
                [](size_t, const Neighbour& each) { return static_cast<float>(each.probes); });
     measured.margins =
         levels(profile, curve, 1, [](size_t, const Neighbour& each) { return each.margin; });
-    reaches[curve] = measure_reach(profile, curve);
+    reaches.curves[curve] = measure_reach(profile, curve);
   }
   return calibration;
 }

@@ -78,6 +78,7 @@ class Calibrator {
   std::vector<bool> watched_bitmap_;          // a hashed bitmap of those ids
   std::vector<float> squared_distances_;      // from each query to its tenth neighbour
   std::vector<float> residuals_;              // residual norms of those neighbours
+  std::vector<float> original_norms_;         // of those neighbours
   std::vector<CentroidDistances> centroids_;  // for each query
   std::vector<float> errors_;                 // errors of the queries' own rows
 };

@@ -90,11 +90,11 @@ void add_floors(const Profile& profile, double loss, ProbeRule& rule) {
 }
 
 ProbeRule calibrated_rule(const Calibration::Reaches& reaches, const Step& step, double loss) {
-  const Calibration::Reach& reach = reaches[step.curve];
+  const Calibration::Reach& reach = reaches.curves[step.curve];
   const double decades =
       std::log10(static_cast<double>(step.until) / Calibration::kDepths[step.curve]);
-  const double growth = reaches[1].median_ratio > reaches[0].median_ratio
-                            ? reaches[1].median_ratio / reaches[0].median_ratio
+  const double growth = reaches.curves[1].median_ratio > reaches.curves[0].median_ratio
+                            ? reaches.curves[1].median_ratio / reaches.curves[0].median_ratio
                             : 1;
   const double deeper = std::pow(std::min(growth, kMostRatioGrowth), kRatioGrowthPower * decades);
   const double gap = interpolate(reach.gaps, loss, 2 * reach.gaps.back());

@@ -217,20 +217,24 @@ struct StoredCalibration {
 static_assert(sizeof(StoredCalibration::Curve) == 80 && sizeof(StoredCalibration) == 188);
 
 // The profile's blob starts with this. The centre follows, as subvectors × width floats, and then
-// from version 2 on a StoredReach for each curve.
+// from version 2 on a StoredReaches.
 struct StoredProfileHeader {
   StoredCalibration calibration;
   float scale;
 };
 static_assert(sizeof(StoredProfileHeader) == 192);
 
-struct StoredReach {
-  std::array<float, StoredCalibration::kLosses.size()> gaps;
-  float median_ratio;
-  float high_ratio;
+struct StoredReaches {
+  struct Reach {
+    std::array<float, StoredCalibration::kLosses.size()> gaps;
+    float median_ratio;
+    float high_ratio;
+  };
+
+  std::array<Reach, StoredCalibration::kDepths.size()> curves;
+  float neighbour_norm;
 };
-using StoredReaches = std::array<StoredReach, StoredCalibration::kDepths.size()>;
-static_assert(sizeof(StoredReaches) == 88);
+static_assert(sizeof(StoredReaches) == 92);
 
 template <class Contents>
 Contents& contents_of(Page page) {

@@ -80,11 +80,12 @@ void copy_calibration(const From& from, To& to) {
 
 template <class From, class To>
 void copy_reaches(const From& from, To& to) {
-  for (size_t i = 0; i < to.size(); ++i) {
-    to[i].gaps = from[i].gaps;
-    to[i].median_ratio = from[i].median_ratio;
-    to[i].high_ratio = from[i].high_ratio;
+  for (size_t i = 0; i < to.curves.size(); ++i) {
+    to.curves[i].gaps = from.curves[i].gaps;
+    to.curves[i].median_ratio = from.curves[i].median_ratio;
+    to.curves[i].high_ratio = from.curves[i].high_ratio;
   }
+  to.neighbour_norm = from.neighbour_norm;
 }
 
 bool stores_reaches(const Meta& meta) { return meta.format_version >= 2; }
