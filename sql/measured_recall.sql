@@ -13,6 +13,17 @@ SELECT own = recall(nearest('items', 'v <-> sample($1)', 5), 100) AS agrees, own
 FROM gpuivfpq_recall('items_l2', (SELECT array_agg(sample(1000000 + n)) FROM generate_series(1, 100) n), 5) own;
 RESET ALL;
 
+-- A sampled row does not count towards its own search's depth, which would make that search wider.
+BEGIN;
+CREATE FUNCTION uniform(n integer) RETURNS real[] LANGUAGE sql IMMUTABLE
+  RETURN ARRAY(SELECT noise(n, d) FROM generate_series(1, 16) d);
+CALL make_table('scattered', 6000, 'uniform(id)');
+CREATE INDEX scattered_l2 ON scattered USING gpuivfpq (v) WITH (lists = 150);
+SET LOCAL gpuivfpq.target_recall = 0.6;
+SELECT abs(gpuivfpq_recall('scattered_l2', samples => 400) - gpuivfpq_recall('scattered_l2', queries)) < 0.05 AS agrees
+FROM (SELECT array_agg(uniform(-n)) FROM generate_series(1, 400) n) fresh (queries);
+ROLLBACK;
+
 -- With no neighbour there is nothing to measure, and a row is not its own. An untrained index is exact.
 CREATE TABLE few (id integer, v real[]);
 CREATE INDEX few_l2 ON few USING gpuivfpq (v);

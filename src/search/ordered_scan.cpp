@@ -42,6 +42,7 @@ constexpr double kTieTolerance = 1e-3;
 OrderedScan::OrderedScan(std::shared_ptr<const OpenIndex> index, std::span<const float> query,
                          const SearchSpec& spec, RowPrefetcher& table, Rerank rerank)
     : spec_(spec), query_(query.begin(), query.end()), table_(table), rerank_(std::move(rerank)) {
+  if (spec.ignored_row != kNoRow) seen_.add(spec.ignored_row);
   start_on(std::move(index));
   if (filter_.narrow_before_search(*index_, prepared_ ? stage_.likely_probes : 0))
     use_filter_rows();
@@ -194,7 +195,8 @@ void OrderedScan::widen_for_rejections() {
   // The scan reads ahead, and the rows that it rejects there lie beyond those that it will return.
   const uint64_t wanted = std::min(std::max(spec_.expected_rows, depth_ + 1), passing_rows_ + 1);
   const uint64_t depth = depth_ + filter_.rejected() * wanted / std::max(wanted, filter_.passed());
-  if (depth < depth_of_lists_) return;
+  // A few rejections, such as of the query's own row, are not worth another round.
+  if (depth - depth / 3 < depth_of_lists_) return;
   const uint64_t expected = std::clamp(wanted * filter_.rejected() / (filter_.passed() + 1), depth,
                                        kMostDepthGrowth * depth);
   const Stage deeper = stage_for(expected);

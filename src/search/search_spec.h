@@ -56,6 +56,8 @@ struct SearchSpec {
   // Decides whether a reranked row is returned, and so counts towards k. It sees each row at most
   // once.
   std::function<bool(const RankedRow&)> test;
+  // An ordered search acts as if the index did not hold this row.
+  RowId ignored_row = kNoRow;
 
   // An index with fine codes then ranks rows by those, and returns them without reading the table.
   bool use_fine_codes = false;

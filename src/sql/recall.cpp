@@ -42,7 +42,7 @@ class RecallMeter {
     spec.query = query;
     spec.target_recall = target_recall;
     spec.k = k_;
-    spec.test = [itself](const RankedRow& row) { return row.id != itself; };
+    spec.ignored_row = itself;
     spec.counted = false;
     search_.start(std::move(spec));
     std::vector<Distance> distances;
