@@ -18,6 +18,8 @@ constexpr double kCheapLookups = 2.5e8;
 // Another round pays off only for rows that are this much farther, in squared distance, than those
 // for which the lists were chosen. The first round errs on the wide side to make up for that.
 constexpr float kDistanceTolerance = 1.08F;
+// A scan with no k that has to widen does so for twice its depth, and this many rows more.
+constexpr uint64_t kRowsAhead = 10;
 // Most radii hold few rows, and the worker treats a request for more than this as a large search.
 constexpr uint32_t kFirstCountWithinRadius = 1024;
 // A scan reranks several candidates for each row that it returns, so this many dead rows or freed
@@ -155,20 +157,24 @@ void OrderedScan::widen_for_depth(uint64_t depth) {
   }
 }
 
-// Returns about the rank of the last row that is wanted, as the keys suggest.
-double OrderedScan::likely_last_rank() const {
+// Returns about the rank of the last row that is wanted, as the keys suggest. Without k, the caller
+// is taken to want so many rows more.
+double OrderedScan::likely_last_rank(uint64_t more) const {
   const auto& candidates = result_.candidates;
   if (candidates.empty() || spec_.radius) return -INFINITY;
-  const uint64_t wanted = std::max(spec_.k.value_or(spec_.expected_rows), depth_ + 1);
+  const uint64_t wanted = std::max(spec_.k.value_or(depth_ + more), depth_ + 1);
   return key_errors_->rank_in_place_of(
       round_.scoring, candidates[std::min<uint64_t>(wanted, candidates.size()) - 1]);
 }
 
+// Searches again if rows of this rank need a list that has not been probed.
 void OrderedScan::widen_for_rank(double rank) {
-  const auto neighbour = static_cast<float>(profile().squared_distance(rank));
-  if (!has_unprobed_list(neighbour / kDistanceTolerance)) return;
-  neighbour_ = std::max(
-      {neighbour_, neighbour, static_cast<float>(profile().squared_distance(likely_last_rank()))});
+  const auto squared = [this](double of) {
+    return static_cast<float>(profile().squared_distance(of));
+  };
+  if (!has_unprobed_list(squared(rank) / kDistanceTolerance)) return;
+  neighbour_ =
+      std::max({neighbour_, squared(rank), squared(likely_last_rank(depth_ + kRowsAhead))});
   // A round that was held to its most lists may take more next time.
   const ProbeCounts& counts = result_.counts;
   if (counts.centroids.unprobed <= round_.further.reach(counts.centroids))
@@ -241,7 +247,7 @@ void OrderedScan::accept(EngineResult result) {
     start_stage();
   } else if (stage_.rule && !result_.candidates.empty() && !spec_.radius) {
     // The keys may already show that more lists are needed, which saves reranking for nothing.
-    widen_for_rank(likely_last_rank());
+    widen_for_rank(likely_last_rank(1));
   }
 }
 
@@ -282,10 +288,10 @@ Distance OrderedScan::lower_bound() const {
 // the rows that have been reranked suggest.
 bool OrderedScan::margin_holds(Distance distance) const {
   if (!in_key_order() || !std::isfinite(distance.value())) return true;
-  const uint64_t wanted = spec_.radius ? 0 : spec_.k.value_or(spec_.expected_rows);
+  const uint64_t wanted = spec_.radius ? 0 : spec_.k.value_or(0);
   // Given k, a row that is found late still takes its place, so one check at the end is enough.
-  if (spec_.k && depth_ + 1 < wanted) return true;
-  const double allowed = target_.margin_loss() * static_cast<double>(std::max(wanted, depth_ + 1));
+  if (depth_ + 1 < wanted) return true;
+  const double allowed = target_.margin_loss() * static_cast<double>(depth_ + 1);
   // Once all are taken, the last candidate stands for those of the next round.
   const auto& candidates = result_.candidates;
   const size_t first = needs_round() && taken_ > 0 ? taken_ - 1 : taken_;

@@ -48,7 +48,7 @@ class OrderedScan final : public Scan {
   void take_lists_of(const Stage& deeper);
   bool has_unprobed_list(float neighbour) const;
   void widen_for_depth(uint64_t depth);
-  double likely_last_rank() const;
+  double likely_last_rank(uint64_t more) const;
   void widen_for_rank(double rank);
   void widen_to_return(Distance distance);
   void widen_for_rejections();

@@ -254,7 +254,7 @@ def test_wrong_calibration_is_observed_and_reported_once(make_cluster):
             connection.execute("SET LOCAL gpuivfpq.max_scan_rows = 10000")
             recalls = true_recalls(connection, 100)
         recalls += true_recalls(connection, 100)
-        assert mean(recalls) < 0.85
+        assert mean(recalls) < 0.9
         assert_observed(connection, recalls)
         (warning,) = [line for line in cluster.log().splitlines() if SHORTFALL in line]
         assert '"postgres.public.items_index"' in warning
