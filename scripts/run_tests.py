@@ -1,10 +1,11 @@
 """Runs the test suites on binaries that are already built. Needs no compiler and no network.
 
-suites (by default the first four), each with an optional selection:
+suites (by default the first five), each with an optional selection:
   engine[:FILTER]     GoogleTest; FILTER as for --gtest_filter
   regress[:A,B]       pg_regress on sql/A.sql and sql/B.sql
   isolation[:A,B]     pg_isolation_regress on A.spec and B.spec in test/isolation/specs
   server[:EXPR]       pytest on test/server; EXPR as for -k
+  watcher[:EXPR]      its tests that are marked watcher
   long[:EXPR]         its tests that are marked long
   memcheck[:FILTER]   the GPU's engine tests under compute-sanitizer
   racecheck[:FILTER]  likewise
@@ -28,7 +29,7 @@ from scripts.cluster import check_extension_settings
 from scripts.command_line import UserError
 from scripts.installation import Installation
 
-DEFAULT_SUITES = ("engine", "regress", "isolation", "server")
+DEFAULT_SUITES = ("engine", "regress", "isolation", "server", "watcher")
 SANITIZERS = ("memcheck", "racecheck")
 SUITES = (*DEFAULT_SUITES, "long", *SANITIZERS)
 SHARED_WORKER = "gpuivfpq.shared_worker"
@@ -158,7 +159,7 @@ def run_server(
     settings: Mapping[str, str],
     selection: str,
     output: Path,
-    marks: str = "not long",
+    marks: str = "not long and not watcher",
 ) -> Outcome:
     report = output / "report.xml"
     command = [
@@ -237,6 +238,7 @@ def main() -> int:
         "regress": run_regress,
         "isolation": partial(run_regress, suite="isolation"),
         "server": run_server,
+        "watcher": partial(run_server, marks="watcher"),
         "long": partial(run_server, marks="long"),
     }
 

@@ -198,7 +198,7 @@ void OrderedScan::widen_to_return(Distance distance) {
 // key is no less accurate for that, so the margin goes by the rows that passed.
 void OrderedScan::widen_for_rejections() {
   if (filter_.rejected() == 0) return;
-  // The scan reads ahead, and the rows that it rejects there lie beyond those that it will return.
+  // The scan reranks more rows than it returns, and some of the rejected ones lie beyond the last.
   const uint64_t wanted = std::min(std::max(spec_.expected_rows, depth_ + 1), passing_rows_ + 1);
   const uint64_t depth = depth_ + filter_.rejected() * wanted / std::max(wanted, filter_.passed());
   // A few rejections, such as of the query's own row, are not worth another round.

@@ -1,38 +1,19 @@
-// The distance operators for real[]. They sum in double precision, in one fixed order, so that a
-// pair of vectors has the same distance on every host.
+// The distance operators for real[].
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "catalog/vector_column.h"
+#include "engine/double_sums.h"
 #include "postgres/guard.h"
 
 namespace gpuivfpq {
 namespace {
 
 using Vector = std::span<const float>;
-
-template <class Term>
-double sum(Vector left, Vector right, Term term) {
-  constexpr size_t kPartialSums = 8;  // the compiler can vectorize independent sums
-  std::array<double, kPartialSums> sums{};
-  size_t i = 0;
-  for (; i + kPartialSums <= left.size(); i += kPartialSums) {
-    for (size_t part = 0; part < kPartialSums; ++part)
-      sums[part] += term(left[i + part], right[i + part]);
-  }
-  double total = 0;
-  for (; i < left.size(); ++i) total += term(left[i], right[i]);
-  for (const double partial : sums) total += partial;
-  return total;
-}
-
-double dot(Vector left, Vector right) {
-  return sum(left, right, [](double a, double b) { return a * b; });
-}
+using in_double::dot;
 
 double euclidean(Vector left, Vector right) {
-  return std::sqrt(sum(left, right, [](double a, double b) { return (a - b) * (a - b); }));
+  return std::sqrt(in_double::squared_distance(left, right));
 }
 
 double negated_dot(Vector left, Vector right) { return -dot(left, right); }

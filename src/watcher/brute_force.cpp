@@ -3,41 +3,24 @@
 #include "watcher/brute_force.h"
 
 #include <algorithm>
-#include <array>
 #include <cfloat>
 #include <cmath>
 #include <utility>
+
+#include "engine/double_sums.h"
 
 namespace gpuivfpq {
 namespace {
 
 using Vector = std::span<const float>;
-
-template <class Term>
-double sum(Vector left, Vector right, Term term) {
-  std::array<double, 8> sums{};  // the compiler can vectorize independent sums
-  size_t i = 0;
-  for (; i + sums.size() <= left.size(); i += sums.size()) {
-    for (size_t part = 0; part < sums.size(); ++part)
-      sums[part] += term(left[i + part], right[i + part]);
-  }
-  double total = 0;
-  for (; i < left.size(); ++i) total += term(left[i], right[i]);
-  for (const double partial : sums) total += partial;
-  return total;
-}
-
-double dot(Vector left, Vector right) {
-  return sum(left, right, [](double a, double b) { return a * b; });
-}
+using in_double::dot;
 
 double norm(Vector vector) { return std::sqrt(dot(vector, vector)); }
 
 }  // namespace
 
 double distance_key(Metric metric, Vector query, Vector row) {
-  if (metric == Metric::kEuclidean)
-    return sum(query, row, [](double a, double b) { return (a - b) * (a - b); });
+  if (metric == Metric::kEuclidean) return in_double::squared_distance(query, row);
   return -dot(query, row) / (metric == Metric::kCosine ? norm(query) * norm(row) : 1);
 }
 

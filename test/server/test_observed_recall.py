@@ -26,7 +26,7 @@ from watching import (
 
 from scripts.cluster import scalar
 
-pytestmark = pytest.mark.usefixtures("worker_pass")
+pytestmark = [pytest.mark.watcher, pytest.mark.usefixtures("worker_pass")]
 
 SEARCHES = 40
 

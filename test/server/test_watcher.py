@@ -20,7 +20,7 @@ from watching import (
 
 from scripts.cluster import scalar
 
-pytestmark = pytest.mark.usefixtures("worker_pass")
+pytestmark = [pytest.mark.watcher, pytest.mark.usefixtures("worker_pass")]
 
 WATCHER = "SELECT min(pid) FROM pg_stat_activity WHERE backend_type = 'gpuivfpq watcher'"
 IS_WATCHER = "current_setting('track_counts') = 'off'"

@@ -3,6 +3,7 @@
 import struct
 from collections import Counter
 
+from stress.format_1 import crc32c
 from support import build, wait_until
 
 from scripts.cluster import scalar
@@ -95,15 +96,6 @@ def start_sampling(cluster, table="warm_up"):
             lambda: top_ten(connection, 0, table) or observed(connection, table)[1],
             "searches are sampled",
         )
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
-    return crc ^ 0xFFFFFFFF
 
 
 def spoil_calibration(cluster, table="items"):
