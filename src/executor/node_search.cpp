@@ -187,8 +187,11 @@ TupleTableSlot* search_within_allowance(NodeState& node) {
     fallback.pause();
     node.search->stop();
   }
-  fallback.sort(node.order,
-                node.plan.mode == NodeMode::kCursor ? node.distance : Distance::lowest());
+  // The sort would also find the rows that an approximate search has missed. Where nothing above
+  // restores the order, those that are nearer than the last row returned must stay out.
+  const bool keeps_order = node.plan.mode == NodeMode::kCursor ||
+                           (node.plan.mode == NodeMode::kTopK && node.pass == DistanceKind::kAny);
+  fallback.sort(node.order, keeps_order ? node.distance : Distance::lowest());
   return nullptr;
 }
 
