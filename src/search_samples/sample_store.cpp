@@ -12,6 +12,8 @@ namespace gpuivfpq {
 namespace {
 
 constexpr size_t kMostReservoirBytes = size_t{2} << 20;
+// A query searches its partitions in one order, so a slot must not go to the first index that asks.
+constexpr double kChanceOfContestedSlot = 1.0 / 64;
 
 // This process's handle on the store's area, and the place of that area.
 dsa_area* attached_area = nullptr;
@@ -70,7 +72,7 @@ bool SampleStore::admits(const SampledIndex& index, Oid role, double priority) c
 }
 
 // An empty slot still has its index's schedule, so this takes the one that was used least recently.
-SampleSlot* SampleStore::find_or_take(const SampledIndex& index) {
+SampleSlot* SampleStore::find_or_take(const SampledIndex& index, double priority) {
   if (const size_t found = find(index); found < kSlots) return &slots_[found];
   SampleSlot& slot = *std::ranges::min_element(slots_, {}, [](const SampleSlot& each) {
     return each.has_samples() ? Time::max() : each.last_sampled;
@@ -79,6 +81,8 @@ SampleSlot* SampleStore::find_or_take(const SampledIndex& index) {
     all_taken_ = slot_wanted_ = true;
     return nullptr;
   }
+  if (slot.contested && priority >= kChanceOfContestedSlot) return nullptr;
+  slot.contested = false;
   keys_[&slot - slots_.data()] = index.key();
   slot.index = index;
   slot.schedule = {};
@@ -100,7 +104,7 @@ void SampleStore::add(const SampledIndex& index, Oid role, double priority,
   const size_t bytes = Sample::bytes_for(parameters.k, filter.size(), query.size());
 
   const LWLockGuard guard(lock_);
-  SampleSlot* slot = find_or_take(index);
+  SampleSlot* slot = find_or_take(index, priority);
   if (slot == nullptr || !slot->waiting.admits(role, priority)) return;
   const dsa_pointer place =
       pg::call([&] { return dsa_allocate_extended(memory, bytes, DSA_ALLOC_NO_OOM); });
@@ -155,7 +159,10 @@ void SampleStore::end_pass(SampleSlot& slot) {
   slot.schedule.last_pass_ended = now();
   slot.schedule.last_pass_took = slot.schedule.last_pass_ended - slot.pass.began;
   free_pass(slot);
-  if (slot_wanted_.exchange(false)) free_waiting(slot);
+  if (!slot_wanted_.exchange(false)) return;
+  free_waiting(slot);
+  keys_[&slot - slots_.data()] = 0;
+  slot.contested = true;
 }
 
 void SampleStore::discard(SampleSlot& slot) {

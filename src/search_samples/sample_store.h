@@ -50,6 +50,8 @@ struct SampleSlot {
   Oid database_owner;
   Oid database_tablespace;
 
+  bool contested = false;  // its index gave it up, since others wanted a slot
+
   Reservoir waiting;
   Time first_sampled;  // these two are for the waiting samples
   Time last_sampled;
@@ -94,7 +96,7 @@ class SampleStore {
   static void initialize(void* memory);
   dsa_area* area();
   size_t find(const SampledIndex& index) const;
-  SampleSlot* find_or_take(const SampledIndex& index);
+  SampleSlot* find_or_take(const SampledIndex& index, double priority);
   size_t bytes_for_a_reservoir() const;
   void free_sample(dsa_pointer sample);
   void free_pass(SampleSlot& slot);

@@ -205,7 +205,7 @@ def test_training_and_rebuilding_start_the_figure_afresh(connection):
 
 def test_more_indexes_than_slots_are_all_observed(make_cluster, cleanup):
     connection = cleanup.enter_context(make_cluster(SETTINGS).connect())
-    tables = [f"items_{number}" for number in range(36)]
+    tables = [f"items_{number}" for number in range(48)]
     for table in tables:
         connection.execute(
             f"CREATE TABLE {table} AS SELECT id, vector_for(id) embedding "
