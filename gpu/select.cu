@@ -39,12 +39,14 @@ __global__ void __launch_bounds__(kSelectThreads, 2) select_kernel(Batch batch) 
   __shared__ BlockSelect selector;
   __shared__ Key unsorted[kMaxSorted];
   __shared__ Key highest;
+  __shared__ uint32_t largest_norm;  // its bits, which are in the order of the norms
   Task& task = batch.tasks[blockIdx.x];
   const uint32_t piece_begin = task.piece_begin(batch.piece);
   const uint32_t piece_end = task.piece_end(batch.piece);
   if (batch.piece > 0 && piece_begin == piece_end) return;
   const uint32_t count = task.query.count;
   const Key limit = task.query.limit;
+  const bool inner_product = task.query.scoring.slope != 0;
   const uint32_t earlier_count = task.found;
   const uint32_t probe_count = task.probe_count;
   const Probe* probes = batch.probes + task.first_probe;
@@ -55,7 +57,10 @@ __global__ void __launch_bounds__(kSelectThreads, 2) select_kernel(Batch batch) 
   Candidate* selected = batch.selected + task.first_result;
   Candidate* earlier = batch.earlier + task.first_result;
   for (uint32_t i = threadIdx.x; i < earlier_count; i += kSelectThreads) earlier[i] = selected[i];
-  if (threadIdx.x == 0) highest = 0;
+  if (threadIdx.x == 0) {
+    highest = 0;
+    largest_norm = __float_as_uint(task.counts.largest_norm);
+  }
 
   const uint32_t group_count =
       selector.select(minima, piece_end - piece_begin, count, limit, groups);
@@ -81,6 +86,7 @@ __global__ void __launch_bounds__(kSelectThreads, 2) select_kernel(Batch batch) 
     const uint32_t lane = (i - earlier_count) % kWarp;
     const Probe& probe = probes[find_probe(probes, probe_count, group)];
     const GroupHead* head = probe.head(batch.index, group);
+    if (inner_product) atomicMax(&largest_norm, __float_as_uint(head->original_norms[lane]));
     return {{finalists[i], probe.list, (group - probe.begin) * kWarp + lane},
             {head->errors[lane]},
             head->ids[lane]};
@@ -89,17 +95,18 @@ __global__ void __launch_bounds__(kSelectThreads, 2) select_kernel(Batch batch) 
   for (uint32_t place = threadIdx.x; place < found; place += kSelectThreads) {
     selected[sorts ? rank_of(unsorted, found, place) : place] = candidate_at(rows[place]);
   }
+  __syncthreads();
   if (batch.keep_on_device) {
     for (uint32_t place = found + threadIdx.x; place < count; place += kSelectThreads) {
       selected[place].position.key = kExcluded;
     }
   } else if (last) {
-    __syncthreads();
     copy_to_host(selected, found, batch.results + task.first_result);
   }
   if (threadIdx.x == 0) {
     task.found = found;
     if (!last && found == count) task.query.limit = highest;
+    task.counts.largest_norm = __uint_as_float(largest_norm);
     ProbeCounts counts = task.counts;
     if (task.query.filter.empty()) counts.passed = counts.probed;
     counts.scored = counts.passed;

@@ -28,4 +28,9 @@ FROM (VALUES ('true',      10,  35, 2100,  15),
              ('half = 1', 100, 130, 4400, 180)) bars (condition, k, max_lists, max_scored, max_reranked),
      operators, effort('clustered WHERE ' || condition, op, k)
 ORDER BY condition DESC, k, name;
+
+-- Neither a tie-break nor leaving out the nearest row takes a second round.
+SELECT avg((analyzed_node(format('SELECT id FROM clustered ORDER BY v <-> sample(%s), id LIMIT 10', n))->'Rounds')::integer) < 1.3 AS tie_break,
+       avg((analyzed_node(nearest('clustered WHERE id <> ' || n, format('v <-> sample(%s)', n)))->'Rounds')::integer) < 1.3 AS all_but_one
+FROM generate_series(1, 50) n;
 ROLLBACK;

@@ -14,4 +14,12 @@ ORDER BY name;
 SELECT name, recalls_well(query), scored <= 3000 AS few_scored, reranked <= 40 AS few_reranked
 FROM operators, nearest('news', format('v %s on_topic($1 %% 200, $1)', op)) query, mean_work(query)
 ORDER BY name;
+
+-- Under inner product, new rows with larger norms win from lists that are far from the query.
+CREATE FUNCTION direction(n integer) RETURNS real[] LANGUAGE sql IMMUTABLE
+  RETURN (SELECT scaled(v, 1 / sqrt(-(v <#> v))) FROM on_topic(n % 200, n) v);
+CALL make_table('ranked', 6000, 'direction(id)');
+CREATE INDEX ON ranked USING gpuivfpq (v real_ip_ops) WITH (lists = 100, auto_train = off);
+INSERT INTO ranked SELECT id, scaled(direction(id), 3) FROM generate_series(6001, 6400) id;
+SELECT recalls_well(nearest('ranked', 'v <#> direction($1)'));
 ROLLBACK;

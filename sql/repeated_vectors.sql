@@ -22,4 +22,10 @@ CALL make_table('batches', 30000, 'CASE WHEN id % 10 = 0 THEN scattered(id) ELSE
 CREATE INDEX ON batches USING gpuivfpq (v) WITH (lists = 300);
 SELECT recalls_well(query), scored <= 10000 AS few_scored, reranked <= 40 AS few_reranked
 FROM nearest('batches', 'v <-> scattered($1)') query, mean_work(query);
+
+-- Here every vector has twenty versions, so a row's ten nearest say nothing about another query's.
+CALL make_table('versions', 16000, 'ARRAY(SELECT (noise(id / 20, d) + 0.02 * noise(-id, d))::real FROM generate_series(1, 48) d)');
+CREATE INDEX ON versions USING gpuivfpq (v) WITH (subvectors = 24);
+SELECT recalls_well(query), reranked <= 100 AS few_reranked
+FROM nearest('versions', 'v <-> on_topic($1, 0, 0)') query, mean_work(query);
 ROLLBACK;

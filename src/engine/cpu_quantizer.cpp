@@ -106,6 +106,7 @@ std::vector<Candidate> CpuQuantizer::search(const EngineQuery& query, ProbeCount
       candidate.refined =
           scoring.rank(coder_.refined_distance(vector, probe.list, entry), entry.original_norm);
     }
+    counts.largest_norm = std::max(counts.largest_norm, entry.original_norm);
     selection.add(candidate);
   };
   std::vector<uint32_t> flags;

@@ -172,6 +172,8 @@ struct ProbeCounts {
   // whose norms are too small to win an inner-product search.
   uint64_t scored = 0;
   CentroidDistances centroids{};
+  float largest_norm =
+      0;  // under inner product, that of any candidate, or of a row that nearly was
 };
 
 // An index in the engine's own memory. It starts out empty.

@@ -33,7 +33,9 @@ struct Calibration {
   };
   struct Reaches {
     std::array<Reach, kDepths.size()> curves;
-    float neighbour_norm;  // under inner product, the median norm of a near neighbour
+    // Under inner product, the median norm of a near neighbour, and the largest of any row.
+    float neighbour_norm;
+    float largest_norm;
   };
 
   std::array<Curve, kDepths.size()> curves;
@@ -61,6 +63,9 @@ struct Profile {
   // Returns the squared distance in the prepared space of a row with this Scoring::rank. Under
   // inner product, the row is taken to have neighbour_norm().
   double squared_distance(double rank) const;
+  // The same, for a search that has met a row of this norm. Rows with norms that training never saw
+  // can win from much farther away.
+  double squared_distance(double rank, double largest_norm) const;
   // Returns how much Scoring::rank rises for each unit of that distance.
   double rank_per_squared() const;
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 #include "engine/rotation.h"
@@ -16,8 +15,8 @@ namespace {
 // to build.
 constexpr uint32_t kMaxDuplicates = 4096;
 constexpr size_t kBitsPerWatchedRow = 16;
-// A query is ordinary if the squared distance to its neighbours is at least kOrdinaryDistance times
-// the one that only kFarQueries of the queries exceed.
+// A neighbour is ordinary if its squared distance is at least kOrdinaryDistance times the one that
+// only kFarQueries of the queries exceed at the same curve's depth.
 constexpr float kOrdinaryDistance = 0.4F;
 constexpr double kFarQueries = 1.0 / 16;
 
@@ -69,6 +68,7 @@ std::unique_ptr<BruteForceMatcher> Calibrator::matcher(Engine& engine) const {
 void Calibrator::compare(BruteForceMatcher& matcher, const float* rows, const float* original_norms,
                          const RowId* ids, const Encoding* encodings, size_t count) {
   const size_t size = quantizer_->shape().padded();
+  for (size_t r = 0; r < count; ++r) largest_norm_ = std::max(largest_norm_, original_norms[r]);
   matcher.match(rows, original_norms, count, limits_.data(), [&](const Match& match) {
     if (ids[match.row] == ids_[match.query]) return;
     // Skip duplicates of the query. They are found at no cost, so they would inflate the recall.
@@ -235,39 +235,33 @@ const Calibrator::Neighbour* Calibrator::neighbour_at(size_t query, size_t curve
   return neighbours_[query].size() > depth ? &neighbours_[query][depth - 1] : nullptr;
 }
 
-// Leaves out the queries whose neighbours are all but copies of them, such as the chunks of one
-// document. Those are found at no cost.
-std::vector<size_t> Calibrator::ordinary_queries(const Profile& profile) const {
-  std::vector<float> distances(ids_.size());
+// Nearer neighbours are all but copies of their queries, as the chunks of one document are.
+float Calibrator::least_ordinary_distance(const Profile& profile, size_t curve) const {
+  std::vector<float> distances;
   for (size_t query = 0; query < ids_.size(); ++query) {
-    if (const Neighbour* last = neighbour_at(query, 0))
-      distances[query] = static_cast<float>(profile.squared_distance(last->rank));
+    if (const Neighbour* last = neighbour_at(query, curve))
+      distances.push_back(static_cast<float>(profile.squared_distance(last->rank)));
   }
-  std::vector<float> reordered = distances;
-  const float least = kOrdinaryDistance * quantile(reordered, kFarQueries, 0);
-  std::vector<size_t> ordinary;
-  for (size_t query = 0; query < ids_.size(); ++query) {
-    if (distances[query] >= least) ordinary.push_back(query);
-  }
-  return ordinary;
+  return kOrdinaryDistance * quantile(distances, kFarQueries, 0);
 }
 
-// Returns what all but each of kLosses of a curve's neighbours need. Easy queries would leave their
-// share of the loss to the others, so each level must also suit the ordinary queries alone.
+// Returns what all but each of kLosses of a curve's neighbours need. Those that are found at no
+// cost would leave their share of the loss to the others, so each level must also suit the ordinary
+// ones alone.
 Calibration::Levels Calibrator::levels(
     const Profile& profile, size_t curve, float if_none,
     const std::function<float(size_t query, const Neighbour&)>& need) const {
-  std::vector<size_t> all(ids_.size());
-  std::iota(all.begin(), all.end(), 0);
   Calibration::Levels result{};
   result.fill(-INFINITY);
-  for (const std::vector<size_t>& queries : {all, ordinary_queries(profile)}) {
+  for (const float least : {0.0F, least_ordinary_distance(profile, curve)}) {
     std::vector<float> needs;
-    for (const size_t query : queries) {
+    for (size_t query = 0; query < ids_.size(); ++query) {
       if (neighbour_at(query, curve) == nullptr) continue;
       for (size_t place = curve == 0 ? 0 : Calibration::kDepths[curve - 1];
            place < Calibration::kDepths[curve]; ++place) {
-        needs.push_back(need(query, neighbours_[query][place]));
+        const Neighbour& neighbour = neighbours_[query][place];
+        if (profile.squared_distance(neighbour.rank) >= least)
+          needs.push_back(need(query, neighbour));
       }
     }
     for (size_t i = 0; i < result.size(); ++i)
@@ -315,6 +309,7 @@ Calibration Calibrator::finish(Engine& engine, const std::function<void()>& poll
 
   Calibration::Reaches& reaches = calibration.reaches.emplace();
   reaches.neighbour_norm = quantile(original_norms_, 0.5, 1);
+  reaches.largest_norm = largest_norm_;
   for (size_t curve = 0; curve < Calibration::kDepths.size(); ++curve) {
     std::vector<float> ranks;
     for (size_t query = 0; query < ids_.size(); ++query) {

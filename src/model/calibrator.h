@@ -59,7 +59,7 @@ class Calibrator {
   size_t bit_of(RowId id) const;
   void measure(const WatchedRow& watched, uint32_t list, const Entry& entry);
   void measure_centroids(Engine& engine, const std::function<void()>& poll);
-  std::vector<size_t> ordinary_queries(const Profile& profile) const;
+  float least_ordinary_distance(const Profile& profile, size_t curve) const;
   Calibration::Levels levels(
       const Profile& profile, size_t curve, float if_none,
       const std::function<float(size_t query, const Neighbour&)>& need) const;
@@ -81,6 +81,7 @@ class Calibrator {
   std::vector<float> original_norms_;         // of those neighbours
   std::vector<CentroidDistances> centroids_;  // for each query
   std::vector<float> errors_;                 // errors of the queries' own rows
+  float largest_norm_ = 0;                    // of any row
 };
 
 }  // namespace gpuivfpq

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 namespace gpuivfpq {
 namespace {
@@ -11,6 +12,9 @@ constexpr double kPriorRows = 3;
 // Very near a row, its key is a true bound, and so far below its distance. That is no sign of risk,
 // so such a row counts as if it were only this many standard deviations off.
 constexpr double kMostDeviationsBelow = 4;
+// Near copies of a row share its error, and so add no evidence. Their cosines are within this many
+// standard deviations of each other.
+constexpr double kSameCosine = 0.2;
 // One candidate stands for a stretch of them, which is this many times shorter than all before it.
 constexpr size_t kStretchDivisor = 8;
 constexpr double kNegligibleDeviations = 4.5;
@@ -47,6 +51,8 @@ KeyErrors::Spread KeyErrors::spread_of(const Scoring& scoring, const Candidate& 
 void KeyErrors::add(const Scoring& scoring, const Candidate& candidate, double true_rank) {
   const double cosine = spread_of(scoring, candidate).cosine_at(true_rank);
   if (error_of(candidate) > scoring.usual_error || !std::isfinite(cosine)) return;
+  if (std::abs(cosine - std::exchange(last_cosine_, cosine)) < kSameCosine * random_deviation_)
+    return;
   const double spread = std::max(random_deviation_, std::sqrt(squares_ / count_));
   const double bounded = std::clamp(cosine, -std::min(1.0, kMostDeviationsBelow * spread), 1.0);
   ++count_;

@@ -48,6 +48,7 @@ class KeyErrors {
   double count_;
   double sum_ = 0;
   double squares_;
+  double last_cosine_ = INFINITY;
 };
 
 }  // namespace gpuivfpq

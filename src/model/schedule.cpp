@@ -39,10 +39,11 @@ struct Step {
   double widening;  // multiplies the calibrated probes, for depths past the calibrated ranks
   uint32_t candidates;
 };
+// A tie-break reads one row past its k, which should not take the next stage.
 constexpr std::array<Step, 4> kSteps = {{
-    {Calibration::kDepths[0], 0, 1, 128},
-    {Calibration::kDepths[1], 1, 1, 768},
-    {400, 1, 2, 2048},
+    {Calibration::kDepths[0] + 1, 0, 1, 128},
+    {Calibration::kDepths[1] + 1, 1, 1, 768},
+    {401, 1, 2, 2048},
     {1600, 1, 4, kDeepCandidates},
 }};
 
@@ -61,10 +62,24 @@ double interpolate(const Calibration::Levels& levels, double loss, double at_no_
 // Returns about how many standard deviations leave this share of a normal distribution above them.
 double deviations(double loss) { return std::max(0.0, std::sqrt(-2 * std::log(loss)) - 0.8); }
 
+double list_radius(const Calibration& known) {
+  return std::hypot(known.typical_residual, known.typical_error());
+}
+
+// Returns the margin that errors in random directions need, for rows that are a list's radius away.
+// Calibration finds less where each row's nearest neighbours are all but copies of it.
+double least_margin(const Profile& profile, double loss) {
+  const double radius = list_radius(profile.calibration);
+  if (!(radius > 0)) return -1;
+  const double margin = deviations(loss) / std::sqrt(profile.space.dimensions()) -
+                        profile.calibration.typical_error() / radius;
+  return std::min(margin, 1.0);
+}
+
 // Returns the gap that reaches one squared list radius past the anchor, if the neighbours are that
 // radius away. Gaps in this unit are alike in all data.
 double unit_gap(const Calibration& known) {
-  const double radius = std::hypot(known.typical_residual, known.typical_error());
+  const double radius = list_radius(known);
   return std::cbrt(radius * radius);
 }
 
@@ -80,8 +95,9 @@ ProbeRule default_rule(const Profile& profile, double loss) {
 // In well-separated clusters, a row has all its neighbours in its own lists, and so calibration
 // finds no gap. Other queries need one all the same.
 void add_floors(const Profile& profile, double loss, ProbeRule& rule) {
-  // Rows on a topic that came after the training are spread over several lists.
-  const double scatter = std::clamp(1.8 / std::sqrt(profile.space.dimensions()), 0.15, 0.3);
+  // Rows on a topic that came after the training are spread over several lists, the more so in few
+  // dimensions.
+  const double scatter = std::clamp(2.3 / std::pow(profile.space.dimensions(), 0.55), 0.15, 0.45);
   rule.times_nearest = static_cast<float>(1 + scatter * deviations(loss));
   // A query between clusters has neighbours in lists whose centroids are about as far as they are.
   const double least_gap = 0.1 * deviations(loss) * unit_gap(profile.calibration);
@@ -92,7 +108,7 @@ void add_floors(const Profile& profile, double loss, ProbeRule& rule) {
 ProbeRule calibrated_rule(const Calibration::Reaches& reaches, const Step& step, double loss) {
   const Calibration::Reach& reach = reaches.curves[step.curve];
   const double decades =
-      std::log10(static_cast<double>(step.until) / Calibration::kDepths[step.curve]);
+      std::log10(static_cast<double>(step.until - 1) / Calibration::kDepths[step.curve]);
   const double growth = reaches.curves[1].median_ratio > reaches.curves[0].median_ratio
                             ? reaches.curves[1].median_ratio / reaches.curves[0].median_ratio
                             : 1;
@@ -113,8 +129,9 @@ Stage calibrated_stage(const Profile& profile, const RecallTarget& target, uint6
     return static_cast<uint32_t>(std::clamp<double>(std::ceil(probes), 1, lists));
   };
   const auto& curve = known.curves[step.curve];
+  const double late = kLateRowsPerLoss * target.margin_loss();
   Stage stage{.margin = static_cast<float>(
-                  interpolate(curve.margins, kLateRowsPerLoss * target.margin_loss(), 1)),
+                  std::max(interpolate(curve.margins, late, 1), least_margin(profile, 2 * late))),
               .candidates = step.candidates,
               .until = step.until};
   if (target.probes != 0 && &step == kSteps.data()) {

@@ -170,7 +170,7 @@ double OrderedScan::likely_last_rank(uint64_t more) const {
 // Searches again if rows of this rank need a list that has not been probed.
 void OrderedScan::widen_for_rank(double rank) {
   const auto squared = [this](double of) {
-    return static_cast<float>(profile().squared_distance(of));
+    return static_cast<float>(profile().squared_distance(of, result_.counts.largest_norm));
   };
   if (!has_unprobed_list(squared(rank) / kDistanceTolerance)) return;
   neighbour_ =
@@ -465,7 +465,8 @@ bool OrderedScan::nearest_is_final() const {
   if (cut_short_) return true;
   const Distance nearest = reranked_.top().distance;
   const Distance bound = lower_bound();
-  if (nearest <= bound && !next_may_tie() && margin_holds(nearest)) return true;
+  if (nearest <= bound && !next_may_tie() && margin_holds(std::max(nearest, farthest_taken_)))
+    return true;
   return ties_ >= kTiesBeforeReturning && nearest <= tied_distance_ &&
          nearest.value() - bound.value() <= kTieTolerance * std::abs(nearest.value());
 }
@@ -476,6 +477,7 @@ std::optional<RankedRow> OrderedScan::take_nearest() {
   if (row.unread && !may_read_table()) return std::nullopt;
   reranked_.pop();
   last_taken_ = row.distance;
+  farthest_taken_ = std::max(farthest_taken_, row.distance);
   ++depth_;
   return row;
 }

@@ -125,6 +125,7 @@ class OrderedScan final : public Scan {
   RowQueue reranked_;   // rows that wait until no candidate can beat them
   uint64_t depth_ = 0;  // the number of rows that have left reranked_, whether or not they passed
   std::optional<Distance> last_taken_;
+  Distance farthest_taken_ = Distance::lowest();
   // The latest run of candidates that all had one distance.
   Distance tied_distance_ = Distance::lowest();
   uint64_t ties_ = 0;

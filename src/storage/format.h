@@ -233,8 +233,9 @@ struct StoredReaches {
 
   std::array<Reach, StoredCalibration::kDepths.size()> curves;
   float neighbour_norm;
+  float largest_norm;
 };
-static_assert(sizeof(StoredReaches) == 92);
+static_assert(sizeof(StoredReaches) == 96);
 
 template <class Contents>
 Contents& contents_of(Page page) {

@@ -86,6 +86,7 @@ void copy_reaches(const From& from, To& to) {
     to.curves[i].high_ratio = from.curves[i].high_ratio;
   }
   to.neighbour_norm = from.neighbour_norm;
+  to.largest_norm = from.largest_norm;
 }
 
 bool stores_reaches(const Meta& meta) { return meta.format_version >= 2; }

@@ -33,7 +33,7 @@ Calibration make_calibration() {
   curve.probes.fill(1);
   curve.margins.fill(0.3F);
   const Calibration::Reach reach{curve.margins, 1, 1.1F};
-  return {{curve, curve}, 1, 1, 1, 2, 3, 2, 1, {{{reach, reach}, 1}}};
+  return {{curve, curve}, 1, 1, 1, 2, 3, 2, 1, {{{reach, reach}, 1, 2}}};
 }
 
 void write_generation(Relation index, const Meta& base, const Shape& shape) {

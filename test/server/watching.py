@@ -28,7 +28,7 @@ META_PROFILE = CONTENTS + 56
 BLOB_SIZE, BLOB_CHECKSUM, BLOB_BYTES = CONTENTS + 12, CONTENTS + 16, CONTENTS + 20
 # The floats of the profile that say how many lists and how wide a margin a search needs.
 WIDTH_FLOATS = [*range(18), *range(20, 38)]
-REACH_BYTES = 92  # the probing rule's figures, which end the profile
+REACH_BYTES = 96  # the probing rule's figures, which end the profile
 
 
 def create_lossy(
