@@ -12,8 +12,9 @@ constexpr double kPriorRows = 3;
 // Very near a row, its key is a true bound, and so far below its distance. That is no sign of risk,
 // so such a row counts as if it were only this many standard deviations off.
 constexpr double kMostDeviationsBelow = 4;
-// Near copies of a row share its error, and so add no evidence. Their cosines are within this many
-// standard deviations of each other.
+// Near copies of a row share its error, and so add no evidence. Their errors differ by less than
+// the first share, and their cosines by less than the second, in standard deviations.
+constexpr float kSameError = 0.03F;
 constexpr double kSameCosine = 0.2;
 // One candidate stands for a stretch of them, which is this many times shorter than all before it.
 constexpr size_t kStretchDivisor = 8;
@@ -51,8 +52,11 @@ KeyErrors::Spread KeyErrors::spread_of(const Scoring& scoring, const Candidate& 
 void KeyErrors::add(const Scoring& scoring, const Candidate& candidate, double true_rank) {
   const double cosine = spread_of(scoring, candidate).cosine_at(true_rank);
   if (error_of(candidate) > scoring.usual_error || !std::isfinite(cosine)) return;
-  if (std::abs(cosine - std::exchange(last_cosine_, cosine)) < kSameCosine * random_deviation_)
-    return;
+  const float error = error_of(candidate);
+  const bool same_error = std::abs(error - std::exchange(last_error_, error)) <= kSameError * error;
+  const bool same_cosine =
+      std::abs(cosine - std::exchange(last_cosine_, cosine)) < kSameCosine * random_deviation_;
+  if (same_error && same_cosine) return;
   const double spread = std::max(random_deviation_, std::sqrt(squares_ / count_));
   const double bounded = std::clamp(cosine, -std::min(1.0, kMostDeviationsBelow * spread), 1.0);
   ++count_;

@@ -48,7 +48,8 @@ class KeyErrors {
   double count_;
   double sum_ = 0;
   double squares_;
-  double last_cosine_ = INFINITY;
+  double last_cosine_ = INFINITY;  // these two are of the row that was added last
+  float last_error_ = 0;
 };
 
 }  // namespace gpuivfpq

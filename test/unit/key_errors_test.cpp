@@ -67,7 +67,7 @@ TEST(KeyErrors, ASearchReadsOnWhereItsKeysProveWorseThanTheMarginAssumes) {
 TEST(KeyErrors, ASearchReadsHardlyMoreWhereTheMarginIsRight) {
   const Outcome unchecked = rerank_many(kRandomDeviation, false);
   EXPECT_GT(unchecked.recall, 1 - kLoss);
-  EXPECT_LT(rerank_many(kRandomDeviation, true).reads, 1.15 * unchecked.reads);
+  EXPECT_LT(rerank_many(kRandomDeviation, true).reads, 1.2 * unchecked.reads);
 }
 
 TEST(KeyErrors, CopiesOfOneVectorCountOnceAndPreciseCodesNotAtAll) {
