@@ -21,6 +21,9 @@ namespace gpuivfpq::gpu {
 inline constexpr uint32_t kTileCodeBytes = kWarp * kWarp;
 inline constexpr uint32_t kPlaneWords = (kCodewords + 1) * kWarp;
 
+// A freed slot has this in place of an error, so that the scan need not read the ids.
+inline constexpr float kFreedSlotError = -1;
+
 struct alignas(16) GroupHead {
   float terms[kWarp];
   float errors[kWarp];

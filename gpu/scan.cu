@@ -195,7 +195,7 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Batch batch, uint32_
       const Position position{
           query.scoring.key(probe.coarse, sum * unscale, term, error, original_norm), probe.list,
           row};
-      Key key = wanted ? position.key : kExcluded;
+      Key key = wanted && error != kFreedSlotError ? position.key : kExcluded;
       if (kHasPrefilter && key > query.limit) key = kExcluded;
       if (key <= query.from.key && position < query.from) key = kExcluded;
       slot = key;

@@ -29,7 +29,7 @@ __global__ void scatter_runs_kernel(const RunUpload* uploads) {
     }
     if (threadIdx.x % kWarp == 0) {
       head->terms[lane] = entry.term;
-      head->errors[lane] = entry.error;
+      head->errors[lane] = entry.id == kNoRow ? kFreedSlotError : entry.error;
       head->original_norms[lane] = entry.original_norm;
       head->ids[lane] = entry.id;
     }

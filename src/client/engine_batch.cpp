@@ -52,18 +52,15 @@ class RunReader {
  public:
   explicit RunReader(const IndexFile& file) : file_(file) {}
 
-  // An update of every row leaves half of the pages empty. Their freed slots make a search widen,
-  // so empty pages are shown to the engine only where freed slots far outnumber the rows.
   void operator()(uint32_t list, std::optional<uint32_t> next, const RunVisitor& visit) {
     const ListEntry entry = next_list_ == list ? next_entry_ : file_.read_entry(list);
     next_list_ = next;
     next_entry_ = next ? file_.read_entry(*next) : ListEntry{};
 
     const RowLayout layout = file_.meta().layout(list);
-    const bool sparse = 3 * entry.rows < uint64_t{entry.pages} * layout.capacity();
     ListCursor cursor(list, entry);
     const PageVisitor visit_page = [&](const DataPage& data) {
-      if (data.live == 0 && !sparse) return;
+      if (data.live == 0) return;
       visit(data.run(layout),
             file_.probable_page(cursor.done() ? next_entry_.last : cursor.block()));
     };

@@ -97,6 +97,7 @@ std::vector<Candidate> CpuQuantizer::search(const EngineQuery& query, ProbeCount
   TopK selection(query);
 
   const auto score = [&](const Probe& probe, uint32_t row, const Entry& entry) {
+    if (entry.id == kNoRow) return;
     const Position position{
         scoring.key(probe.distance, table.sum(entry), entry.term, entry.error, entry.original_norm),
         probe.list, row};

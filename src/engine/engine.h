@@ -244,7 +244,7 @@ struct Device {
 struct Module {
   // Raise this with any change to this file or those it includes, so that a stale module is
   // refused.
-  static constexpr uint32_t kVersion = 9;
+  static constexpr uint32_t kVersion = 10;
 
   uint32_t version;
   std::vector<Device> (*devices)();

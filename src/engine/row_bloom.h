@@ -10,7 +10,7 @@ namespace gpuivfpq {
 
 // A table row's address in 48 bits.
 using RowId = uint64_t;
-// Marks a slot that VACUUM has freed. The slot keeps its codes, so a search still reports it.
+// Marks a slot that VACUUM has freed. The slot keeps its codes, but no engine reports it.
 inline constexpr RowId kNoRow = 0;
 
 struct RowBloom {

@@ -22,9 +22,6 @@ constexpr float kDistanceTolerance = 1.08F;
 constexpr uint64_t kRowsAhead = 10;
 // Most radii hold few rows, and the worker treats a request for more than this as a large search.
 constexpr uint32_t kFirstCountWithinRadius = 1024;
-// A scan reranks several candidates for each row that it returns, so this many dead rows or freed
-// slots count as one rank of depth.
-constexpr uint64_t kDeadRowsPerRank = 4;
 // When most candidates are rejected, a round is sized for the depth that the pass rate so far
 // suggests, but for no more than this many times the depth reached.
 constexpr uint64_t kMostDepthGrowth = 16;
@@ -60,9 +57,8 @@ void OrderedScan::start_on(std::shared_ptr<const OpenIndex> index) {
   enter(Part::kUncoded);
   if (!index_->model || query_.size() != file().meta().dimensions) return;
 
-  const auto constant = prepared_.emplace(profile(), query_).constant_bound();
-  if (constant || is_mostly_empty(*index_)) {
-    coded_bound_ = Distance(constant.value_or(-INFINITY));
+  if (const auto constant = prepared_.emplace(profile(), query_).constant_bound()) {
+    coded_bound_ = Distance(*constant);
     prepared_.reset();
     return;
   }
@@ -115,7 +111,6 @@ void OrderedScan::start_stage() {
     round_.count = std::min(round_.count, kFirstCountWithinRadius);
   }
   replace_result({});
-  freed_slots_ = 0;
 }
 
 // Returns whether the stage's rule asks for a list that result_ lacks, if rows are wanted up to the
@@ -185,11 +180,10 @@ void OrderedScan::widen_for_rank(double rank) {
   start_stage();
 }
 
-// Dead rows and freed slots count as depth, since they show that the index was denser when it was
-// calibrated. This may lower the bound.
+// This may lower the bound.
 void OrderedScan::widen_to_return(Distance distance) {
   if (!in_key_order()) return;
-  widen_for_depth(std::max(depth_, (invisible_rows_ + most_freed_slots_) / kDeadRowsPerRank));
+  widen_for_depth(depth_);
   widen_for_rejections();
   if (stage_.rule) widen_for_rank(prepared_->rank(distance.value()));
 }
@@ -229,7 +223,6 @@ void OrderedScan::use_filter_rows() {
 
 void OrderedScan::accept(EngineResult result) {
   statistics_.add_round(result);
-  if (result.source != result_.source) freed_slots_ = 0;
   replace_result(std::move(result));
 
   const uint32_t lists = file().meta().shape.lists;
@@ -317,7 +310,9 @@ void OrderedScan::run_next_round() {
   if (!result_.candidates.empty()) {
     round_.from = result_.candidates.back().position;
     ++round_.from.row;
-    round_.count = std::min(round_.count, UINT32_MAX / kGrowth) * kGrowth;
+    // A run of dead rows is usually far longer than a round, and each round reads the lists again.
+    const uint32_t growth = invisible_rows_ > round_.count / 2 ? kGrowth * kGrowth : kGrowth;
+    round_.count = std::min(round_.count, UINT32_MAX / growth) * growth;
   }
   accept(std::move(EngineBatch(*index_, {round_}, result_.source).wait().front()));
 }
@@ -329,7 +324,6 @@ std::optional<OrderedScan::RerankCandidate> OrderedScan::step_by_key() {
   }
   prefetch_candidates();
   const Candidate& candidate = result_.candidates[taken_++];
-  if (candidate.id == kNoRow) most_freed_slots_ = std::max(most_freed_slots_, ++freed_slots_);
   if (!is_new(candidate.id)) return std::nullopt;
   return RerankCandidate{candidate.id, candidate};
 }
@@ -404,7 +398,7 @@ void OrderedScan::prefetch_candidates() {
   if (filter_.mostly_rejects()) {
     if (taken_ + kPrefetchDistance >= result_.candidates.size()) return;
     const RowId later = result_.candidates[taken_ + kPrefetchDistance].id;
-    if (later != kNoRow && !seen_.contains(later)) table_.prefetch(later);
+    if (!seen_.contains(later)) table_.prefetch(later);
   } else if (const size_t most = table_.prefetch_limit(); most > 0 && taken_ >= prefetched_) {
     prefetch_batch(most);
   }

@@ -67,7 +67,7 @@ class OrderedScan final : public Scan {
   void replace_result(EngineResult result);
   void run_next_round();
   bool is_new(RowId id) const {
-    return id != kNoRow && (seen_.empty() || !seen_.contains(id)) && !filter_.excludes(id);
+    return (seen_.empty() || !seen_.contains(id)) && !filter_.excludes(id);
   }
   std::optional<RerankCandidate> step_by_key();
   std::optional<RerankCandidate> step();
@@ -116,8 +116,6 @@ class OrderedScan final : public Scan {
 
   // Candidates that were taken before result_. A wider round or a new generation repeats them.
   RowSet seen_;
-  uint64_t freed_slots_ = 0;  // met since the stage or the engine last changed
-  uint64_t most_freed_slots_ = 0;
   uint64_t invisible_rows_ = 0;
   uint64_t table_reads_ = 0;
   bool cut_short_ = false;  // by max_table_reads

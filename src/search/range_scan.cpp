@@ -61,7 +61,7 @@ void RangeScan::plan_coded_rows() {
   if (query_.size() == file().meta().dimensions)
     bound = prepared_.emplace(index_->model->profile(), query_).constant_bound();
   // Where the codes describe both vectors, their distance is a number.
-  if (bound || spec_.only == DistanceKind::kNan || !spec_.radius || is_mostly_empty(*index_)) {
+  if (bound || spec_.only == DistanceKind::kNan || !spec_.radius) {
     prepared_.reset();
     const bool unknown = bound ? *bound == -INFINITY : spec_.only != DistanceKind::kNan;
     if (unknown || (bound && spec_.admits(Distance(*bound)))) unscored_lists_.push_back({0, lists});

@@ -92,6 +92,24 @@ TEST_P(Searches, ProbingTakesTheNearestListsWhole) {
   }
 }
 
+TEST_P(Searches, FreedSlotsAreNoCandidates) {
+  for (const Shape& shape : {Shape{9, 4, 2}, Shape{5, 200, 2}, Shape{5, 6, 2, 4}}) {
+    Rows rows = random_rows(shape, 3000);
+    const auto index = rows.load(engine());
+    const auto vector = normal(shape.padded(), 14);
+    std::vector<RowId> kept =
+        ids_of(search(engine(), *index, query_for(vector, shape.lists, 3000)));
+    for (size_t place = 0; place < kept.size(); ++place) {
+      if (place < 500 || place % 3 == 0) rows.freed.insert(kept[place] - 1);
+    }
+    std::erase_if(kept, [&](RowId id) { return rows.freed.contains(id - 1); });
+    rows.for_each_run([&](uint32_t list, const RowRun& run) { index->put(list, run); });
+    EXPECT_EQ(ids_of(search(engine(), *index, query_for(vector, shape.lists, 3000))), kept);
+    kept.resize(10);
+    EXPECT_EQ(ids_of(search(engine(), *index, query_for(vector, shape.lists, 10))), kept);
+  }
+}
+
 TEST_P(Searches, AnyCountGivesThatManyOfTheFirstRows) {
   const Rows rows = random_rows({9, 4, 2}, 70000);
   const auto index = rows.load(engine());

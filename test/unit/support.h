@@ -8,6 +8,7 @@
 #include <memory>
 #include <numeric>
 #include <random>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -152,7 +153,7 @@ struct Rows {
   size_t size() const { return encodings.size(); }
 
   Entry entry(size_t r) const {
-    return {r + 1,
+    return {freed.contains(r) ? kNoRow : r + 1,
             encodings[r].term,
             encodings[r].error,
             original_norms[r],
@@ -197,6 +198,7 @@ struct Rows {
   std::vector<float> original_norms;
   std::vector<Word> words;
   std::vector<std::vector<size_t>> members;  // the rows of each list
+  std::set<size_t> freed;                    // rows whose slots keep only their codes
 };
 
 inline Rows random_rows(const Shape& shape, size_t count) {
