@@ -30,9 +30,7 @@ IndexBulkDeleteResult* delete_tuples(IndexVacuumInfo* info, IndexBulkDeleteResul
 }
 
 IndexBulkDeleteResult* finish_vacuum(IndexVacuumInfo* info, IndexBulkDeleteResult* result) {
-  // ANALYZE passes the count from before it ran. The trainer will see the new one.
-  const double table_rows = info->analyze_only ? -1 : info->num_heap_tuples;
-  pg::guard([&] { consider_training(info->index, table_rows); });
+  pg::guard([&] { consider_training(info->index); });
   if (info->analyze_only) return result;
   return count(info, result, pg::guard([&] { return IndexFile(info->index).summarize().rows(); }));
 }

@@ -1,10 +1,12 @@
 #include "build/reset.h"
 
+#include <utility>
 #include <vector>
 
 #include "storage/generations.h"
 #include "storage/index_file.h"
 #include "storage/index_writer.h"
+#include "storage/training_reason.h"
 #include "table/indexed_vectors.h"
 
 namespace gpuivfpq {
@@ -20,12 +22,14 @@ bool holds_live_vector(Relation table, Relation index) {
 
 // Dead rows are copied too, as uncoded ones, because a standby may still see them.
 void copy_rows(const IndexFile& from, uint32_t list, IndexWriter& to) {
+  const ListEntry entry = from.read_entry(list);
+  if (entry.rows == 0) return;
   const bool null = list == from.meta().codeless_list(RowKind::kNull);
   const uint32_t target = to.meta().codeless_list(null ? RowKind::kNull : RowKind::kUncoded);
   const RowLayout layout = from.meta().layout(list);
   std::vector<Word> words(layout.words());
   DataPage page{};
-  for (ListCursor cursor(list, from.read_entry(list)); !cursor.done();) {
+  for (ListCursor cursor(list, entry); !cursor.done();) {
     cursor.step(from, [&](const DataPage& locked) { page = locked; });
     for (uint32_t slot = 0; slot < page.used; ++slot) {
       const Entry row = layout.read(page.rows.data(), slot);
@@ -36,7 +40,8 @@ void copy_rows(const IndexFile& from, uint32_t list, IndexWriter& to) {
   }
 }
 
-void write_untrained_generation(Relation index) {
+// The caller holds the GenerationLock exclusively, and afterwards calls recycle_pages().
+void write_untrained_generation(Relation index, uint32_t dimensions) {
   const IndexFile from(index);
   Meta base = first_generation(from.meta().metric, from.meta().words);
   base.nonce = from.meta().nonce;
@@ -46,9 +51,8 @@ void write_untrained_generation(Relation index) {
   LiveFile pages(index);
   IndexWriter writer(pages, base, {}, kBufferBytes);
   for (uint32_t list = 0; list < from.meta().all_lists(); ++list) copy_rows(from, list, writer);
-  writer.finish_lists(0);
+  writer.finish_lists(dimensions);
   change_meta(index, [&](MetaPage& page) { page = writer.page(); });
-  recycle_pages(index);
 }
 
 }  // namespace
@@ -65,10 +69,27 @@ bool reset_if_no_vector_lives(Relation table, Relation index) {
   if (dead && !read_meta(index).trained()) {
     change_meta(index, [](MetaPage& page) { page.meta.dimensions = 0; });
   } else if (dead && was_trained) {
-    write_untrained_generation(index);
+    write_untrained_generation(index, 0);
+    recycle_pages(index);
   }
   if (was_trained) pg::call([&] { UnlockRelationOid(table_id, ShareUpdateExclusiveLock); });
   return dead;
+}
+
+bool untrain_if_deserted(Relation index) {
+  if (!is_deserted(IndexFile(index))) return false;
+  // Cost-based delays stop here, so that no insert waits for a sleeping process.
+  const bool throttled = std::exchange(VacuumCostActive, false);
+  bool deserted = false;
+  {
+    const GenerationLock lock(index, ExclusiveLock);
+    const IndexFile file(index);
+    deserted = is_deserted(file);
+    if (deserted) write_untrained_generation(index, file.meta().dimensions);
+  }
+  VacuumCostActive = throttled;
+  if (deserted) recycle_pages(index);
+  return deserted;
 }
 
 }  // namespace gpuivfpq

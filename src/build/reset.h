@@ -1,4 +1,4 @@
-// Lets an index forget a dimension that only dead rows have, such as a row that was rolled back.
+// Makes an index untrained again, when its training no longer serves any purpose.
 #pragma once
 
 #include "postgres/server.h"
@@ -9,5 +9,9 @@ namespace gpuivfpq {
 // no dimension. Returns whether the insert is worth trying again. The caller holds no
 // GenerationLock.
 bool reset_if_no_vector_lives(Relation table, Relation index);
+
+// Makes the index untrained if is_deserted() holds, and returns whether it did. The caller holds
+// the lock that keeps out VACUUM and trainings, and no GenerationLock.
+bool untrain_if_deserted(Relation index);
 
 }  // namespace gpuivfpq

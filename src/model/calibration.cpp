@@ -19,11 +19,11 @@ double Profile::neighbour_norm() const {
 double Profile::squared_distance(double rank) const { return squared_distance(rank, 0); }
 
 double Profile::squared_distance(double rank, double largest_norm) const {
-  constexpr double kRounding = 1.02;  // such as that of unit vectors to half precision
   if (space.metric() != Metric::kInnerProduct) return std::max(rank, 0.0);
   const double usual = neighbour_norm();
-  const double trained = calibration.reaches ? calibration.reaches->largest_norm : usual;
-  const double norm = largest_norm > kRounding * trained ? largest_norm : usual;
+  const bool unseen =
+      calibration.reaches ? calibration.exceeds_trained_norms(largest_norm) : largest_norm > usual;
+  const double norm = unseen ? largest_norm : usual;
   return std::clamp(rank / norm + 1, 0.0, 2.0) / space.cosine_per_squared();
 }
 

@@ -51,6 +51,12 @@ struct Calibration {
 
   // Returns about the median error.
   float typical_error() const { return 0.9F * high_error; }
+  // The tolerances in these three keep values that differ only by rounding from counting.
+  bool is_high(float error) const { return error > 1.01F * high_error + 1e-4F; }
+  bool is_outlier(float error) const { return error > 1.01F * usual_error + 1e-4F; }
+  bool exceeds_trained_norms(double norm) const {
+    return reaches && norm > 1.02 * reaches->largest_norm;
+  }
 };
 
 // Everything that a scan needs to know of a trained index when the GPU holds the quantizer.

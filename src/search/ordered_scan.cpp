@@ -435,8 +435,11 @@ void OrderedScan::rerank(const RerankCandidate& candidate) {
   const std::optional<Distance> distance =
       unread ? Distance(prepared_->distance(candidate.ranked->refined))
              : read_distance(candidate.id);
-  if (distance && candidate.ranked && stage_.margin < 1)
+  if (distance && candidate.ranked && stage_.margin < 1) {
     key_errors_->add(round_.scoring, *candidate.ranked, prepared_->rank(distance->value()));
+    if (!unread && profile().calibration.is_outlier(candidate.ranked->error))
+      ++statistics_.outliers_read;
+  }
   if (!distance || !spec_.admits(*distance)) return;
   if (spec_.target_recall < 1 && in_key_order()) {
     ties_ = *distance == std::exchange(tied_distance_, *distance) ? ties_ + 1 : 1;

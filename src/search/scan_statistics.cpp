@@ -4,8 +4,15 @@
 #include <cinttypes>
 
 #include "statistics/statistics.h"
+#include "training_queue/requests.h"
 
 namespace gpuivfpq {
+namespace {
+
+// A search that reads this many has the trainer look at its index.
+constexpr uint64_t kManyOutliers = 64;
+
+}  // namespace
 
 void ScanStatistics::add_round(const EngineResult& result) {
   ++(result.source == kCpuSource ? cpu_rounds : gpu_rounds);
@@ -25,6 +32,7 @@ ScanStatistics& ScanStatistics::operator+=(const ScanStatistics& other) {
   rows_tested += other.rows_tested;
   ranked_sets += other.ranked_sets;
   rows_reranked += other.rows_reranked;
+  outliers_read += other.outliers_read;
   pages_prefetched += other.pages_prefetched;
   filter_methods.insert(other.filter_methods.begin(), other.filter_methods.end());
   if (!other.fallback.empty()) fallback = other.fallback;
@@ -43,7 +51,9 @@ const char* ScanStatistics::engine() const {
 }
 
 void ScanStatistics::report(Relation index) const {
-  add_counts(RelationGetRelid(index), {gpu_rounds > 0, used_cpu(), rows_reranked, fallback});
+  add_counts(RelationGetRelid(index),
+             {gpu_rounds > 0, used_cpu(), rows_reranked, outliers_read, fallback});
+  if (outliers_read >= kManyOutliers) resume_training(index);
   if (!message_level_is_interesting(DEBUG1)) return;
   pg::report(DEBUG1,
              format("gpuivfpq scan of \"%s\": engine %s, rounds %" PRIu64 ", probes %" PRIu64

@@ -28,6 +28,7 @@ GPUIVFPQ_FUNCTION(gpuivfpq_info) {
   return with_index(PG_GETARG_OID(0), [&](const OpenIndex& index) {
     const IndexFile& file = index.file;
     const Meta& meta = file.meta();
+    const Health health(file);
     return ResultRow()
         .add(meta.trained())
         .add(index.summary.rows())
@@ -35,12 +36,12 @@ GPUIVFPQ_FUNCTION(gpuivfpq_info) {
         .add(meta.shape.lists)
         .add(meta.shape.codes())
         .add(meta.format_version)
-        .add(imbalance(file))
+        .add(health.imbalance())
         .add(residency(pg::file_name(file.relation())).index_bytes)
         .add(meta.trained() ? std::optional(meta.shape.bits) : std::nullopt)
         .add(meta.shape.refined != 0)
         .add(meta.shape.rotated != 0)
-        .add(drift(file))
+        .add(health.drift())
         .add(meta.trained_rows)
         .to_datum(fcinfo);
   });

@@ -61,6 +61,7 @@ struct IndexEntry {
   std::atomic<uint64_t> gpu_scans = 0;
   std::atomic<uint64_t> cpu_scans = 0;
   std::atomic<uint64_t> rows_reranked = 0;
+  std::atomic<uint64_t> outliers_read = 0;
   slock_t fallback_lock{};  // protects last_fallback
   Reason last_fallback{};
   // A RecallRecord, once a search has been checked. The dshash partition's lock protects both.
@@ -301,6 +302,7 @@ void add_counts(Oid index, const ScanCounts& counts) {
   add(entry.gpu_scans, counts.gpu_scans);
   add(entry.cpu_scans, counts.cpu_scans);
   add(entry.rows_reranked, counts.rows_reranked);
+  add(entry.outliers_read, counts.outliers_read);
   if (counts.last_fallback.empty()) return;
   const SpinGuard guard(entry.fallback_lock);
   entry.last_fallback.set(counts.last_fallback);
@@ -319,6 +321,7 @@ ScanCounts read_counts(Oid index) {
     counts.gpu_scans = entry->gpu_scans;
     counts.cpu_scans = entry->cpu_scans;
     counts.rows_reranked = entry->rows_reranked;
+    counts.outliers_read = entry->outliers_read;
     const SpinGuard guard(entry->fallback_lock);
     last_fallback = entry->last_fallback;
   }
@@ -326,6 +329,8 @@ ScanCounts read_counts(Oid index) {
   counts.last_fallback = last_fallback.c_str();
   return counts;
 }
+
+void reset_outliers_read(Oid index) { find_or_add_entry(index).outliers_read = 0; }
 
 std::optional<Shortfall> add_recall(Relation index, uint32_t generation,
                                     const RecallSample& sample) {

@@ -15,13 +15,16 @@ struct ScanCounts {
   uint64_t gpu_scans = 0;
   uint64_t cpu_scans = 0;
   uint64_t rows_reranked = 0;
-  std::string last_fallback;  // why a search last fell back to the CPU; empty if none did
+  uint64_t outliers_read = 0;  // since the index's last training; see storage/health.h
+  std::string last_fallback;   // why a search last fell back to the CPU; empty if none did
 };
 
 // Adds to the counts of an index of the current database. The caller must hold a lock on the index.
 void add_counts(Oid index, const ScanCounts& counts);
 // Returns zeros for an OID that is not a scanned index of the current database. It needs no lock.
 ScanCounts read_counts(Oid index);
+// A training calls this, with a lock on the index.
+void reset_outliers_read(Oid index);
 
 struct RecallSample {
   double recall;

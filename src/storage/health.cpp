@@ -1,87 +1,173 @@
 #include "storage/health.h"
 
 #include <algorithm>
+#include <map>
+#include <numeric>
+#include <random>
+#include <utility>
 
-#include "model/sizing.h"
 #include "storage/stripe_cursor.h"
 
 namespace gpuivfpq {
 namespace {
 
-constexpr BlockNumber kSampledPages = 1024;
+static_assert(static_cast<size_t>(RowKind::kUncoded) == 0, "an untrained index's rows are list 0");
 
-// An index is trained again when it has grown by this factor. Until then its lists are too few and
-// too long, which slows a search by up to about the square root of the factor.
-constexpr double kGrowth = 3;
-constexpr double kShrinkage = 8;
-constexpr double kMaxDrift = 0.2;
-constexpr double kImbalanceGrowth = 2;
-// With fewer changes than this for each trained row, a new training would give the same result.
-constexpr double kMinChanges = 0.1;
+constexpr BlockNumber kSampledPages = 1024;
+// About this many rows of those pages are kept. Fewer are if each costs a read of the table.
+constexpr uint64_t kSampledRows = 32768;
+constexpr uint64_t kSampledTableRows = 2048;
+// A list needs this many rows in the sample to have its own estimate of its live share.
+constexpr uint32_t kLeastSampledInList = 4;
+
+// Outliers are counted in the lists of this many sampled ones. They are also counted in the longest
+// lists, since the sample of a large index can miss a new topic altogether.
+constexpr size_t kFollowedOutliers = 32;
+constexpr size_t kLongestLists = 16;
+constexpr size_t kTestedOutliersInList = 16;
+
+// Visits at most `most` items, at even distances.
+template <class Item, class Visit>
+size_t visit_some(const std::vector<Item>& items, size_t most, Visit visit) {
+  const size_t count = std::min(most, items.size());
+  for (size_t i = 0; i < count; ++i) visit(items[(2 * i + 1) * items.size() / (2 * count)]);
+  return count;
+}
 
 }  // namespace
 
-std::optional<double> imbalance(const IndexFile& file) {
-  const Meta& meta = file.meta();
-  double rows = 0;
-  double squares = 0;
-  for (uint32_t stripe = 0; stripe < meta.stripes; ++stripe) {
-    for (StripeCursor lists(file, stripe); lists.next() && lists.list() < meta.shape.lists;) {
-      const auto size = static_cast<double>(lists.entry().rows);
-      rows += size;
-      squares += size * size;
-    }
-  }
-  return rows > 0 ? std::optional(meta.shape.lists * squares / (rows * rows)) : std::nullopt;
+Health::Health(const IndexFile& file, IsLive is_live)
+    : file_(file), is_live_(std::move(is_live)), lists_(std::max(1U, file.meta().shape.lists)) {
+  if (file.meta().trained()) calibration_ = file.read_profile().calibration;
+  read_directory();
+  draw_sample();
 }
 
-std::optional<double> drift(const IndexFile& file) {
-  const Meta& meta = file.meta();
-  if (!meta.trained()) return std::nullopt;
-  // The tolerance keeps errors that differ only by rounding from counting as drift.
-  const float high_error = 1.01F * file.read_profile().calibration.high_error + 1e-4F;
+void Health::read_directory() {
+  for (uint32_t stripe = 0; stripe < file_.meta().stripes; ++stripe) {
+    for (StripeCursor cursor(file_, stripe); cursor.next() && cursor.list() < lists_.size();) {
+      lists_[cursor.list()] = {cursor.entry().rows, cursor.entry().pages};
+      stored_rows_ += cursor.entry().rows;
+    }
+  }
+}
+
+void Health::draw_sample() {
+  const Meta& meta = file_.meta();
   const RowLayout layout = meta.layout(0);
-  const BlockNumber blocks = pg::block_count(file.relation());
-  const uint64_t samples = std::min(blocks - 1, kSampledPages);
-  double rows = 0;
-  double high = 0;
-  for (uint64_t sample = 0; sample < samples; ++sample) {
+  const BlockNumber blocks = pg::block_count(file_.relation()) - 1;
+  const uint64_t pages = std::min(blocks, kSampledPages);
+  const uint64_t wanted = is_live_ ? kSampledTableRows : kSampledRows;
+  const uint64_t one_in = 1 + stored_rows_ * pages / blocks / wanted;
+  std::minstd_rand random(meta.generation);
+  for (uint64_t i = 0; i < pages; ++i) {
     pg::poll();
-    const LockedPage page(file.relation(), 1 + sample * (blocks - 1) / samples, BUFFER_LOCK_SHARE);
+    const LockedPage page(file_.relation(), 1 + i * blocks / pages, BUFFER_LOCK_SHARE);
     const PageTag tag = contents_of<PageTag>(page.page());
     if (tag.kind != PageKind::kData || tag.generation != meta.generation) continue;
-    const DataPage& data = file.check_data(page);
-    for (uint32_t slot = 0; data.list < meta.shape.lists && slot < data.used; ++slot) {
+    const DataPage& data = file_.check_data(page);
+    for (uint32_t slot = 0; data.list < lists_.size() && slot < data.used; ++slot) {
       const Entry row = layout.read(data.rows.data(), slot);
-      if (row.id == kNoRow) continue;
-      ++rows;
-      if (row.error > high_error) ++high;
+      if (row.id == kNoRow || random() % one_in != 0) continue;
+      sample_.push_back({row.id, data.list, row.error, row.original_norm});
+      ++lists_[data.list].sampled;
     }
   }
-  if (rows == 0) return std::nullopt;
-  return std::max(0.0, (high / rows - Calibration::kHighShare) / (1 - Calibration::kHighShare));
+  sampled_ = sample_.size();
+  if (is_live_) std::erase_if(sample_, [this](const SampledRow& row) { return !is_live_(row.id); });
+  for (const SampledRow& row : sample_) ++lists_[row.list].sampled_live;
 }
 
-const char* reason_to_train(const IndexFile& file, double table_rows) {
-  const Meta& meta = file.meta();
-  const DirectorySummary summary = file.summarize();
-  const auto stored = static_cast<double>(
-      meta.trained() ? summary.coded_rows
-                     : summary.codeless[static_cast<size_t>(RowKind::kUncoded)].rows);
-  // Dead rows that wait for VACUUM do not count as growth.
-  const double rows = table_rows >= 0 ? std::min(stored, table_rows) : stored;
-  if (rows < kMinTrainingRows) return nullptr;
-  if (!meta.trained()) return "it was untrained";
+double Health::live_share() const {
+  return sampled_ > 0 ? static_cast<double>(sample_.size()) / static_cast<double>(sampled_) : 1;
+}
 
-  const auto trained = static_cast<double>(meta.trained_rows);
-  // Rows that the last training carried over do not count as changes. They may be dead rows that an
-  // old snapshot keeps, which every further training would carry over again.
-  const auto changes = static_cast<double>(summary.changes() - meta.carried_rows);
-  if (rows >= kGrowth * trained) return "it had grown";
-  if (stored * kShrinkage <= trained) return "it had shrunk";
-  if (changes < kMinChanges * trained) return nullptr;
-  if (imbalance(file) >= kImbalanceGrowth * meta.trained_imbalance) return "its lists were uneven";
-  return drift(file) >= kMaxDrift ? "its rows had drifted" : nullptr;
+double Health::rows() const { return static_cast<double>(stored_rows_) * live_share(); }
+
+// The square of a list's live share is estimated from pairs of different sampled rows. Squaring the
+// share itself would make evenly spread dead rows look like imbalance.
+std::optional<double> Health::imbalance() const {
+  if (!file_.meta().trained() || rows() == 0) return std::nullopt;
+  double squares = 0;
+  for (const List& list : lists_) {
+    const double live = list.sampled_live;
+    const double all = list.sampled;
+    const double squared_share = all >= kLeastSampledInList ? live * (live - 1) / (all * (all - 1))
+                                                            : live_share() * live_share();
+    squares += static_cast<double>(list.rows) * static_cast<double>(list.rows) * squared_share;
+  }
+  return static_cast<double>(lists_.size()) * squares / (rows() * rows());
+}
+
+std::optional<double> Health::drift() const {
+  if (!file_.meta().trained() || sample_.empty()) return std::nullopt;
+  const auto unlike = std::ranges::count_if(sample_, [&](const SampledRow& row) {
+    return calibration_.is_high(row.error) || calibration_.exceeds_trained_norms(row.original_norm);
+  });
+  const double share = static_cast<double>(unlike) / static_cast<double>(sample_.size());
+  return std::max(0.0, (share - Calibration::kHighShare) / (1 - Calibration::kHighShare));
+}
+
+double Health::live_outliers_in(uint32_t list) const {
+  const RowLayout layout = file_.meta().layout(list);
+  std::vector<RowId> ids;
+  file_.read_list(list, [&](const DataPage& data) {
+    for (uint32_t slot = 0; slot < data.used; ++slot) {
+      const Entry row = layout.read(data.rows.data(), slot);
+      if (row.id != kNoRow && calibration_.is_outlier(row.error)) ids.push_back(row.id);
+    }
+  });
+  const auto count = static_cast<double>(ids.size());
+  if (!is_live_ || ids.empty()) return count;
+  double live = 0;
+  const size_t tested =
+      visit_some(ids, kTestedOutliersInList, [&](RowId id) { live += is_live_(id) ? 1 : 0; });
+  return count * live / static_cast<double>(tested);
+}
+
+Outliers Health::outliers() const {
+  std::map<uint32_t, double> counted;
+  const auto count_in = [&](uint32_t list) {
+    if (!counted.contains(list)) counted[list] = live_outliers_in(list);
+    return counted[list];
+  };
+
+  std::vector<uint32_t> sampled;  // the list of each sampled outlier
+  for (const SampledRow& row : sample_) {
+    if (calibration_.is_outlier(row.error)) sampled.push_back(row.list);
+  }
+  Outliers result;
+  if (!sampled.empty()) {
+    const double share = static_cast<double>(sampled.size()) / static_cast<double>(sample_.size());
+    double neighbours = 0;
+    const size_t followed = visit_some(sampled, kFollowedOutliers,
+                                       [&](uint32_t list) { neighbours += count_in(list); });
+    result = {share * rows(), share * neighbours / static_cast<double>(followed)};
+  }
+
+  std::vector<uint32_t> longest(lists_.size());
+  std::iota(longest.begin(), longest.end(), 0);
+  const auto end = longest.begin() + std::min<ptrdiff_t>(kLongestLists, std::ssize(longest));
+  std::ranges::partial_sort(longest, end, std::greater(),
+                            [this](uint32_t list) { return lists_[list].rows; });
+  std::for_each(longest.begin(), end, count_in);
+  double certain = 0;
+  for (const auto& [list, count] : counted) certain += count;
+  result.count = std::max(result.count, certain);
+  return result;
+}
+
+uint64_t Health::most_spare_pages(uint32_t probes) const {
+  const uint64_t capacity = file_.meta().layout(0).capacity();
+  std::vector<uint64_t> spare;
+  spare.reserve(lists_.size());
+  for (const List& list : lists_) {
+    const uint64_t needed = (list.rows + capacity - 1) / capacity;
+    spare.push_back(list.pages - std::min<uint64_t>(needed, list.pages));
+  }
+  const auto end = spare.begin() + std::min<ptrdiff_t>(probes, std::ssize(spare));
+  std::ranges::nth_element(spare, end, std::greater());
+  return std::accumulate(spare.begin(), end, uint64_t{0});
 }
 
 }  // namespace gpuivfpq

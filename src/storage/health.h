@@ -1,22 +1,73 @@
-// Measures how well an index's training still fits its rows. See docs/training.md.
+// Measures how well an index's training still fits its rows. See docs/design.md, "When to train".
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <vector>
 
 #include "storage/index_file.h"
 
 namespace gpuivfpq {
 
-// Returns how many times longer a row's list is, on average, than if all lists were equally long.
-// Returns nothing if the index has no coded row.
-std::optional<double> imbalance(const IndexFile& file);
+// Tells whether an entry's table row is visible. It is called with no page locked.
+using IsLive = std::function<bool(RowId)>;
 
-// Estimates, from a sample of pages, the share of rows that the codes fit worse than they fit the
-// training rows. Returns nothing if the sample has no coded row.
-std::optional<double> drift(const IndexFile& file);
+// An outlier is a row that its code fits so badly that most searches near it must read it.
+struct Outliers {
+  double count = 0;
+  // How many of them a search reads, on average, if it is near a row that is drawn at random.
+  double per_search = 0;
+};
 
-// Returns why the index should be trained, or null if it should not. `table_rows` is an estimate of
-// the table's live rows, or negative if there is none.
-const char* reason_to_train(const IndexFile& file, double table_rows);
+// Its figures come from the directory and from a sample of pages.
+class Health {
+ public:
+  // Only rows that pass `is_live` count; without it, all do. The file must outlive this object.
+  explicit Health(const IndexFile& file, IsLive is_live = nullptr);
+
+  // Counts the coded rows, or in an untrained index those that a training would code.
+  double rows() const;
+
+  // Returns how many times longer a row's list is, on average, than if all lists were equally long.
+  // Returns nothing if the index has no coded row.
+  std::optional<double> imbalance() const;
+
+  // Estimates the share of rows that are unlike those of the training: the codes fit them worse, or
+  // their norms are larger. Returns nothing if the sample has no coded row.
+  std::optional<double> drift() const;
+
+  // The next two need a trained index.
+  Outliers outliers() const;
+  // Returns how many pages a search would be spared by a rebuild, if it probed the `probes` lists
+  // that have the most freed slots.
+  uint64_t most_spare_pages(uint32_t probes) const;
+
+ private:
+  struct SampledRow {
+    RowId id;
+    uint32_t list;
+    float error;
+    float original_norm;
+  };
+  struct List {
+    uint64_t rows = 0;
+    uint32_t pages = 0;
+    uint32_t sampled = 0;
+    uint32_t sampled_live = 0;
+  };
+
+  void read_directory();
+  void draw_sample();
+  double live_share() const;
+  double live_outliers_in(uint32_t list) const;
+
+  const IndexFile& file_;
+  IsLive is_live_;
+  Calibration calibration_{};
+  std::vector<List> lists_;  // the coded lists, or else the one of uncoded rows
+  uint64_t stored_rows_ = 0;
+  size_t sampled_ = 0;
+  std::vector<SampledRow> sample_;  // the live ones of those
+};
 
 }  // namespace gpuivfpq

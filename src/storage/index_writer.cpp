@@ -37,10 +37,8 @@ void IndexWriter::finish_lists(uint32_t dimensions) {
   lists_.reset();
   write_directory(pages_, entries_, page_);
   page_.meta.dimensions = dimensions;
-  if (!meta().trained()) return;
-  const IndexFile file(pages_.index(), page_);
-  page_.meta.trained_rows = file.summarize().coded_rows;
-  page_.meta.trained_imbalance = static_cast<float>(imbalance(file).value_or(1));
+  if (meta().trained())
+    page_.meta.trained_rows = IndexFile(pages_.index(), page_).summarize().coded_rows;
 }
 
 // Writes the last page first, so that each page can link to the next.
@@ -65,6 +63,10 @@ BlockNumber IndexWriter::write_blob(std::span<const std::byte> bytes) {
 void IndexWriter::add_model(const Profile& profile, Quantizer& quantizer) {
   page_.meta.profile = write_blob(encode_profile(profile));
   page_.meta.quantizer = write_blob(quantizer.bytes());
+  const IndexFile file(pages_.index(), page_);
+  const Health health(file);
+  page_.meta.trained_imbalance = static_cast<float>(health.imbalance().value_or(1));
+  page_.meta.trained_outliers = static_cast<float>(health.outliers().count);
 }
 
 }  // namespace gpuivfpq

@@ -1,7 +1,8 @@
 #include "training_queue/requests.h"
 
 #include "catalog/options.h"
-#include "storage/health.h"
+#include "statistics/statistics.h"
+#include "storage/training_reason.h"
 #include "training_queue/jobs.h"
 
 namespace gpuivfpq {
@@ -21,9 +22,10 @@ bool may_auto_train(Relation index) {
          !RecoveryInProgress();
 }
 
-void consider_training(Relation index, double table_rows) {
-  if (may_auto_train(index) && reason_to_train(IndexFile(index), table_rows) != nullptr)
-    request(index);
+void consider_training(Relation index) {
+  if (!may_auto_train(index)) return;
+  const uint64_t outliers_read = read_counts(RelationGetRelid(index)).outliers_read;
+  if (reason_to_train(IndexFile(index), outliers_read) != nullptr) request(index);
 }
 
 void resume_training(Relation index) {

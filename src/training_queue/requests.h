@@ -7,8 +7,8 @@ namespace gpuivfpq {
 
 bool may_auto_train(Relation index);
 
-// VACUUM and ANALYZE call this. `table_rows` is passed on to reason_to_train().
-void consider_training(Relation index, double table_rows);
+// VACUUM and ANALYZE call this.
+void consider_training(Relation index);
 
 // A scan calls this when it finds an unfinished training. After a crash no VACUUM may come to queue
 // the index again, because the crash also loses the statistics that trigger autovacuum.

@@ -2,6 +2,7 @@
 
 #include "build/build_phase.h"
 #include "build/loader.h"
+#include "build/reset.h"
 #include "statistics/statistics.h"
 #include "storage/generations.h"
 #include "table/owner.h"
@@ -37,10 +38,8 @@ void catch_up_and_publish(const TableReader& table, Training& training, const Me
   {
     const GenerationLock lock(index, ExclusiveLock);
     catch_up.pass(false);
-    const uint64_t carried = to.summarize().changes();
     change_meta(index, [&](MetaPage& page) {
       page = next;
-      page.meta.carried_rows = carried;
       page.meta.training_unfinished = 0;
     });
   }
@@ -76,6 +75,7 @@ bool write_generation(Relation relation, Relation index) {
   LiveFile pages(index);
   catch_up_and_publish(table, *training, load_rows(table, training, pages, base).meta);
   reset_recall(index, base.generation);
+  reset_outliers_read(RelationGetRelid(index));
   pg::call([&] { UnregisterSnapshot(table.snapshot()); });
   recycle_pages(index);
   return true;
@@ -93,6 +93,7 @@ void start_progress(Relation table, Relation index) {
 }  // namespace
 
 bool retrain(Relation table, Relation index) {
+  if (untrain_if_deserted(index)) return false;
   bool trained = false;
   pg::call([&] { start_progress(table, index); });
   run_as_owner(table, [&] { trained = write_generation(table, index); });

@@ -5,9 +5,9 @@
 #include "access/callbacks.h"
 #include "postgres/database.h"
 #include "storage/generations.h"
-#include "storage/health.h"
 #include "training_queue/jobs.h"
 #include "training_queue/requests.h"
+#include "upkeep/assessment.h"
 #include "upkeep/background_worker.h"
 #include "upkeep/retrain.h"
 #include "upkeep/trainer_throttle.h"
@@ -35,7 +35,7 @@ void schedule_retry(TrainingJob job) {
 }
 
 void train_if_due(Relation table, Relation index) {
-  const char* reason = reason_to_train(IndexFile(index), table->rd_rel->reltuples);
+  const char* reason = assess(table, index);
   if (reason == nullptr) return clear_unfinished_training(index);
   const std::string name = pg::full_name(index);
   pgstat_report_activity(STATE_RUNNING, ("gpuivfpq_train: " + name).c_str());

@@ -10,7 +10,7 @@
 #include "specimens.h"
 #include "storage/audit.h"
 #include "storage/changes.h"
-#include "storage/health.h"
+#include "storage/training_reason.h"
 
 namespace gpuivfpq::fuzz {
 namespace {
@@ -96,7 +96,12 @@ int exercise(const FileImage& file) {
       [&] { audit_pages(IndexFile(index), [](BlockNumber, const DataPage&) {}); },
       [&] { scan(index, DeviceChoice::kCpu, 0.9, false); },
       [&] { scan(index, DeviceChoice::kAuto, 0.9, true); },
-      [&] { imbalance(IndexFile(index)), drift(IndexFile(index)); },
+      [&] {
+        const IndexFile opened(index);
+        const Health health(opened, [](RowId id) { return id % 2 == 0; });
+        health.imbalance(), health.drift();
+        if (opened.meta().trained()) health.outliers(), is_deserted(opened);
+      },
       [&] { remove_rows(IndexFile(index), nullptr, [](RowId id) { return id % 5 == 0; }); },
       [&] { insert(index); },
       [&] { scan(index, DeviceChoice::kAuto, 1, false); }};

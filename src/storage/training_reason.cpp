@@ -1,0 +1,98 @@
+#include "storage/training_reason.h"
+
+#include "model/schedule.h"
+#include "model/sizing.h"
+
+namespace gpuivfpq {
+namespace {
+
+// An index is trained again when it has grown by this factor. Until then its lists are too few and
+// too long, which slows a search by up to about the square root of the factor.
+constexpr double kGrowth = 3;
+constexpr double kShrinkage = 8;
+constexpr double kMaxDrift = 0.2;
+constexpr double kImbalanceGrowth = 2;
+// With fewer changes than this for each trained row, drift and imbalance are as training left them.
+constexpr double kMinChanges = 0.1;
+
+// Outliers are a reason once they have doubled, and risen by this many.
+constexpr double kLeastNewOutliers = 128;
+// A top-10 reads some fifteen rows, so this many outliers more are worth a training.
+constexpr double kMostOutliersPerSearch = 4;
+
+constexpr RecallTarget kUsualTarget{.recall = 0.95, .probes = 0};
+// A search may read twice its usual pages, and this many more, for the sake of freed slots.
+constexpr double kSparePages = 200;
+// Fewer spare pages than this share of the index do not repay its rewriting.
+constexpr double kLeastSpareShare = 0.01;
+
+bool has_shrunk(const IndexFile& file, const DirectorySummary& summary) {
+  return static_cast<double>(summary.coded_rows) * kShrinkage <=
+         static_cast<double>(file.meta().trained_rows);
+}
+
+bool has_emptied_lists(const IndexFile& file, const DirectorySummary& summary,
+                       const Health& health) {
+  const Meta& meta = file.meta();
+  const uint32_t probes =
+      stage_at(file.read_profile(), kUsualTarget, summary.coded_rows, 0).likely_probes;
+  const double rows_in_list = static_cast<double>(summary.coded_rows) / meta.shape.lists;
+  const double usual_pages = probes * (1 + rows_in_list / meta.layout(0).capacity());
+  const auto spare = static_cast<double>(health.most_spare_pages(probes));
+  return spare > 2 * usual_pages + kSparePages &&
+         spare > kLeastSpareShare * static_cast<double>(summary.coded_pages);
+}
+
+// A training reads each row once. It pays if searches like the rows would lose much to outliers, or
+// if real searches have already lost as many reads.
+bool has_dear_outliers(const IndexFile& file, const Health& health, double changes,
+                       uint64_t outliers_read) {
+  if (changes < kLeastNewOutliers) return false;
+  const Outliers outliers = health.outliers();
+  const double before = file.meta().trained_outliers;
+  return outliers.count >= 2 * before + kLeastNewOutliers &&
+         changes >= (outliers.count - before) / 2 &&
+         (outliers.per_search >= kMostOutliersPerSearch ||
+          static_cast<double>(outliers_read) >= health.rows());
+}
+
+const char* judge(const IndexFile& file, const DirectorySummary& summary, uint64_t outliers_read,
+                  const Health& health) {
+  const Meta& meta = file.meta();
+  if (health.rows() < kMinTrainingRows) return nullptr;
+  if (!meta.trained()) return "it was untrained";
+
+  const auto trained = static_cast<double>(meta.trained_rows);
+  const auto changes = static_cast<double>(summary.changes());
+  if (health.rows() >= kGrowth * trained) return "it had grown";
+  if (has_shrunk(file, summary)) return "it had shrunk";
+  if (changes >= kMinChanges * trained) {
+    if (health.imbalance() >= kImbalanceGrowth * meta.trained_imbalance)
+      return "its lists were uneven";
+    if (health.drift() >= kMaxDrift) return "its rows had drifted";
+  }
+  if (has_dear_outliers(file, health, changes, outliers_read))
+    return "its codes did not fit some new rows";
+  return has_emptied_lists(file, summary, health) ? "some of its lists were mostly empty" : nullptr;
+}
+
+}  // namespace
+
+const char* reason_to_train(const IndexFile& file, uint64_t outliers_read, const IsLive& is_live) {
+  const DirectorySummary summary = file.summarize();
+  if (file.meta().trained() ? summary.changes() == 0 : summary.rows() < kMinTrainingRows)
+    return nullptr;
+  if (is_deserted(file)) return "too few rows were left";
+  const char* reason = judge(file, summary, outliers_read, Health(file));
+  return reason != nullptr && is_live ? judge(file, summary, outliers_read, Health(file, is_live))
+                                      : reason;
+}
+
+bool is_deserted(const IndexFile& file) {
+  const DirectorySummary summary = file.summarize();
+  const uint64_t nulls = summary.codeless[static_cast<size_t>(RowKind::kNull)].rows;
+  return file.meta().trained() && summary.rows() - nulls < kMinTrainingRows &&
+         (has_shrunk(file, summary) || has_emptied_lists(file, summary, Health(file)));
+}
+
+}  // namespace gpuivfpq
