@@ -11,7 +11,7 @@ from bench.database.table import Table
 from bench.datasets.low_rank import LowRankDataset
 from bench.harness import results_file
 from bench.reports.formatting import progress
-from bench.scenarios import heavy_searches, large_build, large_search, large_table
+from bench.scenarios import heavy_searches, large_build, large_search, large_table, large_upkeep
 from bench.system import host
 from scripts import command_line
 from scripts.cluster import check_extension_settings
@@ -52,6 +52,8 @@ def _measure(options: argparse.Namespace, installation: Installation) -> Iterato
         yield {"heavy": heavy}
     if "cancel" in options.scenarios:
         yield {"cancel_seconds": large_build.cancel(table, built)}
+    if "upkeep" in options.scenarios:
+        yield {"upkeep": large_upkeep.measure(table)}
 
 
 def main() -> int:

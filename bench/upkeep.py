@@ -1,12 +1,12 @@
-"""Measures an index that is created empty and left to itself, on a throwaway server."""
+"""Measures an index that is left to itself, on a throwaway server."""
 
 import argparse
 
 from bench.cli import shared_options
-from bench.cli.option_types import names_among
+from bench.cli.option_types import names_among, number
 from bench.harness import points
 from bench.harness.benchmark import start_benchmark
-from bench.scenarios import growth, untrained
+from bench.scenarios import growth, turnover, untrained
 from scripts import command_line
 from scripts.command_line import positive
 
@@ -14,6 +14,7 @@ _SCENARIOS = {
     "untrained": (untrained.measure, untrained.HEADINGS),
     "hands-off": (growth.self_training, growth.HEADINGS),
     "bloat": (growth.bloat, growth.HEADINGS),
+    "turnover": (turnover.measure, turnover.HEADINGS),
 }
 
 
@@ -27,8 +28,14 @@ def _parse() -> argparse.Namespace:
         help=f"of {','.join(_SCENARIOS)}; by default all",
     )
     add("--timeout", type=positive, default=900, help="seconds for a training; default %(default)s")
+    add("--turnovers", type=positive, default=5, help="default %(default)s")
+    add("--steps", type=int, choices=turnover.STEPS, default=20, help="in each; default 20")
+    add("--step-seconds", type=number, default=10, help="of writes, at least; default %(default)s")
     parser.set_defaults(seconds=2, warm_up=0.3)
-    options = shared_options.read(parser, rows=4000, seconds=0.1, warm_up=0, timeout=120)
+    small_turnover = {"turnovers": 1, "steps": 4, "step_seconds": 0.5}
+    options = shared_options.read(
+        parser, rows=4000, seconds=0.1, warm_up=0, timeout=120, **small_turnover
+    )
     if "auto_train" in options.index:
         parser.error("--index cannot set auto_train, which each scenario sets for itself")
     return options

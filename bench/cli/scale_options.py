@@ -8,7 +8,7 @@ from bench.system import host
 from scripts import command_line
 from scripts.command_line import positive
 
-_SCENARIOS = ("search", "heavy", "cancel")
+_SCENARIOS = ("search", "heavy", "cancel", "upkeep")
 _MAX_ROWS = 2**31  # Ids are integers.
 
 _TINY = {

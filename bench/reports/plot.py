@@ -1,14 +1,26 @@
 """Draws each method's recall against its latency and its throughput."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bench import Figures
 from bench.reports.comparison import title
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def save_svg(figure: "Figure", path: Path) -> None:
+    """Keeps the labels as text, and makes the same figures give the same file."""
+    from matplotlib import rc_context
+
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gpuivfpq"}):
+        figure.savefig(path, format="svg", metadata={"Date": None})
+
 
 def draw(results: Figures, path: Path) -> None:
     """Writes the plot as SVG. Raises ImportError if matplotlib is missing."""
-    from matplotlib import rc_context, ticker
+    from matplotlib import ticker
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 4.5), layout="constrained")
@@ -39,6 +51,4 @@ def draw(results: Figures, path: Path) -> None:
         for level in levels:
             axes.axvline(level, color="grey", linewidth=0.8, linestyle="--")
     figure.suptitle(title(results), parse_math=False)
-    # These settings keep the labels as text, and make the same figures give the same file.
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gpuivfpq"}):
-        figure.savefig(path, format="svg", metadata={"Date": None})
+    save_svg(figure, path)

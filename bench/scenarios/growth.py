@@ -40,8 +40,8 @@ HEADINGS = {
 
 _MIN_TRAINING_ROWS = 1024  # The extension does not train an index with fewer rows.
 
-# The extension retrains when the table has tripled. It goes by ANALYZE's estimate of the rows,
-# which may be low, so this factor has a margin.
+# The extension retrains when the table has tripled. It goes by a sample of the rows, whose estimate
+# may be low, so this factor has a margin.
 _RETRAINING_GROWTH = 3.3
 
 _TRAINERS = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'gpuivfpq trainer'"
