@@ -179,12 +179,12 @@ SELECT analyzed_node(nearest('items', 'v <-> sample(1)', 100)) ? 'Table Sorts' A
 
 -- A sort may take over after some rows have been returned. It then finds neighbours that the search
 -- missed, which must not come out of order.
-CALL make_table('coarse', 12000);
-CREATE INDEX ON coarse USING gpuivfpq (v) WITH (subvectors = 16);
-SET LOCAL gpuivfpq.target_recall = 0.1;
-SELECT bool_or(analyzed_node(query) ? 'Table Sorts') AS sorts,
+CALL make_table('coarse', 12000, 'ARRAY(SELECT noise(id, d) FROM generate_series(1, 24) d)::real[]');
+CREATE INDEX ON coarse USING gpuivfpq (v) WITH (subvectors = 8);
+SET LOCAL gpuivfpq.target_recall = 0.3;
+SELECT bool_or(analyzed_node(query) ?& ARRAY['Table Sorts', 'Rows Reranked']) AS sorts_midway,
        bool_and(cardinality(distances) = k AND distances = ARRAY(SELECT unnest(distances) ORDER BY 1)) AS in_order
-FROM generate_series(450, 950, 25) k, nearest('coarse', 'v <-> sample(-1)', k) query, answer(query, true);
+FROM generate_series(500, 590, 30) k, nearest('coarse', 'v <-> filled(0.5, 24)', k) query, answer(query, true);
 ROLLBACK;
 
 -- A condition that a partial index's predicate implies may itself be on the distance.
