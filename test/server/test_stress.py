@@ -1,6 +1,7 @@
 """Rounds of the stress test in test/stress, and proof that its checks can fail.
 
-GPUIVFPQ_STRESS_SEED picks the seed.
+GPUIVFPQ_STRESS_SEED picks the seed, and GPUIVFPQ_STRESS_CRASHES the length of the run in both
+formats.
 """
 
 import os
@@ -45,7 +46,7 @@ def test_crashes_under_load_lose_no_row_and_change_no_answer(run, capsys, crashe
 
 @pytest.mark.long
 def test_crashes_in_format_1_and_on_the_way_to_format_2(run, capsys):
-    crashes = 2 * len(CRASHES)
+    crashes = int(os.environ.get("GPUIVFPQ_STRESS_CRASHES", 4 * len(CRASHES))) // 2
     with run:
         with run.in_format_1():
             run.crash(crashes)
