@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "ipc/named_block.h"
 #include "postgres/build_id.h"
 #include "postgres/guard.h"
 
@@ -31,30 +32,15 @@ bool register_worker(const char* name, const char* function, int restart_seconds
   return pg::call([&] { return RegisterDynamicBackgroundWorker(&worker, nullptr); });
 }
 
-// The next two functions raise PostgreSQL errors directly.
-void claim_shared_memory(BuildId own) {
-  bool found = false;
-  BuildId* volatile first = nullptr;
-  MemoryContext memory = CurrentMemoryContext;
-  PG_TRY();
-  { first = static_cast<BuildId*>(ShmemInitStruct(kBuildIdBlock, sizeof(BuildId), &found)); }
-  PG_CATCH();
-  {
-    // A mismatch of sizes is the only error there that has no SQLSTATE of its own.
-    if (geterrcode() != ERRCODE_INTERNAL_ERROR) PG_RE_THROW();
-    MemoryContextSwitchTo(memory);
-    FlushErrorState();
-  }
-  PG_END_TRY();
-  if (first == nullptr || (found && *first != own)) raise_other_build("shared memory");
-  *first = own;
-}
-
+// This raises PostgreSQL errors directly.
 Control* attach_control(BuildId own) {
   LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-  claim_shared_memory(own);
   bool found = false;
-  auto* shared = static_cast<Control*>(ShmemInitStruct(kControlBlock, sizeof(Control), &found));
+  auto* first = static_cast<BuildId*>(attach_named_block(kBuildIdBlock, sizeof(BuildId), found));
+  if (first == nullptr || (found && *first != own)) raise_other_build("shared memory");
+  *first = own;
+  auto* shared = static_cast<Control*>(attach_named_block(kControlBlock, sizeof(Control), found));
+  if (shared == nullptr) raise_other_build("shared memory");
   if (!found) {
     new (shared) Control{};
     SpinLockInit(&shared->lock);

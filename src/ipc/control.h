@@ -1,5 +1,6 @@
-// The control block in the main shared memory, through which processes find each other. It fits in
-// the spare space that PostgreSQL leaves there, so the library need not be preloaded.
+// The control block, through which processes find each other. The first process that needs it
+// creates it, so the library need not be preloaded. It may be unmapped at exit, once the
+// before_shmem_exit() callbacks and those of this library's DSM segments have run.
 #pragma once
 
 #include <atomic>
