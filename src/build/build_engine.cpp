@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "build/sample_file.h"
+#include "device/descriptors.h"
 #include "device/device.h"
 #include "engine/cpu_engine.h"
 #include "engine/threads.h"
@@ -25,7 +26,10 @@ Engine* gpu = nullptr;
 int gpu_identity = 0;
 bool built = false;  // whether this transaction has built an index
 
-void release_gpu() { delete std::exchange(gpu, nullptr); }
+void release_gpu() {
+  delete std::exchange(gpu, nullptr);
+  release_closed_descriptors();
+}
 
 void on_transaction_event(XactEvent event, void* /*argument*/) {
   const bool ended =

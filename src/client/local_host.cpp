@@ -1,6 +1,7 @@
 // The host inside a backend. It serves temporary tables, and every index if shared_worker is off.
 #include "cache/service.h"
 #include "client/host.h"
+#include "device/descriptors.h"
 #include "device/device.h"
 #include "postgres/guard.h"
 #include "postgres/settings.h"
@@ -26,7 +27,7 @@ class LocalHost final : public Host {
   }
 
   bool running() override {
-    if (identity_ != device_identity()) service_.reset();
+    if (identity_ != device_identity()) stop();
     return service_ != nullptr;
   }
 
@@ -45,6 +46,12 @@ class LocalHost final : public Host {
   }
 
  private:
+  void stop() {
+    if (service_ == nullptr) return;
+    service_.reset();
+    release_closed_descriptors();
+  }
+
   // Whatever goes wrong, no service is left holding a message that its sender has given up.
   bool run_or_stop(const std::function<void()>& work) {
     try {
@@ -52,11 +59,11 @@ class LocalHost final : public Host {
       return true;
     } catch (const EngineError& error) {
       if (service_) note_engine_error(error);
-      service_.reset();
+      stop();
       if (outage_.record(error.what(), GetCurrentTimestamp())) log_fallback(error.what());
       return false;
     } catch (...) {
-      service_.reset();
+      stop();
       throw;
     }
   }

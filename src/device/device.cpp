@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "device/descriptors.h"
 #include "engine/cpu_engine.h"
 #include "engine/module.h"
 #include "postgres/guard.h"
@@ -16,9 +17,13 @@ std::optional<Reason> sticky_error;
 }  // namespace
 
 std::vector<Device> list_devices() {
-  if (!settings().simulate_gpu) return cuda_module().devices();
-  return {
-      {settings().gpu, "simulated on the CPU", make_cpu_engine({})->free_bytes(), std::nullopt}};
+  if (settings().simulate_gpu) {
+    return {
+        {settings().gpu, "simulated on the CPU", make_cpu_engine({})->free_bytes(), std::nullopt}};
+  }
+  std::vector<Device> devices;
+  report_descriptors_of([&] { devices = cuda_module().devices(); });
+  return devices;
 }
 
 void note_engine_error(const EngineError& error) {
@@ -27,7 +32,10 @@ void note_engine_error(const EngineError& error) {
 
 std::unique_ptr<Engine> open_device() {
   if (sticky_error) throw EngineError(EngineError::Kind::kLost, sticky_error->c_str());
-  return settings().simulate_gpu ? make_cpu_engine(pg::poll) : cuda_module().open(settings().gpu);
+  if (settings().simulate_gpu) return make_cpu_engine(pg::poll);
+  std::unique_ptr<Engine> engine;
+  report_descriptors_of([&] { engine = cuda_module().open(settings().gpu); });
+  return engine;
 }
 
 int device_identity() { return settings().simulate_gpu ? -1 : settings().gpu; }

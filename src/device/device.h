@@ -11,7 +11,8 @@
 
 namespace gpuivfpq {
 
-// These throw an EngineError with the reason if there is no usable card.
+// These throw an EngineError with the reason if there is no usable card. They report CUDA's file
+// descriptors to PostgreSQL. Once an engine is gone, call release_closed_descriptors().
 std::vector<Device> list_devices();
 std::unique_ptr<Engine> open_device();
 

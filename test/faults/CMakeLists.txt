@@ -1,10 +1,12 @@
 # A variant of gpuivfpq.so that has the setting gpuivfpq.debug_fault. It is linked from the product's
 # own objects, and is never installed. gpu/CMakeLists.txt makes the matching CUDA module.
-add_library(gpuivfpq_with_faults MODULE fault_injection.cpp)
+add_library(gpuivfpq_with_faults MODULE fault_injection.cpp scarce_resources.cpp)
 target_link_libraries(gpuivfpq_with_faults PRIVATE gpuivfpq_objects gpuivfpq_server)
-# The linker sends the calls of MarkGUCPrefixReserved() and open_device() to fault_injection.cpp.
+# The linker sends the calls of MarkGUCPrefixReserved() and open_device() to fault_injection.cpp,
+# and those of cuda_module() to scarce_resources.cpp.
 target_link_options(gpuivfpq_with_faults PRIVATE
-  "LINKER:--wrap=MarkGUCPrefixReserved,--wrap=_ZN8gpuivfpq11open_deviceEv")
+  "LINKER:--wrap=MarkGUCPrefixReserved,--wrap=_ZN8gpuivfpq11open_deviceEv"
+  "LINKER:--wrap=_ZN8gpuivfpq11cuda_moduleEv")
 set_target_properties(gpuivfpq_with_faults PROPERTIES
   OUTPUT_NAME gpuivfpq
   LIBRARY_OUTPUT_DIRECTORY "${GPUIVFPQ_FAULTS_DIRECTORY}")
