@@ -63,10 +63,6 @@ DELETE FROM few WHERE id = 0;
 CALL wait_for_snapshots();
 SELECT state_of('CREATE INDEX ON few USING gpuivfpq (v)');
 
--- There cannot be more codes than dimensions.
-CREATE INDEX ON many USING gpuivfpq (v) WITH (subvectors = 33);
-\echo :SQLSTATE
-
 -- An option out of range, or unknown, fails before a row is read: reading one would divide by zero.
 SELECT options, state_of(format(
   'CREATE INDEX ON many USING gpuivfpq ((v[:1 / (id - id)])) WITH (%s)', options))

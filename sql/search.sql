@@ -128,8 +128,6 @@ CREATE INDEX unfilled_l2 ON unfilled USING gpuivfpq (v);
 SELECT gpuivfpq_search('unfilled_l2', queries(1), 1);
 DROP MATERIALIZED VIEW unfilled;
 CREATE INDEX ON roomy USING gpuivfpq (v) WITH (bits = 5);
-CREATE TABLE long_rows AS SELECT filled(1, 7000) AS v;
-CREATE INDEX ON long_rows USING gpuivfpq (v) WITH (refine = on);
 \set VERBOSITY default
 CREATE TABLE parted (v real[]) PARTITION BY HASH (v);
 CREATE INDEX parted_l2 ON parted USING gpuivfpq (v);
@@ -157,6 +155,6 @@ SET ROLE regress_gpuivfpq_searcher;
 SELECT count(*) FROM gpuivfpq_search('roomy_l2', '{1,2}'::real[], 5);
 RESET ROLE;
 
-DROP TABLE refined, nibbles, flat, copies, roomy, long_rows, parted;
+DROP TABLE refined, nibbles, flat, copies, roomy, parted;
 DROP ROLE regress_gpuivfpq_searcher;
 DROP FUNCTION judged, queries;

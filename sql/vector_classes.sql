@@ -66,7 +66,7 @@ CREATE TABLE declared (id integer, v vector(1536));
 CREATE INDEX declared_l2 ON declared USING gpuivfpq (v) WITH (lists = 300);
 SELECT trained, rows, dimensions FROM gpuivfpq_info('declared_l2');
 CREATE INDEX ON declared USING gpuivfpq (v) WITH (subvectors = 1537);
-\echo :SQLSTATE
+TRUNCATE declared;
 
 -- Without a declared dimension, it comes from the first row.
 CREATE TABLE undeclared (id integer, v halfvec);

@@ -4,7 +4,6 @@
 #include "access/callbacks.h"
 #include "build/reset.h"
 #include "catalog/filter_columns.h"
-#include "catalog/options.h"
 #include "catalog/vector_column.h"
 #include "client/row_encoder.h"
 #include "postgres/row_id.h"
@@ -46,10 +45,7 @@ std::optional<uint32_t> try_insert(Relation index, std::span<const float> vector
     return std::nullopt;
   }
   uint32_t dimensions = file.meta().dimensions;
-  if (dimensions == 0) {
-    check_options(options_of(index), vector.size(), words);
-    dimensions = set_dimensions_once(file, vector.size());
-  }
+  if (dimensions == 0) dimensions = set_dimensions_once(file, vector.size());
   if (dimensions != vector.size()) return dimensions;
   insert_vector(file, vector, row);
   return std::nullopt;

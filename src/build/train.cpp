@@ -84,19 +84,16 @@ void report_training(TrainingPhase phase, uint64_t done, uint64_t total) {
   pg::poll();
 }
 
-}  // namespace
-
-std::optional<Training> train(Relation index, TableReader& table) {
+std::optional<Training> sample_and_train(Relation index, TableReader& table) {
   report_phase(BuildPhase::kSampling);
   const double rows = table.survey(kMinTrainingRows);
   if (rows < kMinTrainingRows) return std::nullopt;
   const uint32_t dimensions = table.dimensions();
   const size_t memory = static_cast<size_t>(maintenance_work_mem) << 10;
   BuildEngine engine(rows * dimensions, most_threads(dimensions, memory));
-  const Options options = options_of(index);
-  BuildPlan plan =
-      plan_build({rows, static_cast<uint32_t>(options.lists),
-                  options.codes(dimensions, engine.is_large_without_gpu()), memory, table.words()});
+  const Shape codes = codes_for(index, dimensions, table.words(), engine.is_large_without_gpu());
+  BuildPlan plan = plan_build(
+      {rows, static_cast<uint32_t>(options_of(index).lists), codes, memory, table.words()});
 
   Space space(table.metric(), dimensions, plan.shape);
   Sample sample = fill_sample(table, space, plan.sample_rows);
@@ -132,6 +129,18 @@ std::optional<Training> train(Relation index, TableReader& table) {
   Calibrator calibrator(space, quantizer, {held_out.begin(), held_out.end()},
                         {sample.ids.end() - static_cast<ptrdiff_t>(queries), sample.ids.end()});
   return Training{plan, std::move(engine), std::move(space), quantizer, std::move(calibrator)};
+}
+
+}  // namespace
+
+// A concurrent build samples what the active snapshot sees. The caller's may be older than the
+// index, and see row versions that the index never held, whose vectors need not be valid.
+std::optional<Training> train(Relation index, TableReader& table) {
+  if (!table.info()->ii_Concurrent) return sample_and_train(index, table);
+  pg::call([] { PushActiveSnapshot(GetLatestSnapshot()); });
+  std::optional<Training> training = sample_and_train(index, table);
+  pg::call([] { PopActiveSnapshot(); });
+  return training;
 }
 
 }  // namespace gpuivfpq

@@ -1,11 +1,16 @@
 #include "catalog/options.h"
 
+#include <algorithm>
+
 #include "engine/quantizer.h"
 #include "postgres/guard.h"
 #include "storage/format.h"
 
 namespace gpuivfpq {
 namespace {
+
+// With fewer dimensions, 8-bit codes are short enough for the CPU.
+constexpr uint32_t kMinFourBitDimensions = 32;
 
 relopt_kind option_kind;
 
@@ -17,8 +22,20 @@ relopt_parse_elt field_of(const char* name, relopt_type type, size_t offset) {
   return field;
 }
 
+// 4-bit codes are the default where no GPU will search the index. The number of `subvectors` and
+// the room for fine codes are meant for 8 bits, so either option keeps those.
+uint32_t choose_bits(const Options& options, uint32_t dimensions, bool for_cpu) {
+  if (options.bits != 0) return options.bits;
+  const bool halves =
+      for_cpu && options.subvectors == 0 && !options.refine && dimensions >= kMinFourBitDimensions;
+  return halves ? 4 : 8;
+}
+
 }  // namespace
 
+// ALTER INDEX takes the strongest lock of any loaded option of the same name, whatever its access
+// method. So where pgvector is loaded, "lists" takes pgvector's AccessExclusiveLock. No hook could
+// prevent that: this library may not be loaded until the lock has been taken.
 void define_options() {
   option_kind = add_reloption_kind();
   add_int_reloption(option_kind, "lists", "Inverted lists; 0 chooses from the row count", 0, 0,
@@ -50,21 +67,24 @@ Options options_of(Relation index) {
                                       : Options{};
 }
 
-void check_options(const Options& options, uint32_t dimensions, uint32_t words) {
-  if (dimensions == 0) return;
-  if (static_cast<uint32_t>(options.subvectors) > dimensions) {
-    pg::fail(ERRCODE_INVALID_PARAMETER_VALUE,
-             format("subvectors is %d, but the vectors have only %u dimensions", options.subvectors,
-                    dimensions),
-             format("Use at most %u, or leave the option out.", dimensions));
+Shape codes_for(Relation index, uint32_t dimensions, uint32_t words, bool for_cpu) {
+  const Options options = options_of(index);
+  const char* name = RelationGetRelationName(index);
+  const uint32_t subvectors = std::min<uint32_t>(options.subvectors, dimensions);
+  if (subvectors != static_cast<uint32_t>(options.subvectors)) {
+    pg::report(NOTICE,
+               format("index \"%s\" cuts subvectors down to %u, the dimension of its vectors", name,
+                      subvectors));
   }
-  const RowLayout layout(DataPage::kBytes, options.codes(dimensions), true, words);
-  if (layout.capacity() == 0) {
-    pg::fail(ERRCODE_PROGRAM_LIMIT_EXCEEDED,
-             format("with refine, a row of %u dimensions takes %zu bytes, and a page holds %zu",
-                    dimensions, layout.row_bytes(), DataPage::kBytes - layout.bytes()),
-             "Turn refine off.");
+  Shape shape = choose_codes(dimensions, subvectors, choose_bits(options, dimensions, for_cpu),
+                             options.refine);
+  if (const RowLayout layout(DataPage::kBytes, shape, true, words); layout.capacity() == 0) {
+    pg::report(NOTICE, format("index \"%s\" leaves refine off, since a row would take %zu bytes, "
+                              "and a page holds %zu",
+                              name, layout.row_bytes(), DataPage::kBytes - layout.bytes()));
+    shape.refined = 0;
   }
+  return shape;
 }
 
 }  // namespace gpuivfpq

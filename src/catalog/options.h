@@ -7,9 +7,6 @@
 namespace gpuivfpq {
 
 struct Options {
-  // With fewer dimensions, 8-bit codes are short enough for the CPU.
-  static constexpr uint32_t kMinFourBitDimensions = 32;
-
   int32 varlena_header = 0;
   // For these three, 0 means the default.
   int lists = 0;
@@ -17,14 +14,6 @@ struct Options {
   int bits = 0;
   bool refine = false;
   bool auto_train = true;
-
-  // 4-bit codes are the default where no GPU will search the index. The number of `subvectors` and
-  // the room for fine codes are meant for 8 bits, so either option keeps those.
-  Shape codes(uint32_t dimensions, bool for_cpu = false) const {
-    const bool halves =
-        for_cpu && subvectors == 0 && !refine && dimensions >= kMinFourBitDimensions;
-    return choose_codes(dimensions, subvectors, bits != 0 ? bits : (halves ? 4 : 8), refine);
-  }
 };
 
 // These two raise PostgreSQL errors directly. parse_options() is the amoptions callback.
@@ -33,8 +22,11 @@ bytea* parse_options(Datum options, bool validate);
 
 Options options_of(Relation index);
 
-// Fails if the options do not suit rows with this dimension and this many filter words. It checks
-// nothing if `dimensions` is 0, which means unknown.
-void check_options(const Options& options, uint32_t dimensions, uint32_t words);
+// Returns the codes for rows with this dimension and this many filter words. `for_cpu` says that no
+// GPU will search the index. An option that such rows cannot meet is cut down, with a notice.
+//
+// That cannot be an error. ALTER INDEX does not say whose options it checks, and a real[] column
+// has no dimension until it has rows. Every later rebuild or restore must accept what was stored.
+Shape codes_for(Relation index, uint32_t dimensions, uint32_t words, bool for_cpu);
 
 }  // namespace gpuivfpq

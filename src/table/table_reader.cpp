@@ -5,7 +5,6 @@
 #include <numeric>
 #include <random>
 
-#include "catalog/options.h"
 #include "postgres/guard.h"
 #include "postgres/row_id.h"
 
@@ -43,39 +42,49 @@ TableReader::TableReader(Relation table, Relation index, IndexInfo* info, uint32
       toast_(table, CurrentMemoryContext),
       dimensions_(dimensions != 0 ? dimensions : column_.declared_dimensions()),
       blocks_(pg::block_count(table)),
-      stride_(golden_stride(blocks_)) {
-  check_options(options_of(index), dimensions_, words());
-}
+      stride_(golden_stride(blocks_)) {}
 
 std::span<const float> TableReader::read(Datum value) {
   const std::span<const float> vector = column_.read(pg::call([&] { return toast_.fetch(value); }));
-  if (dimensions_ == 0) {
-    dimensions_ = vector.size();
-    check_options(options_of(index_), dimensions_, words());
-  }
+  if (dimensions_ == 0) dimensions_ = vector.size();
   column_.require_dimensions(vector, dimensions_);
   return vector;
 }
 
-double TableReader::scan(BlockNumber first, BlockNumber count, TableScanDesc shared,
+// Reads `given` to its end, and ends it. If that is null, the table's access method begins a scan.
+double TableReader::scan(BlockNumber first, BlockNumber count, TableScanDesc given, bool progress,
                          const RawVisitor& visit) {
   const IndexBuildCallback callback = [](Relation /*index*/, ItemPointer tid, Datum* values,
                                          bool* nulls, bool /*alive*/, void* state) {
     pg::guard([&] { (*static_cast<const RawVisitor*>(state))(to_row_id(tid), values, nulls); });
   };
-  const bool whole = count == InvalidBlockNumber;
   return pg::call([&] {
     const double rows = table_index_build_range_scan(
-        table_, index_, info_, whole, false, whole && !IsParallelWorker(), first, count, callback,
-        const_cast<RawVisitor*>(&visit), shared);
+        table_, index_, info_, count == InvalidBlockNumber, false, progress, first, count, callback,
+        const_cast<RawVisitor*>(&visit), given);
     toast_.close();
     return rows;
   });
 }
 
+// The scan that a heap would begin for each block counts as a seq_scan. A TID range scan does not,
+// and also takes a snapshot of the caller's choice.
 void TableReader::scan_sampled(uint64_t number, const RawVisitor& visit) {
   pg::poll();
-  scan(static_cast<BlockNumber>(number * stride_ % blocks_), 1, nullptr, visit);
+  const auto block = static_cast<BlockNumber>(number * stride_ % blocks_);
+  if (!pg::is_heap(table_)) {
+    scan(block, 1, nullptr, false, visit);
+    return;
+  }
+  TableScanDesc one_block = pg::call([&] {
+    ItemPointerData first;
+    ItemPointerData last;
+    ItemPointerSet(&first, block, FirstOffsetNumber);
+    ItemPointerSet(&last, block, MaxOffsetNumber);
+    Snapshot snapshot = info_->ii_Concurrent ? GetActiveSnapshot() : SnapshotAny;
+    return table_beginscan_tidrange(table_, snapshot, &first, &last);
+  });
+  scan(0, InvalidBlockNumber, one_block, false, visit);
 }
 
 double TableReader::survey(size_t vectors) {
@@ -99,7 +108,7 @@ double TableReader::estimate() const {
 void TableReader::sample(size_t count, const Visitor& visit) {
   std::mt19937_64 random(surveyed_vectors_);
   size_t remaining = surveyed_vectors_;
-  // A concurrent build may meet more rows than it counted.
+  // A table that is no heap may show a concurrent build more rows than it counted.
   const RawVisitor choose = [&](RowId id, const Datum* values, const bool* nulls) {
     if (nulls[0] || remaining == 0 || random() % remaining-- >= count) return;
     --count;
@@ -130,11 +139,12 @@ double TableReader::read_all(TableScanDesc parallel_scan, const Visitor& visit) 
       parallel_scan != nullptr || snapshot_ == nullptr ? parallel_scan : pg::call([&] {
         return table_beginscan_strat(table_, snapshot_, 0, nullptr, true, true);
       });
-  return scan(0, InvalidBlockNumber, given, [&](RowId id, const Datum* values, const bool* nulls) {
+  const RawVisitor read_row = [&](RowId id, const Datum* values, const bool* nulls) {
     pg::poll();
     visit(
         {id, nulls[0] ? std::span<const float>() : read(values[0]), filters_.read(values, nulls)});
-  });
+  };
+  return scan(0, InvalidBlockNumber, given, !IsParallelWorker(), read_row);
 }
 
 }  // namespace gpuivfpq

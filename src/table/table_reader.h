@@ -1,4 +1,5 @@
-// Reads the rows that a build is to index: all of them, or a sample of their vectors by block.
+// Reads the rows that a build is to index: all of them, or a sample of their vectors by block. The
+// sample of a concurrent build is of the rows that the active snapshot sees.
 #pragma once
 
 #include <functional>
@@ -62,7 +63,8 @@ class TableReader {
  private:
   using RawVisitor = std::function<void(RowId, const Datum* values, const bool* nulls)>;
 
-  double scan(BlockNumber first, BlockNumber count, TableScanDesc shared, const RawVisitor& visit);
+  double scan(BlockNumber first, BlockNumber count, TableScanDesc given, bool progress,
+              const RawVisitor& visit);
   void scan_sampled(uint64_t number, const RawVisitor& visit);
   std::span<const float> read(Datum value);
 
