@@ -12,6 +12,7 @@
 #include "storage/list_writer.h"
 
 extern "C" {
+#include <executor/instrument.h>
 #include <optimizer/clauses.h>
 #include <utils/snapmgr.h>
 }
@@ -35,6 +36,7 @@ enum SharedKey : uint64 {
   kCenter,
   kRing,
   kEntries,
+  kUsage,
   kQueryText
 };
 
@@ -53,6 +55,12 @@ struct SharedPass {
   // The workers report their results here.
   std::atomic<uint64_t> table_rows = 0;
   std::atomic<bool> broken_hot_chain = false;
+};
+
+// What one worker has read and logged. The leader adds this to its own counts.
+struct WorkerUsage {
+  BufferUsage buffers;
+  WalUsage wal;
 };
 
 template <class Value>
@@ -184,6 +192,7 @@ ParallelPass::ParallelPass(const TableReader& reader, const Space& space, const 
                             row_bytes,
                             ring_bytes,
                             job.sample ? 0 : job.meta.all_lists() * sizeof(ListEntry),
+                            workers * sizeof(WorkerUsage),
                             std::strlen(text) + 1};
     for (const size_t size : sizes) shm_toc_estimate_chunk(&context_->estimator, size);
     shm_toc_estimate_keys(&context_->estimator, lengthof(sizes));
@@ -241,6 +250,9 @@ double ParallelPass::finish() {
     const SharedPass* shared = look_up<SharedPass>(context_->toc, kSharedPass);
     const auto rows = static_cast<double>(shared->table_rows);
     if (shared->broken_hot_chain) info_->ii_BrokenHotChain = true;
+    for (WorkerUsage& usage :
+         std::span(look_up<WorkerUsage>(context_->toc, kUsage), context_->nworkers_launched))
+      InstrAccumParallelQuery(&usage.buffers, &usage.wal);
     if (snapshot_ != SnapshotAny) UnregisterSnapshot(snapshot_);
     DestroyParallelContext(context_);
     ExitParallelMode();
@@ -266,10 +278,13 @@ extern "C" PGDLLEXPORT void gpuivfpq_read_main(dsm_segment* /*segment*/, shm_toc
   Relation index = index_open(shared->index, index_lock);
   IndexInfo* info = BuildIndexInfo(index);
   info->ii_Concurrent = shared->concurrent;
+  InstrStartParallelQuery();
   pg::guard([&] {
     TableReader reader(table, index, info, shared->dimensions);
     Worker(toc, reader).run();
   });
+  WorkerUsage& usage = look_up<WorkerUsage>(toc, kUsage)[ParallelWorkerNumber];
+  InstrEndParallelQuery(&usage.buffers, &usage.wal);
   if (info->ii_BrokenHotChain) shared->broken_hot_chain = true;
   index_close(index, index_lock);
   table_close(table, table_lock);
