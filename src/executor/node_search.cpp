@@ -202,8 +202,12 @@ void submit_search(NodeState& node) {
   start_next_pass(node);
 }
 
+// A Limit does not tell the nodes below it when it has had enough, and a cursor may then stay open
+// for long. So a row's page stays pinned only in a range search, whose next row often lies there.
 TupleTableSlot* next_found_row(NodeState& node) {
-  return node.may_fall_back ? search_within_allowance(node) : search_for_row(node);
+  TupleTableSlot* row = node.may_fall_back ? search_within_allowance(node) : search_for_row(node);
+  if (row != nullptr && node.plan.mode != NodeMode::kRange) node.search->reranker().unpin();
+  return row;
 }
 
 }  // namespace gpuivfpq

@@ -64,6 +64,7 @@ void SortFallback::sort(SpecialOrder order, Distance least) {
   } else {
     scan_table(parts_.table.table(), parts_.table.snapshot(), add);
   }
+  parts_.table.unpin();
   pg::call([&] { sorter_.sort(); });
 }
 

@@ -73,6 +73,10 @@ std::optional<Distance> Reranker::distance(RowId id, std::optional<Datum> query)
   });
 }
 
+void Reranker::unpin() {
+  pg::call([&] { rows_.unpin(); });
+}
+
 // A batch is the row that is needed now, and as many more as effective_io_concurrency says.
 size_t Reranker::most_prefetched() {
   if (!most_prefetched_) {

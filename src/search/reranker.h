@@ -30,6 +30,9 @@ class Reranker final : public RowPrefetcher {
   std::optional<Datum> vector(RowId id);
   // Returns nothing if the row is not visible. The query is detoasted, or nothing for NULL.
   std::optional<Distance> distance(RowId id, std::optional<Datum> query);
+  // Releases the table page that was read last. The slot keeps its row, but values that were taken
+  // from it become invalid.
+  void unpin();
 
   void prefetch(RowId id) override;
   size_t prefetch_limit() override {

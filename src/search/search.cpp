@@ -206,6 +206,7 @@ std::optional<Search::Row> Search::next() {
     query.exhausted = true;
     finish_query();
   }
+  reranker_.unpin();
   return std::nullopt;
 }
 

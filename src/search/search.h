@@ -35,7 +35,7 @@ class Search {
   // reject no more than the filter and the radius do may say how it delivers the rows. The search
   // is then one that the watcher can repeat, and so may be sampled.
   void start(SearchSpec spec, std::optional<Delivery> delivery = std::nullopt);
-  // Returns the rows of one query after another, and then nothing.
+  // Returns the rows of one query after another, and then nothing. By then it pins no page.
   std::optional<Row> next();
   void stop();
   void close();

@@ -26,7 +26,8 @@ bool RowFetcher::fetch(RowId id, Snapshot snapshot) {
                     errhint("%s", kReindexHint)));
   }
   more_ = false;
-  if (table_index_fetch_tuple(fetch_, &tid_, snapshot, slot_, &more_, nullptr)) return true;
+  found_ = table_index_fetch_tuple(fetch_, &tid_, snapshot, slot_, &more_, nullptr);
+  if (found_) return true;
   if (pg::is_past_threshold(snapshot) && pg::is_heap(table_)) {
     // The row may have been pruned although this snapshot needs it.
     const Buffer buffer = reinterpret_cast<IndexFetchHeapData*>(fetch_)->xs_cbuf;
@@ -37,8 +38,24 @@ bool RowFetcher::fetch(RowId id, Snapshot snapshot) {
   return false;
 }
 
-bool RowFetcher::fetch_another(Snapshot snapshot) {
-  return more_ && table_index_fetch_tuple(fetch_, &tid_, snapshot, slot_, &more_, nullptr);
+// The step that finds no further member spoils the slot, so the last one is fetched again. The
+// page stays pinned meanwhile, and so cannot be pruned.
+bool RowFetcher::fetch_last(RowId id, Snapshot snapshot) {
+  if (!fetch(id, snapshot)) return false;
+  ItemPointerData last = slot_->tts_tid;
+  while (more_ && table_index_fetch_tuple(fetch_, &tid_, snapshot, slot_, &more_, nullptr))
+    last = slot_->tts_tid;
+  found_ = table_tuple_fetch_row_version(table_, &last, SnapshotAny, slot_);
+  return found_;
+}
+
+void RowFetcher::unpin() {
+  if (found_) {
+    ExecMaterializeSlot(slot_);
+  } else {
+    ExecClearTuple(slot_);
+  }
+  table_index_fetch_reset(fetch_);
 }
 
 // The buffer is neither pinned nor locked, so its line pointer may be anything. It serves only as

@@ -21,8 +21,11 @@ class RowFetcher {
 
   // Puts the first member of the row's HOT chain that the snapshot sees in the slot.
   bool fetch(RowId id, Snapshot snapshot);
-  // Fetches the next such member, for a snapshot that can see several.
-  bool fetch_another(Snapshot snapshot);
+  // Fetches the last such member, for a snapshot that can see several.
+  bool fetch_last(RowId id, Snapshot snapshot);
+  // Releases the page of the last fetch. If that found a row, the slot keeps a copy of it, but
+  // values that were taken from the slot become invalid.
+  void unpin();
 
   // Starts to bring a row's page from the disk, or else the row into the processor's cache. The
   // second takes a few further calls.
@@ -42,7 +45,8 @@ class RowFetcher {
   IndexFetchTableData* fetch_ = nullptr;
   TupleTableSlot* slot_ = nullptr;
   ItemPointerData tid_{};
-  bool more_ = false;
+  bool more_ = false;   // whether the chain may go on after tid_
+  bool found_ = false;  // whether the last fetch found a row
 
   // The latest prefetched rows, whose line pointers are on their way to the processor's cache.
   struct Prefetched {

@@ -64,25 +64,22 @@ bool UnseenRows::try_evaluate(Datum& value, bool& null) {
   return evaluated;
 }
 
-// Keeps the vector of the last version in the HOT chain. Earlier versions can have another vector
-// only if the chain is older than the index.
-UnseenRows::State UnseenRows::read_versions(RowId id, Snapshot snapshot) {
-  State state = State::kGone;
-  for (bool found = pg::call([&] { return rows_.fetch(id, snapshot); }); found;
-       found = pg::call([&] { return rows_.fetch_another(snapshot); })) {
-    Datum value = 0;
-    bool null = true;
-    state = pg::call([&] { return try_evaluate(value, null); }) ? State::kRead : State::kUnreadable;
-    vector_ = state == State::kRead && !null ? column_.read(value) : std::span<const float>();
-  }
-  return state;
-}
-
+// Only the last version in a HOT chain is read. Earlier ones have the same vector, unless the chain
+// is older than the index. The index then never held them, and their vectors may be anything.
 UnseenRows::State UnseenRows::look_up(RowId id) {
   if (pg::call([&] { return rows_.fetch(id, snapshot_); })) return State::kSeen;
-  const State state = read_versions(id, &non_vacuumable_);
   // A standby may still see a row that is dead to everyone here.
-  return state != State::kGone ? state : read_versions(id, SnapshotAny);
+  const bool found = pg::call(
+      [&] { return rows_.fetch_last(id, &non_vacuumable_) || rows_.fetch_last(id, SnapshotAny); });
+  if (!found) return State::kGone;
+
+  Datum value = 0;
+  bool null = true;
+  vector_ = {};
+  if (!pg::call([&] { return try_evaluate(value, null); }) || (!null && !column_.is_valid(value)))
+    return State::kUnreadable;
+  if (!null) vector_ = column_.read(value);
+  return State::kRead;
 }
 
 void UnseenRows::close() {

@@ -20,8 +20,8 @@ class UnseenRows {
     kGone,
     // vector() returns the row's vector.
     kRead,
-    // Reading the vector failed. A dead row's TOAST data, or what its index expression refers to,
-    // may already have been removed.
+    // Reading the vector failed, or gave no valid one. A dead row's TOAST data, or what its index
+    // expression refers to, may already have been removed.
     kUnreadable,
   };
 
@@ -33,7 +33,6 @@ class UnseenRows {
   void close();
 
  private:
-  State read_versions(RowId id, Snapshot snapshot);
   bool try_evaluate(Datum& value, bool& null);
 
   Snapshot snapshot_;
