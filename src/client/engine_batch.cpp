@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/quantizer_cache.h"
 #include "device/device.h"
 #include "postgres/settings.h"
 #include "statistics/statistics.h"
@@ -137,7 +138,7 @@ void EngineBatch::finish_gpu_request() {
                           {},
                           found.counts});
     }
-    index_.model->release_cpu();
+    release_private_quantizer(index_.file);
   } else {
     fallback_ = request_->reason();
     if (settings().device() == DeviceChoice::kGpu) fail_without_gpu(fallback_);
@@ -154,8 +155,9 @@ void EngineBatch::search_on_cpu(EngineQuery query) {
   query.count = std::min(query.count, kMostCpuCandidates);
   // A limit on the lists only protects the other searches of a batch, and here there are none.
   if (query.further.most != 0) query.further.most = query.lists.size(index_.file.meta().shape);
-  result.candidates =
-      index_.model->cpu(index_.file).search(query, result.counts, RunReader(index_.file));
+  with_cpu_quantizer(index_.file, [&](const CpuQuantizer& quantizer) {
+    result.candidates = quantizer.search(query, result.counts, RunReader(index_.file));
+  });
   result.exhausted = result.candidates.size() < query.count;
   results_.push_back(std::move(result));
 }

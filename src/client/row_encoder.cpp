@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/gpu_request.h"
+#include "client/quantizer_cache.h"
 #include "postgres/settings.h"
 
 namespace gpuivfpq {
@@ -19,12 +20,15 @@ Encoding encode_row(const IndexFile& file, Model& model, std::span<const float> 
     const std::optional<Reply> reply = sync.ask();
     if (reply && reply->outcome == Outcome::kDone) {
       std::ranges::copy(sync.payload().array<uint8_t>(file.meta().shape.code_bytes()), codes);
-      model.release_cpu();
+      release_private_quantizer(file);
       return reply->encoding;
     }
     model.note_absent();
   }
-  return model.cpu(file).encode(row.data(), codes);
+  Encoding encoding{};
+  with_cpu_quantizer(
+      file, [&](const CpuQuantizer& quantizer) { encoding = quantizer.encode(row.data(), codes); });
+  return encoding;
 }
 
 }  // namespace gpuivfpq

@@ -8,11 +8,14 @@
 namespace gpuivfpq {
 namespace {
 
+uint32_t panel_vectors(const Shape& shape) {
+  return shape.bits == 8 ? kCodewords : 2 * kHalfCodewords;
+}
+
 // The 256 codewords of a 4-bit subvector are sums of 32 vectors, each of which is zero in one half.
-// Only those 32 are stored.
-Panels make_panels(const Quantizer& quantizer) {
+// The panels hold only those 32.
+std::vector<float> split_into_halves(const QuantizerView& quantizer) {
   const Shape& shape = quantizer.shape();
-  if (shape.bits == 8) return {quantizer.codebooks(), shape.subvectors, kCodewords, shape.width};
   const size_t half = shape.width / 2;
   std::vector<float> halves(shape.padded() * 2 * kHalfCodewords);
   for (uint32_t s = 0; s < shape.subvectors; ++s) {
@@ -23,13 +26,31 @@ Panels make_panels(const Quantizer& quantizer) {
       std::copy_n(quantizer.codeword(s, code * kHalfCodewords) + half, half, high + half);
     }
   }
-  return {halves.data(), shape.subvectors, 2 * kHalfCodewords, shape.width};
+  return halves;
 }
 
 }  // namespace
 
-Codebooks::Codebooks(const Quantizer& quantizer)
-    : shape_(quantizer.shape()), panels_(make_panels(quantizer)) {}
+Codebooks::Codebooks(const QuantizerView& quantizer)
+    : shape_(quantizer.shape()),
+      panels_(shape_.bits == 8 ? quantizer.codebooks() : split_into_halves(quantizer).data(),
+              shape_.subvectors, panel_vectors(shape_), shape_.width) {}
+
+size_t Codebooks::bytes(const Shape& shape) {
+  return Panels::floats(shape.subvectors, panel_vectors(shape), shape.width) * sizeof(float);
+}
+
+void Codebooks::pack(const QuantizerView& quantizer, std::byte* packed) {
+  const Shape& shape = quantizer.shape();
+  Panels::pack(shape.bits == 8 ? quantizer.codebooks() : split_into_halves(quantizer).data(),
+               shape.subvectors, panel_vectors(shape), shape.width,
+               reinterpret_cast<float*>(packed));
+}
+
+Codebooks::Codebooks(const Shape& shape, const std::byte* packed)
+    : shape_(shape),
+      panels_(Panels::over(reinterpret_cast<const float*>(packed), shape.subvectors,
+                           panel_vectors(shape), shape.width)) {}
 
 std::vector<float> Codebooks::table(const float* vector) const {
   std::vector<float> products(shape_.subvectors * panels_.stride());

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/panels.h"
-#include "engine/quantizer.h"
+#include "engine/quantizer_view.h"
 
 namespace gpuivfpq {
 
@@ -18,15 +18,19 @@ class Codebooks {
   // Upper bound on the residuals in one call of encode().
   static constexpr size_t kBlockRows = 8;
 
-  explicit Codebooks(const Quantizer& quantizer);
+  explicit Codebooks(const QuantizerView& quantizer);
+
+  // These let the layout lie in the caller's memory. pack() fills bytes() bytes, which must be zero
+  // beforehand, and the constructor's result reads them for as long as it lives.
+  static size_t bytes(const Shape& shape);
+  static void pack(const QuantizerView& quantizer, std::byte* packed);
+  Codebooks(const Shape& shape, const std::byte* packed);
 
   // Returns the lookup table, -2 v·codeword, as [subvectors][kCodewords], or for 4 bits as
   // [subvectors][2][kHalfCodewords].
   std::vector<float> table(const float* vector) const;
   // residuals: [rows][padded]; codes: [rows][code_bytes]
   void encode(const float* residuals, size_t rows, uint8_t* codes) const;
-
-  size_t bytes() const { return panels_.bytes(); }
 
  private:
   Shape shape_;

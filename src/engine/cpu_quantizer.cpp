@@ -71,14 +71,34 @@ bool prefilter(const EngineQuery& query, Key limit, const RowRun& run, std::vect
   return failed + norm_too_small < run.count;
 }
 
+// An image holds the quantizer, the packed codebooks, and then the rounded centroids.
+size_t codebooks_offset(const Shape& shape) {
+  return whole_cache_lines(shape.floats() * sizeof(float));
+}
+
+size_t probes_offset(const Shape& shape) {
+  return codebooks_offset(shape) + whole_cache_lines(Codebooks::bytes(shape));
+}
+
 }  // namespace
 
 CpuQuantizer::CpuQuantizer(std::shared_ptr<const Quantizer> quantizer)
     : coder_(std::move(quantizer)), probes_(coder_.quantizer()) {}
 
-size_t CpuQuantizer::bytes() const {
-  return quantizer().size_bytes() + coder_.codebooks().bytes() + probes_.bytes();
+size_t CpuQuantizer::image_bytes(const Shape& shape) {
+  return probes_offset(shape) + ProbeFinder::bytes(shape);
 }
+
+void CpuQuantizer::complete_image(const Shape& shape, std::byte* image) {
+  const QuantizerView quantizer(shape, reinterpret_cast<const float*>(image));
+  Codebooks::pack(quantizer, image + codebooks_offset(shape));
+  ProbeFinder::pack(quantizer, image + probes_offset(shape));
+}
+
+CpuQuantizer::CpuQuantizer(const Shape& shape, const std::byte* image)
+    : coder_({shape, reinterpret_cast<const float*>(image)},
+             Codebooks(shape, image + codebooks_offset(shape))),
+      probes_(coder_.quantizer(), image + probes_offset(shape)) {}
 
 Encoding CpuQuantizer::encode(const float* row, uint8_t* codes) const {
   const RotatedVectors rotated(quantizer(), row, 1);

@@ -25,6 +25,15 @@ class CpuQuantizer {
  public:
   explicit CpuQuantizer(std::shared_ptr<const Quantizer> quantizer);
 
+  // An image is all that an instance reads, in one block that holds no address, so that processes
+  // can share it. It starts with Quantizer::bytes(). complete_image() derives the rest, which must
+  // be zero beforehand.
+  static size_t image_bytes(const Shape& shape);
+  static void complete_image(const Shape& shape, std::byte* image);
+  // The image must outlive this object. If its bytes turn to zeros during a call, the result is
+  // wrong, but nothing else is harmed.
+  CpuQuantizer(const Shape& shape, const std::byte* image);
+
   // row: [padded]; codes: [code_bytes]
   Encoding encode(const float* row, uint8_t* codes) const;
   // See RowCoder.
@@ -35,8 +44,8 @@ class CpuQuantizer {
   std::vector<Candidate> search(const EngineQuery& query, ProbeCounts& counts,
                                 const ListReader& read_list) const;
 
-  const Quantizer& quantizer() const { return coder_.quantizer(); }
-  size_t bytes() const;
+  const QuantizerView& quantizer() const { return coder_.quantizer(); }
+  size_t bytes() const { return image_bytes(quantizer().shape()); }
 
  private:
   RowCoder coder_;

@@ -53,19 +53,32 @@ struct RoundedQuery {
 
 }  // namespace
 
-ProbeFinder::ProbeFinder(const Quantizer& quantizer)
-    : quantizer_(quantizer), rounded_(quantizer.shape().centroid_floats()) {
+ProbeFinder::ProbeFinder(const QuantizerView& quantizer)
+    : quantizer_(quantizer), owned_(bytes(quantizer.shape())) {
+  pack(quantizer, owned_.data());
+}
+
+size_t ProbeFinder::steps_offset(const Shape& shape) {
+  return whole_cache_lines(shape.lists * sizeof(Rounding));
+}
+
+size_t ProbeFinder::bytes(const Shape& shape) {
+  return steps_offset(shape) + shape.centroid_floats();
+}
+
+void ProbeFinder::pack(const QuantizerView& quantizer, std::byte* packed) {
   const Shape& shape = quantizer.shape();
   const size_t size = shape.padded();
   const Simd& loops = simd();
-  roundings_.reserve(shape.lists);
+  auto* roundings = reinterpret_cast<Rounding*>(packed);
+  auto* rounded = reinterpret_cast<int8_t*>(packed + steps_offset(shape));
   for (uint32_t list = 0; list < shape.lists; ++list) {
     const float* centroid = quantizer.centroid(list);
-    int8_t* bytes = &rounded_[list * size];
+    int8_t* bytes = &rounded[list * size];
     const float step = loops.round_to_bytes(centroid, size, bytes);
-    roundings_.push_back(
-        {step, rounding_error(shape, centroid, loops.rounded_distance(centroid, bytes, step, size)),
-         squared_norm<int8_t>({bytes, size}, step)});
+    roundings[list] = {
+        step, rounding_error(shape, centroid, loops.rounded_distance(centroid, bytes, step, size)),
+        squared_norm<int8_t>({bytes, size}, step)};
   }
 }
 
@@ -80,14 +93,16 @@ ProbeFinder::Bounds ProbeFinder::bounds(const float* vector, uint32_t count,
   if (count <= choices / 2) {
     const RoundedQuery query(shape, vector);
     const double query_norm = squared_norm<int16_t>(query.steps, query.step);
+    const auto* roundings = reinterpret_cast<const Rounding*>(packed());
+    const auto* rounded = reinterpret_cast<const int8_t*>(packed() + steps_offset(shape));
     std::vector<int32_t> products(choices);
-    simd().integer_dots(query.steps.data(), &rounded_[lists.first * size], choices, size,
+    simd().integer_dots(query.steps.data(), &rounded[lists.first * size], choices, size,
                         products.data());
     const float relative = sum_rounding(shape);
     const double twice_step = 2.0 * query.step;
     std::vector<Key> most(choices);
     for (size_t i = 0; i < choices; ++i) {
-      const Rounding& centroid = roundings_[lists.first + i];
+      const Rounding centroid = roundings[lists.first + i];
       const double squared = query_norm + centroid.norm - twice_step * centroid.step * products[i];
       const float distance = std::sqrt(std::abs(static_cast<float>(squared)));
       const float tolerance = centroid.error + query.error + distance * relative;

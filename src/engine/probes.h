@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "engine/quantizer_view.h"
 
 namespace gpuivfpq {
 
@@ -23,15 +24,20 @@ struct ProbeOrder {
 
 class ProbeFinder {
  public:
-  // The quantizer must outlive this object.
-  explicit ProbeFinder(const Quantizer& quantizer);
+  // The quantizer's floats must outlive this object.
+  explicit ProbeFinder(const QuantizerView& quantizer);
+
+  // These let the rounded copy lie in the caller's memory. pack() fills bytes() bytes, and the
+  // constructor's result reads them for as long as it lives.
+  static size_t bytes(const Shape& shape);
+  static void pack(const QuantizerView& quantizer, std::byte* packed);
+  ProbeFinder(const QuantizerView& quantizer, const std::byte* packed)
+      : quantizer_(quantizer), borrowed_(packed) {}
 
   // Returns the `count` nearest of the lists, nearest first. Ties go to the lower list number.
   std::vector<Probe> nearest(const float* vector, uint32_t count, ListRange lists = {}) const;
   // `vector` is the query's, rotated.
   ProbeOrder order_for(const float* vector, const EngineQuery& query) const;
-
-  size_t bytes() const { return rounded_.size() + roundings_.size() * sizeof(Rounding); }
 
  private:
   struct Rounding {
@@ -50,9 +56,14 @@ class ProbeFinder {
   void measure(const float* vector, ListRange lists, Bounds& bounds,
                std::vector<Probe>& probes) const;
 
-  const Quantizer& quantizer_;
-  std::vector<int8_t> rounded_;  // [lists][padded], in steps
-  std::vector<Rounding> roundings_;
+  // The packed bytes are a Rounding for each list, and then the centroids in steps, as
+  // int8_t[lists][padded].
+  const std::byte* packed() const { return borrowed_ != nullptr ? borrowed_ : owned_.data(); }
+  static size_t steps_offset(const Shape& shape);
+
+  QuantizerView quantizer_;
+  std::vector<std::byte> owned_;
+  const std::byte* borrowed_ = nullptr;
 };
 
 }  // namespace gpuivfpq

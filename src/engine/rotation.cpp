@@ -21,7 +21,7 @@ void dot_products(const Points& points, const float* vectors, uint32_t count, fl
   }
 }
 
-RotatedVectors::RotatedVectors(const Quantizer& quantizer, const float* vectors, size_t count)
+RotatedVectors::RotatedVectors(const QuantizerView& quantizer, const float* vectors, size_t count)
     : originals_(vectors) {
   if (quantizer.shape().rotated == 0) return;
   const size_t size = quantizer.shape().padded();

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "engine/quantizer_view.h"
 
 namespace gpuivfpq {
 
@@ -15,7 +16,7 @@ void dot_products(const Points& points, const float* vectors, uint32_t count, fl
 // outlive this object.
 class RotatedVectors {
  public:
-  RotatedVectors(const Quantizer& quantizer, const float* vectors, size_t count);
+  RotatedVectors(const QuantizerView& quantizer, const float* vectors, size_t count);
 
   const float* data() const { return copy_.empty() ? originals_ : copy_.data(); }
 

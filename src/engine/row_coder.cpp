@@ -10,23 +10,26 @@
 namespace gpuivfpq {
 
 RowCoder::RowCoder(std::shared_ptr<const Quantizer> quantizer)
-    : quantizer_(std::move(quantizer)), codebooks_(*quantizer_) {}
+    : owner_(std::move(quantizer)), quantizer_(*owner_), codebooks_(quantizer_) {}
+
+RowCoder::RowCoder(const QuantizerView& quantizer, Codebooks codebooks)
+    : quantizer_(quantizer), codebooks_(std::move(codebooks)) {}
 
 std::vector<float> RowCoder::decode(const uint8_t* codes) const {
-  const Shape& shape = quantizer_->shape();
+  const Shape& shape = quantizer_.shape();
   std::vector<float> decoded(shape.padded());
   for (uint32_t s = 0; s < shape.subvectors; ++s) {
-    std::copy_n(quantizer_->codeword(s, codes[s]), shape.width, &decoded[size_t{s} * shape.width]);
+    std::copy_n(quantizer_.codeword(s, codes[s]), shape.width, &decoded[size_t{s} * shape.width]);
   }
   return decoded;
 }
 
 float RowCoder::refined_distance(const float* vector, uint32_t list, const Entry& entry) const {
-  std::vector<uint8_t> codes(quantizer_->shape().code_bytes());
+  std::vector<uint8_t> codes(quantizer_.shape().code_bytes());
   for (size_t i = 0; i < codes.size(); ++i) codes[i] = entry.code(i);
   std::vector<float> row = decode(codes.data());
-  const float* centroid = quantizer_->centroid(list);
-  const uint8_t* fine = &codes[quantizer_->shape().subvectors];
+  const float* centroid = quantizer_.centroid(list);
+  const uint8_t* fine = &codes[quantizer_.shape().subvectors];
   const FineScale scale = FineScale::read(fine);
   for (size_t i = 0; i < row.size(); ++i)
     row[i] += centroid[i] + scale.decode(fine[FineScale::kBytes + i]);
@@ -34,7 +37,7 @@ float RowCoder::refined_distance(const float* vector, uint32_t list, const Entry
 }
 
 Encoding RowCoder::finish_encoding(uint32_t list, const float* residual, uint8_t* codes) const {
-  const Shape& shape = quantizer_->shape();
+  const Shape& shape = quantizer_.shape();
   const size_t size = shape.padded();
   const std::vector<float> decoded = decode(codes);
   if (shape.refined != 0) {
@@ -49,7 +52,7 @@ Encoding RowCoder::finish_encoding(uint32_t list, const float* residual, uint8_t
   }
 
   const Simd& loops = simd();
-  const float* centroid = quantizer_->centroid(list);
+  const float* centroid = quantizer_.centroid(list);
   const float* r = decoded.data();
   return {list, loops.dot(r, r, size) + 2 * loops.dot(centroid, r, size),
           error_bound(shape, loops.squared_distance(residual, r, size),
@@ -58,9 +61,9 @@ Encoding RowCoder::finish_encoding(uint32_t list, const float* residual, uint8_t
 
 bool RowCoder::entry_matches(const float* row, uint32_t list, const Entry& entry,
                              float slack) const {
-  const Shape& shape = quantizer_->shape();
-  const RotatedVectors rotated(*quantizer_, row, 1);
-  const float* centroid = quantizer_->centroid(list);
+  const Shape& shape = quantizer_.shape();
+  const RotatedVectors rotated(quantizer_, row, 1);
+  const float* centroid = quantizer_.centroid(list);
   std::vector<float> residual(shape.padded());
   std::transform(rotated.data(), rotated.data() + shape.padded(), centroid, residual.begin(),
                  std::minus<>());
@@ -84,13 +87,13 @@ bool RowCoder::entry_matches(const float* row, uint32_t list, const Entry& entry
 
 void RowCoder::encode(const uint32_t* lists, const float* rows, size_t count, Encoding* encodings,
                       uint8_t* codes) const {
-  const Shape& shape = quantizer_->shape();
+  const Shape& shape = quantizer_.shape();
   const size_t size = shape.padded();
   std::vector<float> residuals(std::min(count, Codebooks::kBlockRows) * size);
   for (size_t first = 0; first < count; first += Codebooks::kBlockRows) {
     const size_t end = std::min(first + Codebooks::kBlockRows, count);
     for (size_t r = first; r < end; ++r) {
-      std::transform(rows + r * size, rows + (r + 1) * size, quantizer_->centroid(lists[r]),
+      std::transform(rows + r * size, rows + (r + 1) * size, quantizer_.centroid(lists[r]),
                      &residuals[(r - first) * size], std::minus<>());
     }
     codebooks_.encode(residuals.data(), end - first, codes + first * shape.code_bytes());

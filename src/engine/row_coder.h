@@ -13,6 +13,8 @@ namespace gpuivfpq {
 class RowCoder {
  public:
   explicit RowCoder(std::shared_ptr<const Quantizer> quantizer);
+  // What the arguments read must outlive this object.
+  RowCoder(const QuantizerView& quantizer, Codebooks codebooks);
 
   // Works like Encoder::encode, for rows that are already rotated and assigned to lists.
   void encode(const uint32_t* lists, const float* rows, size_t count, Encoding* encodings,
@@ -23,7 +25,7 @@ class RowCoder {
   // Returns the squared distance from a rotated vector to a row, as its fine code gives it.
   float refined_distance(const float* vector, uint32_t list, const Entry& entry) const;
 
-  const Quantizer& quantizer() const { return *quantizer_; }
+  const QuantizerView& quantizer() const { return quantizer_; }
   const Codebooks& codebooks() const { return codebooks_; }
 
  private:
@@ -32,7 +34,8 @@ class RowCoder {
   // Computes a row's term and error from its codes, and writes its fine code if the index has them.
   Encoding finish_encoding(uint32_t list, const float* residual, uint8_t* codes) const;
 
-  std::shared_ptr<const Quantizer> quantizer_;
+  std::shared_ptr<const Quantizer> owner_;  // may be null
+  QuantizerView quantizer_;
   Codebooks codebooks_;
 };
 

@@ -48,7 +48,7 @@ void define_choice(const char* name, const char* text, int* value, const config_
 // PostgreSQL then drops that value, but it has already replaced the configuration file's.
 void refuse_displaced_settings() {
   for (const char* name : {"gpuivfpq.gpu", "gpuivfpq.gpu_memory", "gpuivfpq.watch_share",
-                           "gpuivfpq.debug_simulate_gpu"}) {
+                           "gpuivfpq.shared_quantizers", "gpuivfpq.debug_simulate_gpu"}) {
     if (!pg::was_set_by_client(name)) continue;
     ereport(ERROR, (errcode(ERRCODE_CANT_CHANGE_RUNTIME_PARAM),
                     errmsg("parameter \"%s\" cannot be set by a connection's options", name),
@@ -94,6 +94,10 @@ void define_settings() {
   define_count("gpuivfpq.gpu_memory",
                "GPU memory for resident indexes; 0 is three quarters of what is free.",
                &current.gpu_memory_kilobytes, PGC_SIGHUP, GUC_UNIT_KB);
+  DefineCustomIntVariable("gpuivfpq.shared_quantizers",
+                          "Space for the files through which backends share quantizers.", nullptr,
+                          &current.shared_quantizers_kilobytes, 4 << 20, 0, INT_MAX, PGC_SIGHUP,
+                          GUC_UNIT_KB, nullptr, nullptr, nullptr);
 
   define_bool("gpuivfpq.debug_simulate_gpu", "For tests: the CPU engine stands in for the GPU.",
               &current.simulate_gpu, false, PGC_SIGHUP, GUC_NOT_IN_SAMPLE);

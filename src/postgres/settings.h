@@ -26,6 +26,7 @@ struct Settings {
   int device_value;
   int lookup_table_value;
   int gpu_memory_kilobytes;
+  int shared_quantizers_kilobytes;
 
   DeviceChoice device() const { return static_cast<DeviceChoice>(device_value); }
   std::optional<Precision> lookup_table() const {
@@ -33,6 +34,9 @@ struct Settings {
     return static_cast<Precision>(lookup_table_value);
   }
   size_t gpu_memory_bytes() const { return static_cast<size_t>(gpu_memory_kilobytes) << 10; }
+  size_t shared_quantizers_bytes() const {
+    return static_cast<size_t>(shared_quantizers_kilobytes) << 10;
+  }
 };
 
 const Settings& settings();

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "client/open_index.h"
+#include "client/quantizer_cache.h"
 #include "postgres/row_id.h"
 #include "storage/audit.h"
 #include "table/row_fetcher.h"
@@ -114,12 +115,15 @@ class RowChecker {
     if (prepared.kind != RowKind::kCoded) return list == meta.codeless_list(prepared.kind);
     // The processor that encoded the row may have rounded its norm and direction differently.
     const float rounding = meta.metric == Metric::kEuclidean ? 0 : sum_rounding(meta.shape);
-    return list < meta.shape.lists &&
-           (meta.metric != Metric::kInnerProduct ||
-            std::abs(entry.original_norm - prepared.original_norm) <=
-                rounding * prepared.original_norm) &&
-           index.model->cpu(index.file)
-               .entry_matches(row.data(), list, entry, rounding * space.scale());
+    bool matches =
+        list < meta.shape.lists && (meta.metric != Metric::kInnerProduct ||
+                                    std::abs(entry.original_norm - prepared.original_norm) <=
+                                        rounding * prepared.original_norm);
+    if (!matches) return false;
+    with_cpu_quantizer(index.file, [&](const CpuQuantizer& quantizer) {
+      matches = quantizer.entry_matches(row.data(), list, entry, rounding * space.scale());
+    });
+    return matches;
   }
 
   Relation table_;

@@ -10,6 +10,8 @@
 #include "postgres/crc.h"
 #include "postgres/guard.h"
 #include "postgres/scoped_buffile.h"
+#include "quantizer_files/directory.h"
+#include "quantizer_files/shared_image.h"
 #include "statistics/statistics.h"
 
 namespace gpuivfpq {
@@ -61,6 +63,12 @@ Host& local_host() { return host; }
 FallbackSearch::FallbackSearch() { ++fallbacks; }
 FallbackSearch::~FallbackSearch() { --fallbacks; }
 uint32_t FallbackSearch::running() { return fallbacks; }
+
+// Every quantizer is a private copy.
+std::shared_ptr<SharedImage> SharedImage::open(const IndexFile&, size_t, const ImageMaker&) {
+  return nullptr;
+}
+void sweep_quantizer_files() {}
 
 void pg::detail::call(void (*function)(void*) noexcept, void* argument) { function(argument); }
 bool pg::aborting() { return false; }
