@@ -17,6 +17,9 @@ RowCoder::RowCoder(const QuantizerView& quantizer, Codebooks codebooks)
 
 std::vector<float> RowCoder::decode(const uint8_t* codes) const {
   const Shape& shape = quantizer_.shape();
+  // With many indexes in use, the codewords are seldom in the CPU's cache.
+  for (uint32_t s = 0; s < shape.subvectors; ++s)
+    __builtin_prefetch(quantizer_.codeword(s, codes[s]));
   std::vector<float> decoded(shape.padded());
   for (uint32_t s = 0; s < shape.subvectors; ++s) {
     std::copy_n(quantizer_.codeword(s, codes[s]), shape.width, &decoded[size_t{s} * shape.width]);
