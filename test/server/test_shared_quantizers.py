@@ -3,15 +3,16 @@
 import fcntl
 import os
 import signal
+import time
 from contextlib import contextmanager
 
 import psycopg
 import pytest
 from support import (
     ROWS,
+    Load,
     assert_exact,
     create_items,
-    in_background,
     insert,
     process_status,
     search,
@@ -116,8 +117,10 @@ def search_memory(connection):
 
 
 def test_a_search_of_all_partitions_holds_no_copies(cluster, partitions, make_standby):
-    for server in (cluster, standby := make_standby(cluster)):
+    standby = make_standby(cluster)
+    for server, engine in ((cluster, "cpu"), (cluster, "gpu"), (standby, "cpu")):
         with server.connect() as connection:
+            connection.execute(f"SET gpuivfpq.device = {engine}")
             assert search_memory(connection) < 8 * MB
     assert len(files(standby)) == PARTITIONS
 
@@ -195,13 +198,16 @@ def test_rows_are_right_when_the_file_is_evicted_during_their_encoding(cluster, 
         "((embedding || array_fill(0::real, '{240}'))) WITH (lists = 500, auto_train = off)"
     )
     path = file_of(cluster, connection)
-    evictions = 0
-    inserting = in_background(insert, connection, ROWS, 3000)
-    while not inserting.done():
-        with frozen(connection.info.backend_pid):
-            evictions += evict(path)
-    inserting.result()
-    assert evictions > 10
+    pid = connection.info.backend_pid
+
+    def evicted():
+        time.sleep(0.005)  # The backend goes back to encoding.
+        with frozen(pid):
+            return evict(path)
+
+    with Load(lambda number: insert(connection, ROWS + 100 * number, 100)):
+        for _ in range(30):
+            wait_until(evicted, "the file has been evicted again")
     connection.execute("SELECT gpuivfpq_check('items_index')")
 
 
@@ -233,7 +239,7 @@ def test_a_wait_for_the_writer_can_be_cancelled_and_a_dead_writer_is_replaced(cl
     assert any(path.read_bytes()[4096:])
 
 
-def test_no_file_outlives_a_crash_in_use_and_none_is_needed(make_cluster):
+def test_no_file_is_trusted_after_a_crash_and_none_is_needed(make_cluster):
     cluster = make_cluster({**SETTINGS, "remove_temp_files_after_crash": "off"})
     with cluster.connect() as connection:
         create_items(connection, kind="UNLOGGED")
