@@ -87,7 +87,12 @@ FileImage with_directory(const FileImage& image, uint32_t format_version, uint32
   LiveFile pages(index);
   write_stripes(pages, entries, next);
   change_meta(index, [&](MetaPage& page) { page = next; });
-  return mounted_file();
+  // The profile of format 1 ends sooner.
+  FileImage changed = mounted_file();
+  auto& profile = contents_of<BlobPage>(changed[next.meta.profile].data());
+  profile.size = stored_profile_bytes(next.meta);
+  profile.checksum = profile.checksum_at(0);
+  return changed;
 }
 
 // Frees some of the index's slots.
