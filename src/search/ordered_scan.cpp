@@ -372,21 +372,27 @@ uint64_t OrderedScan::rows_still_wanted() const {
 
 // Prefetches the next candidates, as far as they will very likely be read. While fewer rows are
 // reranked than are wanted, the missing ones will be. After that, so will any candidate that may be
-// nearer than the last of the wanted rows.
+// nearer than the last of the wanted rows. A scan that reads on past those, because its margin does
+// not hold, is expected to go on for a quarter as long again.
 void OrderedScan::prefetch_batch(size_t most) {
   const uint64_t wanted = rows_still_wanted();
   const uint64_t missing = wanted - std::min(wanted, reranked_.size());
   const std::optional<Distance> last_wanted = reranked_.distance_covering(std::min(wanted, most));
   // Each row that is read may bring last_wanted nearer, so a long batch would go too far.
   most = std::min<uint64_t>(most, std::max({missing, statistics_.rows_reranked / 2, uint64_t{2}}));
+  const auto bound_at = [this](size_t place) {
+    return Distance(prepared_->bound(round_.scoring, result_.candidates[place].position.key));
+  };
+  const bool reads_on = last_wanted && missing == 0 && bound_at(taken_) >= *last_wanted;
+  if (reads_on) most = std::min<uint64_t>(most, statistics_.rows_reranked / 4);
   std::vector<RowId> ids;
   for (prefetched_ = taken_; prefetched_ < result_.candidates.size() && ids.size() < most;
        ++prefetched_) {
     const Candidate& candidate = result_.candidates[prefetched_];
-    const Distance bound(prepared_->bound(round_.scoring, candidate.position.key));
+    const Distance bound = bound_at(prefetched_);
     // A row that is ranked by its fine code is read only if it is returned.
-    const bool may_be_nearer = last_wanted && bound < *last_wanted && !uses_fine_codes_;
-    if (!spec_.admits(bound) || (ids.size() >= missing && !may_be_nearer)) break;
+    const bool is_likely = last_wanted && (reads_on || bound < *last_wanted) && !uses_fine_codes_;
+    if (!spec_.admits(bound) || (ids.size() >= missing && !is_likely)) break;
     if (is_new(candidate.id)) ids.push_back(candidate.id);
   }
   table_.prefetch_batch(
