@@ -7,9 +7,13 @@ CREATE FUNCTION gpuivfpq_index_recall(
   index oid, OUT observed_recall double precision, OUT recall_samples bigint)
   AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
 
+CREATE FUNCTION gpuivfpq_index_activity(
+  index oid, OUT training text, OUT last_fallback_time timestamp with time zone)
+  AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+
 -- Replacing the view, with the new columns last, keeps its grants and the users' views over it.
 CREATE OR REPLACE VIEW gpuivfpq_stats AS
-  SELECT c.oid AS indexrelid, c.relname AS index_name, s.*, r.*
+  SELECT c.oid AS indexrelid, c.relname AS index_name, s.*, r.*, a.*
   FROM pg_catalog.pg_class c, LATERAL gpuivfpq_index_statistics(c.oid) s,
-       LATERAL gpuivfpq_index_recall(c.oid) r
+       LATERAL gpuivfpq_index_recall(c.oid) r, LATERAL gpuivfpq_index_activity(c.oid) a
   WHERE c.relkind = 'i' AND c.relam = (SELECT oid FROM pg_catalog.pg_am WHERE amname = 'gpuivfpq');

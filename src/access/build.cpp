@@ -3,11 +3,13 @@
 #include "build/build_phase.h"
 #include "build/loader.h"
 #include "storage/index_writer.h"
+#include "training_queue/requests.h"
 
 namespace gpuivfpq {
 namespace {
 
 IndexBuildResult build(Relation relation, Relation index, IndexInfo* info) {
+  note_index_build();
   TableReader table(relation, index, info);
   std::optional<Training> training = train(index, table);
   NewFile file(index, MAIN_FORKNUM);

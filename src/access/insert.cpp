@@ -10,6 +10,7 @@
 #include "postgres/row_id.h"
 #include "storage/changes.h"
 #include "storage/generations.h"
+#include "training_queue/requests.h"
 
 namespace gpuivfpq {
 namespace {
@@ -60,6 +61,7 @@ std::optional<uint32_t> try_insert(Relation index, std::span<const float> vector
 bool insert_tuple(Relation index, Datum* values, bool* nulls, ItemPointer tid, Relation table,
                   IndexUniqueCheck /*unique*/, bool /*unchanged*/, IndexInfo* /*info*/) {
   pg::guard([&] {
+    note_index_use(index);
     FilterColumns filters(index);
     VectorColumn column(index);
     const Entry row{.id = to_row_id(tid), .words = filters.read(values, nulls).data()};

@@ -20,14 +20,7 @@ constexpr std::chrono::seconds kLongestWaitForSlot(1);
 constexpr long kSlotPollMicroseconds = 5000;
 
 bool register_worker(const char* name, const char* function, int restart_seconds) {
-  BackgroundWorker worker{};
-  worker.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
-  worker.bgw_start_time = BgWorkerStart_ConsistentState;
-  worker.bgw_restart_time = restart_seconds;
-  strlcpy(worker.bgw_name, name, sizeof worker.bgw_name);
-  strlcpy(worker.bgw_type, name, sizeof worker.bgw_type);
-  strlcpy(worker.bgw_library_name, "$libdir/gpuivfpq", sizeof worker.bgw_library_name);
-  strlcpy(worker.bgw_function_name, function, sizeof worker.bgw_function_name);
+  BackgroundWorker worker = describe_worker(name, function, restart_seconds);
   return pg::call([&] { return RegisterDynamicBackgroundWorker(&worker, nullptr); });
 }
 
@@ -79,6 +72,18 @@ LWLockGuard::LWLockGuard(LWLock& lock) : lock_(lock) {
 
 LWLockGuard::~LWLockGuard() {
   if (!pg::aborting()) LWLockRelease(&lock_);
+}
+
+BackgroundWorker describe_worker(const char* name, const char* function, int restart_seconds) {
+  BackgroundWorker worker{};
+  worker.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
+  worker.bgw_start_time = BgWorkerStart_ConsistentState;
+  worker.bgw_restart_time = restart_seconds;
+  strlcpy(worker.bgw_name, name, sizeof worker.bgw_name);
+  strlcpy(worker.bgw_type, name, sizeof worker.bgw_type);
+  strlcpy(worker.bgw_library_name, "$libdir/gpuivfpq", sizeof worker.bgw_library_name);
+  strlcpy(worker.bgw_function_name, function, sizeof worker.bgw_function_name);
+  return worker;
 }
 
 // The wait is short and takes no interrupts, since callers have noted that a launch is under way.

@@ -24,6 +24,15 @@ struct WatcherControl {
   bool is_displaced() const { return now() < displaced_until.load(); }
 };
 
+struct TrainerControl {
+  std::atomic<bool> wanted;         // one more trainer would find a job
+  std::atomic<bool> survey_wanted;  // a survey has been asked for, but is not in the queue yet
+  std::atomic<bool> first_survey_requested;
+  std::atomic<bool> lack_of_slot_logged;
+  std::atomic<TransactionId> first_builder;  // the first to build an index since the start
+  std::atomic<Time> next_launch;
+};
+
 struct Control {
   slock_t lock;  // protects changes to the GPU worker's fields, from `state` to `outage`
   std::atomic<WorkerState> state;
@@ -33,6 +42,7 @@ struct Control {
   Outage outage;
 
   WatcherControl watcher;
+  TrainerControl trainer;
 
   SegmentHandle queue;
   SegmentHandle statistics;
@@ -70,6 +80,7 @@ class LWLockGuard {
   LWLock& lock_;
 };
 
+BackgroundWorker describe_worker(const char* name, const char* function, int restart_seconds);
 // Starts a background worker of this library, in the watcher's slot if need be. Returns false if it
 // gets no slot.
 bool launch_worker(const char* name, const char* function, int restart_seconds);

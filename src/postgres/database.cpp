@@ -5,16 +5,21 @@
 extern "C" {
 #include <catalog/pg_database.h>
 #include <commands/dbcommands.h>
+#include <storage/proc.h>
+#include <utils/inval.h>
 }
 
 namespace gpuivfpq::pg {
 
-Oid database_owner() {
+// PostgreSQL reads a process's roleId only to check signals to it, and to count a role's
+// connections, among which it leaves out background workers.
+void let_database_owner_signal() {
+  if (!OidIsValid(MyDatabaseId)) return;
+  AcceptInvalidationMessages();
   HeapTuple row = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
-  if (row == nullptr) return InvalidOid;
-  const Oid owner = reinterpret_cast<Form_pg_database>(GETSTRUCT(row))->datdba;
+  if (row == nullptr) return;
+  MyProc->roleId = reinterpret_cast<Form_pg_database>(GETSTRUCT(row))->datdba;
   ReleaseSysCache(row);
-  return owner;
 }
 
 // Such a command locks the database before it waits, so a conditional lock detects it.

@@ -7,8 +7,10 @@
 
 namespace gpuivfpq::pg {
 
-// Raises PostgreSQL errors directly.
-Oid database_owner();
+// Lets whoever may signal the processes of the database's current owner signal this one, as DROP
+// DATABASE WITH (FORCE) demands. This process gains and loses no right. The function needs a
+// transaction, and raises PostgreSQL errors directly.
+void let_database_owner_signal();
 
 // Returns whether a command such as DROP DATABASE waits for this process to leave its database.
 bool database_has_waiter();

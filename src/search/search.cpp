@@ -40,7 +40,8 @@ Search::Search(Relation table, Relation index, Snapshot snapshot, MemoryContext 
 const std::shared_ptr<const OpenIndex>& Search::open_index() {
   if (!open_index_) {
     open_index_ = retry_if_replaced([&] { return std::make_shared<OpenIndex>(index_); });
-    if (open_index_->file.meta().training_unfinished != 0) resume_training(index_);
+    note_index_use(index_);
+    if (open_index_->file.meta().training_unfinished != 0) suggest_training(index_);
   }
   return open_index_;
 }

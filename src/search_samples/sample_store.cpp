@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "ipc/control.h"
-#include "postgres/database.h"
 #include "postgres/guard.h"
 
 namespace gpuivfpq {
@@ -100,7 +99,6 @@ void SampleStore::add(const SampledIndex& index, Oid role, double priority,
                       const SearchParameters& parameters, std::span<const Interval> filter,
                       std::span<const char> query) {
   dsa_area* memory = area();
-  const Oid owner = pg::call(pg::database_owner);
   const size_t bytes = Sample::bytes_for(parameters.k, filter.size(), query.size());
 
   const LWLockGuard guard(lock_);
@@ -111,7 +109,6 @@ void SampleStore::add(const SampledIndex& index, Oid role, double priority,
   if (!DsaPointerIsValid(place)) return;
   new (dsa_get_address(memory, place)) Sample(role, parameters, filter, query);
 
-  slot->database_owner = owner;
   slot->database_tablespace = MyDatabaseTableSpace;
   slot->last_sampled = now();
   if (slot->waiting.entries().empty()) slot->first_sampled = slot->last_sampled;

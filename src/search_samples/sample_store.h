@@ -47,7 +47,6 @@ struct Pass {
 // samples, so the watcher may read that, and use `pass` and `schedule`, without the lock.
 struct SampleSlot {
   SampledIndex index;
-  Oid database_owner;
   Oid database_tablespace;
 
   bool contested = false;  // its index gave it up, since others wanted a slot

@@ -8,6 +8,7 @@
 #include "planner/cost.h"
 #include "planner/hooks.h"
 #include "postgres/settings.h"
+#include "training_queue/launch.h"
 
 namespace gpuivfpq {
 namespace {
@@ -29,6 +30,7 @@ PGDLLEXPORT void _PG_init() {
   gpuivfpq::define_settings();
   gpuivfpq::define_options();
   gpuivfpq::install_planner_hooks();
+  gpuivfpq::register_trainer_if_preloaded();
   RegisterCustomScanMethods(&gpuivfpq::kNodeMethods);
   RegisterCustomScanMethods(&gpuivfpq::kGroupMethods);
   RegisterCustomScanMethods(&gpuivfpq::kCandidateMethods);

@@ -4,6 +4,8 @@
 #include "sql/index_argument.h"
 #include "sql/search_access.h"
 #include "storage/locked_page.h"
+#include "training_queue/jobs.h"
+#include "training_queue/training_state.h"
 #include "upkeep/check.h"
 #include "upkeep/retrain.h"
 
@@ -40,7 +42,13 @@ GPUIVFPQ_FUNCTION(gpuivfpq_train) {
     ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
                     errmsg("cannot train an index within a security-restricted operation")));
   }
-  const bool trained = pg::guard([&] { return retrain(table, index); });
+  const bool trained = pg::guard([&] {
+    mark_training(RelationGetRelid(index));
+    const bool done = retrain(table, index);
+    reassess_queued_training(RelationGetRelid(index));
+    unmark_training(RelationGetRelid(index));
+    return done;
+  });
   if (!trained) {
     ereport(NOTICE, (errmsg("index \"%s\" was not trained, since that takes %zu vectors",
                             RelationGetRelationName(index), kMinTrainingRows)));

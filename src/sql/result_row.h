@@ -16,6 +16,7 @@ class ResultRow {
   ResultRow& add(uint32_t value) { return put(Int32GetDatum(static_cast<int32>(value))); }
   ResultRow& add(uint64_t value) { return put(Int64GetDatum(static_cast<int64>(value))); }
   ResultRow& add(double value) { return put(Float8GetDatum(value)); }
+  ResultRow& add(TimestampTz value) { return put(TimestampTzGetDatum(value)); }
   // The TID must last until the row has been made.
   ResultRow& add(const ItemPointerData* value) { return put(PointerGetDatum(value)); }
   ResultRow& add(const std::string& value) {

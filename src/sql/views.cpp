@@ -4,6 +4,7 @@
 #include "postgres/settings.h"
 #include "sql/result_row.h"
 #include "statistics/statistics.h"
+#include "training_queue/training_state.h"
 
 namespace gpuivfpq {
 namespace {
@@ -46,6 +47,11 @@ pg::FileName file_of(Oid index) {
   return file;
 }
 
+std::optional<std::string> name_of(TrainingState state) {
+  if (state == TrainingState::kNone) return std::nullopt;
+  return state == TrainingState::kRunning ? "running" : "queued";
+}
+
 }  // namespace
 }  // namespace gpuivfpq
 
@@ -78,5 +84,17 @@ GPUIVFPQ_FUNCTION(gpuivfpq_index_recall) {
   return pg::guard([&] {
     const ObservedRecall observed = read_recall(index, file.number);
     return ResultRow().add(observed.recall).add(observed.samples).to_datum(fcinfo);
+  });
+}
+
+GPUIVFPQ_FUNCTION(gpuivfpq_index_activity) {
+  using namespace gpuivfpq;
+  const Oid index = PG_GETARG_OID(0);
+  return pg::guard([&] {
+    const ScanCounts counts = read_counts(index);
+    return ResultRow()
+        .add(name_of(training_state(index)))
+        .add(counts.last_fallback.empty() ? std::nullopt : std::optional(counts.last_fallback_time))
+        .to_datum(fcinfo);
   });
 }

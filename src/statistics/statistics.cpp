@@ -61,8 +61,9 @@ struct IndexEntry {
   std::atomic<uint64_t> gpu_scans = 0;
   std::atomic<uint64_t> cpu_scans = 0;
   std::atomic<uint64_t> rows_reranked = 0;
-  slock_t fallback_lock{};  // protects last_fallback
+  slock_t fallback_lock{};  // protects the next two
   Reason last_fallback{};
+  TimestampTz last_fallback_time = 0;
   // A RecallRecord, once a search has been checked. The dshash partition's lock protects both.
   dsa_pointer recall = InvalidDsaPointer;
 };
@@ -302,8 +303,10 @@ void add_counts(Oid index, const ScanCounts& counts) {
   add(entry.cpu_scans, counts.cpu_scans);
   add(entry.rows_reranked, counts.rows_reranked);
   if (counts.last_fallback.empty()) return;
+  const TimestampTz time = GetCurrentTimestamp();
   const SpinGuard guard(entry.fallback_lock);
   entry.last_fallback.set(counts.last_fallback);
+  entry.last_fallback_time = time;
 }
 
 // The index is not locked here, so the partition's lock keeps the entry from being deleted.
@@ -321,6 +324,7 @@ ScanCounts read_counts(Oid index) {
     counts.rows_reranked = entry->rows_reranked;
     const SpinGuard guard(entry->fallback_lock);
     last_fallback = entry->last_fallback;
+    counts.last_fallback_time = entry->last_fallback_time;
   }
   dshash_release_lock(table, entry);
   counts.last_fallback = last_fallback.c_str();

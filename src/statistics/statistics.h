@@ -15,7 +15,8 @@ struct ScanCounts {
   uint64_t gpu_scans = 0;
   uint64_t cpu_scans = 0;
   uint64_t rows_reranked = 0;
-  std::string last_fallback;  // why a search last fell back to the CPU; empty if none did
+  std::string last_fallback;           // why a search last fell back to the CPU; empty if none did
+  TimestampTz last_fallback_time = 0;  // add_counts() ignores this, and takes the current time
 };
 
 // Adds to the counts of an index of the current database. The caller must hold a lock on the index.

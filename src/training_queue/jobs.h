@@ -1,28 +1,72 @@
-// The queue of indexes that wait for the background trainer. A cluster runs at most one trainer.
+// The queue of jobs for the background trainers, and the choice of which trainer takes which.
+// docs/design.md, "The trainers", explains both.
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <optional>
 
+#include "cache/time.h"
 #include "postgres/server.h"
 
 namespace gpuivfpq {
 
-struct TrainingJob {
-  Oid database;
-  Oid table;
-  Oid index;
-  int attempts = 0;
+// An index has at most one job. One more job carries out a survey, which has every index of the
+// cluster assessed.
+struct Job {
+  enum class Kind : uint8_t {
+    kFindDatabase,  // move the survey on to the first database whose OID is above `database`
+    kListIndexes,   // have the indexes of `database` whose OIDs are above `index` assessed
+    kAssess,        // find out whether the index needs training
+    kTrain,
+  };
+
+  Kind kind = Kind::kFindDatabase;
+  Oid database = InvalidOid;
+  Oid table = InvalidOid;
+  Oid index = InvalidOid;
+  uint64_t bytes = 0;  // about how much a training reads; 0 for the other kinds
+  int failures = 0;
   int lock_failures = 0;  // how often the table was found locked
-  TimestampTz due = 0;
+  Time due{};
+
+  bool is_survey() const { return kind == Kind::kFindDatabase || kind == Kind::kListIndexes; }
 };
 
-// Queues the job unless its index already has one, and launches the trainer if none is running.
-void add_job(const TrainingJob& job);
+// These two launch no trainer; the caller then calls launch_trainer_if_wanted().
+//
+// If the index has a job already, add_job() at most turns an assessment into a training. If the
+// queue is full, a later survey stands in for the job.
+void add_job(const Job& job);
+// Adds an assessment, unless this function has added one for the index within the last minute.
+void add_suggested_job(const Job& job);
 
-// Returns the job that is due first. Only the trainer calls this, and it must exit if there is no
-// job, because the next add_job() then launches another trainer.
-std::optional<TrainingJob> first_job();
-void update_job(const TrainingJob& job);
-void remove_job(const TrainingJob& job);
+// Calls `change` under the queue's lock, if the job is still queued.
+void change_job(const Job& job, const std::function<void(Job&)>& change);
+void remove_job(const Job& job);
+
+// For an index of the current database.
+bool training_is_queued(Oid index);
+// Has a queued training of an index of the current database assessed again.
+void reassess_queued_training(Oid index);
+
+// Returns how many assessments a survey may add now. It leaves room for other requests.
+size_t room_for_survey();
+// Drops the jobs of a database that could not be connected to. If the database still exists, a
+// later survey stands in for them.
+void abandon_database(Oid database);
+
+// The remaining functions are for trainers only.
+
+struct NextJob {
+  Job job;
+  bool claimed;  // false if the job is not due yet
+};
+
+// Gives up the job that this trainer had claimed, and returns its next. The trainer must exit if
+// there is none.
+std::optional<NextJob> next_job();
+// Lets another trainer take this one's place.
+void leave_queue();
 
 }  // namespace gpuivfpq

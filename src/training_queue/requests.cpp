@@ -1,16 +1,24 @@
 #include "training_queue/requests.h"
 
+#include <unordered_set>
+
 #include "catalog/options.h"
+#include "ipc/control.h"
 #include "storage/health.h"
-#include "training_queue/jobs.h"
+#include "training_queue/launch.h"
 
 namespace gpuivfpq {
 namespace {
 
-constexpr TimestampTz kResumeInterval = 10 * USECS_PER_SEC;
+// A process passes on one suggestion for each index in this time.
+constexpr std::chrono::seconds kRepeatInterval(10);
 
-void request(Relation index) {
-  add_job({MyDatabaseId, index->rd_index->indrelid, RelationGetRelid(index)});
+// An index that was created since the start cannot have had a job before it. A frozen row's xmin
+// precedes every other.
+bool may_predate_start(Relation index) {
+  const TransactionId first_builder = control().trainer.first_builder;
+  return !TransactionIdIsValid(first_builder) ||
+         TransactionIdPrecedes(HeapTupleHeaderGetXmin(index->rd_indextuple->t_data), first_builder);
 }
 
 }  // namespace
@@ -21,21 +29,47 @@ bool may_auto_train(Relation index) {
          !RecoveryInProgress();
 }
 
-void consider_training(Relation index, double table_rows) {
-  if (may_auto_train(index) && reason_to_train(IndexFile(index), table_rows) != nullptr)
-    request(index);
+// The table's own size leaves out TOASTed vectors, and matters for a partial index.
+Job training_job(Relation index) {
+  const IndexFile file(index);
+  Relation table = pg::call([&] { return table_open(index->rd_index->indrelid, NoLock); });
+  const uint64_t bytes = uint64_t{pg::block_count(table)} * BLCKSZ +
+                         file.summarize().rows() * file.meta().dimensions * sizeof(float);
+  pg::call([&] { table_close(table, NoLock); });
+  return {Job::Kind::kTrain, MyDatabaseId, index->rd_index->indrelid, RelationGetRelid(index),
+          bytes};
 }
 
-void resume_training(Relation index) {
-  static Oid last_index = InvalidOid;
-  static TimestampTz last_time = 0;
-  const TimestampTz time = GetCurrentStatementStartTimestamp();
-  if ((RelationGetRelid(index) == last_index && time < last_time + kResumeInterval) ||
-      !may_auto_train(index))
-    return;
-  last_index = RelationGetRelid(index);
-  last_time = time;
-  request(index);
+void consider_training(Relation index, double table_rows) {
+  if (may_auto_train(index) && reason_to_train(IndexFile(index), table_rows) != nullptr)
+    add_job(training_job(index));
+  note_index_use(index);
+}
+
+void suggest_training(Relation index) {
+  static std::unordered_set<Oid> suggested;
+  static Time expiry;
+  if (!may_auto_train(index)) return;
+  if (const Time time = now(); time >= expiry) {
+    suggested.clear();
+    expiry = time + kRepeatInterval;
+  }
+  if (!suggested.insert(RelationGetRelid(index)).second) return;
+  add_suggested_job(
+      {Job::Kind::kAssess, MyDatabaseId, index->rd_index->indrelid, RelationGetRelid(index)});
+  launch_trainer_if_wanted();
+}
+
+void note_index_use(Relation index) {
+  if (!control().trainer.first_survey_requested && may_predate_start(index) &&
+      may_auto_train(index))
+    request_first_survey();
+  launch_trainer_if_wanted();
+}
+
+void note_index_build() {
+  TransactionId none = InvalidTransactionId;
+  control().trainer.first_builder.compare_exchange_strong(none, GetTopTransactionIdIfAny());
 }
 
 }  // namespace gpuivfpq

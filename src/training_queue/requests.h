@@ -1,17 +1,29 @@
-// Decides when to queue an index for the background trainer.
+// Decides when to ask the background trainers to attend to an index.
 #pragma once
 
 #include "postgres/server.h"
+#include "training_queue/jobs.h"
 
 namespace gpuivfpq {
 
 bool may_auto_train(Relation index);
 
+// Returns the job that trains the index. The caller holds a lock on its table.
+Job training_job(Relation index);
+
 // VACUUM and ANALYZE call this. `table_rows` is passed on to reason_to_train().
 void consider_training(Relation index, double table_rows);
 
-// A scan calls this when it finds an unfinished training. After a crash no VACUUM may come to queue
-// the index again, because the crash also loses the statistics that trigger autovacuum.
-void resume_training(Relation index);
+// A scan calls this when it thinks that the index may need training. A trainer then assesses the
+// index, but at most once a minute, and a repeated call takes no lock. Any process may call it, in
+// any transaction that has not failed. It does nothing on a standby.
+void suggest_training(Relation index);
+
+// Every search, insert and VACUUM calls this, and it usually only reads a few flags. The first call
+// for an index that is older than the server's start, and not on a standby, begins a survey. Any
+// call launches a trainer for which no slot was free before.
+void note_index_use(Relation index);
+// A build calls this, so that the use of a new index begins no survey.
+void note_index_build();
 
 }  // namespace gpuivfpq

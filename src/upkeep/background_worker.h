@@ -9,8 +9,10 @@ namespace gpuivfpq {
 void start_background_worker();
 
 // Overrides the same settings as an autovacuum worker does, and turns off parallel workers. It ends
-// the process if the database has been dropped.
-void connect_to_database(Oid database);
+// the process if the database has been dropped. From then on the database's owner may terminate the
+// process. With InvalidOid, only the shared catalogs can be read. `flags` are BGWORKER_BYPASS
+// flags.
+void connect_to_database(Oid database, uint32 flags = 0);
 // Gives a setting a value that no configuration file, database or role can change.
 void override_setting(const char* name, const char* value);
 

@@ -1,93 +1,69 @@
-// The background trainer runs the jobs of one database, and then exits. Its status is 0 if no job
-// is left. Otherwise it is 1, as after an error, so that the postmaster starts the trainer again.
-#include <algorithm>
-
-#include "access/callbacks.h"
+// A background trainer runs jobs of one database, and then exits. It launches its own successor if
+// the next job is elsewhere. After an error its status is 1, and the postmaster starts it again.
 #include "postgres/database.h"
-#include "storage/generations.h"
-#include "storage/health.h"
+#include "postgres/guard.h"
 #include "training_queue/jobs.h"
-#include "training_queue/requests.h"
+#include "training_queue/launch.h"
 #include "upkeep/background_worker.h"
-#include "upkeep/retrain.h"
-#include "upkeep/trainer_throttle.h"
-
-extern "C" {
-#include <utils/snapmgr.h>
-}
+#include "upkeep/index_job.h"
+#include "upkeep/survey.h"
 
 namespace gpuivfpq {
 namespace {
 
-// The pause after a failure doubles from two seconds, so these attempts span half an hour.
-constexpr int kMaxAttempts = 10;
-// VACUUM or ANALYZE still has the table locked when it queues a job. Waiting for that lock would
-// cancel an autovacuum, so the trainer tries again after a pause that doubles up to a minute.
-constexpr TimestampTz kLockInterval = USECS_PER_SEC / 4;
-constexpr int kMaxDoublings = 8;
+// The pause after a failure doubles from two seconds, so these retries span half an hour.
+constexpr int kMostRetries = 10;
+// A survey soon passes over a database in which it fails, since the others wait.
+constexpr int kMostSurveyRetries = 2;
+// A trainer that has to wait longer does so outside any database.
+constexpr std::chrono::seconds kLongestStay(2);
 constexpr long kNapMilliseconds = 50;
 
-// The retry is scheduled before the attempt, because an error ends the process.
-void schedule_retry(TrainingJob job) {
-  if (++job.attempts > kMaxAttempts) return remove_job(job);
-  job.due = GetCurrentTimestamp() + (USECS_PER_SEC << job.attempts);
-  update_job(job);
-}
+enum class Connection { kNone, kStarted, kMade };
 
-void train_if_due(Relation table, Relation index) {
-  const char* reason = reason_to_train(IndexFile(index), table->rd_rel->reltuples);
-  if (reason == nullptr) return clear_unfinished_training(index);
-  const std::string name = pg::full_name(index);
-  pgstat_report_activity(STATE_RUNNING, ("gpuivfpq_train: " + name).c_str());
-  const TimestampTz began = GetCurrentTimestamp();
-  const TrainerThrottle throttle(table, index);
-  if (!retrain(table, index)) return;
-  const Meta meta = read_meta(index);
-  pg::report(
-      LOG,
-      format("gpuivfpq trained index \"%s\", since %s: %llu rows in %u lists, in %.1f s",
-             name.c_str(), reason, static_cast<unsigned long long>(meta.trained_rows),
-             meta.shape.lists, static_cast<double>(GetCurrentTimestamp() - began) / USECS_PER_SEC));
-}
+Connection connection = Connection::kNone;
+std::optional<Job> current_job;
 
-// Returns false if the table or the index is locked. The job is done if its index has been dropped,
-// or was never committed.
-bool try_job(const TrainingJob& job) {
-  const bool locked = pg::call([&] {
-    return ConditionalLockRelationOid(job.table, ShareUpdateExclusiveLock) &&
-           ConditionalLockRelationOid(job.index, ShareUpdateExclusiveLock);
+void retry_or_give_up(const Job& job) {
+  const bool retry = job.failures < (job.is_survey() ? kMostSurveyRetries : kMostRetries);
+  if (!retry && job.kind != Job::Kind::kListIndexes) return remove_job(job);
+  change_job(job, [&](Job& queued) {
+    queued.failures = retry ? job.failures + 1 : 0;
+    queued.due = now() + std::chrono::seconds(1 << queued.failures);
+    if (!retry) queued.kind = Job::Kind::kFindDatabase;
   });
-  if (!locked) return false;
-  if (pg::call([&] { return IndexGetRelation(job.index, true); }) != job.table) return true;
-  Relation table = pg::call([&] { return table_open(job.table, NoLock); });
-  Relation index = pg::call([&] { return index_open(job.index, NoLock); });
-  if (index->rd_indam != nullptr && index->rd_indam->ambuild == build_index &&
-      may_auto_train(index)) {
-    train_if_due(table, index);
+}
+
+// An error ends the process, so this is where a failed job is dealt with.
+void clean_up(int status, Datum /*argument*/) {
+  pg::guard([&] {
+    if (status != 0) expect_trainer();
+    if (current_job && connection == Connection::kStarted &&
+        current_job->kind != Job::Kind::kFindDatabase) {
+      abandon_database(current_job->database);
+    } else if (current_job) {
+      retry_or_give_up(*current_job);
+    }
+    leave_queue();
+  });
+}
+
+void run_job(const Job& job) {
+  current_job = job;
+  if (connection == Connection::kNone) {
+    connection = Connection::kStarted;
+    // Like autovacuum, it goes on in a database that has been closed to connections.
+    connect_to_database(job.kind == Job::Kind::kFindDatabase ? InvalidOid : job.database,
+                        BGWORKER_BYPASS_ALLOWCONN);
+    connection = Connection::kMade;
   }
-  pg::call([&] {
-    index_close(index, NoLock);
-    table_close(table, NoLock);
-  });
-  return true;
-}
-
-void run_job(TrainingJob job) {
-  schedule_retry(job);
   pg::call([] {
     SetCurrentStatementStartTimestamp();
     StartTransactionCommand();
     PushActiveSnapshot(GetTransactionSnapshot());
   });
-  if (try_job(job)) {
-    // The job is removed while the table is still locked. Otherwise a new request could be
-    // discarded as a duplicate of this one.
-    remove_job(job);
-  } else {
-    job.due = GetCurrentTimestamp() + (kLockInterval << job.lock_failures);
-    job.lock_failures = std::min(job.lock_failures + 1, kMaxDoublings);
-    update_job(job);
-  }
+  job.is_survey() ? continue_survey(job) : run_index_job(job);
+  current_job.reset();
   pg::call([] {
     PopActiveSnapshot();
     CommitTransactionCommand();
@@ -95,26 +71,30 @@ void run_job(TrainingJob job) {
   });
 }
 
-// Connecting ends the process if the database has been dropped, so the job is out of the queue
-// until the connection succeeds.
-void connect(const TrainingJob& job) {
-  remove_job(job);
-  connect_to_database(job.database);
-  add_job(job);
+bool must_leave_before(const Job& job) {
+  if (connection == Connection::kNone) return false;
+  return (job.kind != Job::Kind::kFindDatabase && job.database != MyDatabaseId) ||
+         job.due > now() + kLongestStay || (OidIsValid(MyDatabaseId) && pg::database_has_waiter());
 }
 
 // Returns the exit status.
 int run() {
-  while (const std::optional<TrainingJob> job = first_job()) {
+  note_trainer_started();
+  pg::call([] { before_shmem_exit(clean_up, 0); });
+  while (const std::optional<NextJob> next = next_job()) {
     reload_if_asked();
-    const bool connected = OidIsValid(MyDatabaseId);
-    if (connected && (job->database != MyDatabaseId || pg::database_has_waiter())) return 1;
-    if (job->due > GetCurrentTimestamp()) {
-      pg::sleep(kNapMilliseconds);
-      continue;
+    if (must_leave_before(next->job)) {
+      expect_trainer();
+      leave_queue();
+      // With no slot for a successor, this trainer has the postmaster restart it in its own.
+      return launch_trainer() ? 0 : 1;
     }
-    if (!connected) connect(*job);
-    run_job(*job);
+    launch_trainer_if_wanted();
+    if (next->claimed) {
+      run_job(next->job);
+    } else {
+      pg::sleep(kNapMilliseconds);
+    }
   }
   return 0;
 }

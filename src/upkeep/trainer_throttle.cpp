@@ -6,6 +6,7 @@
 #include "cache/time.h"
 #include "postgres/database.h"
 #include "postgres/guard.h"
+#include "training_queue/launch.h"
 
 extern "C" {
 #include <postmaster/autovacuum.h>
@@ -56,6 +57,9 @@ void throttle_or_cancel() {
   next_check = time + kCheckInterval;
   // A process that outlived the postmaster would keep a new server from starting.
   if (!PostmasterIsAlive()) proc_exit(1);
+  // A training may take hours, in which the owner may change, or a worker slot come free.
+  pg::call(pg::let_database_owner_signal);
+  launch_trainer_if_wanted();
   if (!blocks_another_process()) return;
   pg::fail(ERRCODE_LOCK_NOT_AVAILABLE,
            format("canceling the training of index \"%s\", since another process waits for it",

@@ -18,7 +18,6 @@
 
 extern "C" {
 #include <common/relpath.h>
-#include <storage/proc.h>
 }
 
 namespace gpuivfpq {
@@ -138,9 +137,6 @@ class Watcher {
     ++schedule.unfinished_steps;
     schedule.not_before = now() + kPauseAfterFailure;
 
-    // DROP DATABASE WITH (FORCE) fails unless its user may signal the role in this field. The field
-    // gives this process no rights.
-    MyProc->roleId = slot.database_owner;
     if (!OidIsValid(MyDatabaseId)) connect(slot.index.database);
     if (slot.pass.size == 0) store_.begin_pass(slot);
     const StepOutcome outcome = take_step(store_, slot);

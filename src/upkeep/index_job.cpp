@@ -1,0 +1,98 @@
+#include "upkeep/index_job.h"
+
+#include <algorithm>
+
+#include "access/callbacks.h"
+#include "postgres/database.h"
+#include "storage/generations.h"
+#include "storage/health.h"
+#include "training_queue/requests.h"
+#include "training_queue/training_state.h"
+#include "upkeep/retrain.h"
+#include "upkeep/trainer_throttle.h"
+
+namespace gpuivfpq {
+namespace {
+
+// VACUUM or ANALYZE still has the table locked when it queues a job. Waiting for that lock would
+// cancel an autovacuum, so the trainer tries again after a pause that doubles up to a minute.
+constexpr std::chrono::milliseconds kLockInterval(250);
+constexpr int kMaxDoublings = 8;
+
+// Returns a negative number if there is no estimate. Like the planner, this allows for the pages
+// that the table has gained since it was last counted, which a crash may have kept from autovacuum.
+double estimate_rows(Relation table) {
+  const FormData_pg_class& counts = *table->rd_rel;
+  if (counts.reltuples < 0 || counts.relpages == 0) return -1;
+  return static_cast<double>(counts.reltuples) * pg::block_count(table) /
+         static_cast<BlockNumber>(counts.relpages);
+}
+
+void train_and_log(Relation table, Relation index, const char* reason) {
+  const std::string name = pg::full_name(index);
+  pgstat_report_activity(STATE_RUNNING, ("gpuivfpq_train: " + name).c_str());
+  const Time began = now();
+  mark_training(RelationGetRelid(index));
+  const TrainerThrottle throttle(table, index);
+  if (!retrain(table, index)) return;
+  const Meta meta = read_meta(index);
+  pg::report(LOG,
+             format("gpuivfpq trained index \"%s\", since %s: %llu rows in %u lists, in %.1f s",
+                    name.c_str(), reason, static_cast<unsigned long long>(meta.trained_rows),
+                    meta.shape.lists, std::chrono::duration<double>(now() - began).count()));
+}
+
+// Returns the training that an assessment calls for. That is a job of its own, since its size
+// decides which trainer may take it.
+std::optional<Job> assess_or_train(const Job& job, Relation table, Relation index) {
+  if (index->rd_indam == nullptr || index->rd_indam->ambuild != build_index ||
+      !may_auto_train(index))
+    return std::nullopt;
+  pgstat_report_activity(STATE_RUNNING, ("assessing " + pg::full_name(index)).c_str());
+  const char* reason = reason_to_train(IndexFile(index), estimate_rows(table));
+  if (reason == nullptr) {
+    pg::report(DEBUG1, format("gpuivfpq found no reason to train index \"%s\"",
+                              pg::full_name(index).c_str()));
+    clear_unfinished_training(index);
+  } else if (job.kind == Job::Kind::kAssess) {
+    return training_job(index);
+  } else {
+    train_and_log(table, index, reason);
+  }
+  return std::nullopt;
+}
+
+void wait_for_lock(Job& job) {
+  job.due = now() + kLockInterval * (1 << job.lock_failures);
+  job.lock_failures = std::min(job.lock_failures + 1, kMaxDoublings);
+}
+
+}  // namespace
+
+// The job is removed while the table is still locked. Otherwise a new request could be discarded as
+// a duplicate of this one.
+void run_index_job(const Job& job) {
+  const bool locked = pg::call([&] {
+    return ConditionalLockRelationOid(job.table, ShareUpdateExclusiveLock) &&
+           ConditionalLockRelationOid(job.index, ShareUpdateExclusiveLock);
+  });
+  if (!locked) return change_job(job, wait_for_lock);
+  // The index may have been dropped, or never committed.
+  if (pg::call([&] { return IndexGetRelation(job.index, true); }) != job.table)
+    return remove_job(job);
+
+  Relation table = pg::call([&] { return table_open(job.table, NoLock); });
+  Relation index = pg::call([&] { return index_open(job.index, NoLock); });
+  if (std::optional<Job> training = assess_or_train(job, table, index)) {
+    training->due = now();
+    change_job(job, [&](Job& queued) { queued = *training; });
+  } else {
+    remove_job(job);
+  }
+  pg::call([&] {
+    index_close(index, NoLock);
+    table_close(table, NoLock);
+  });
+}
+
+}  // namespace gpuivfpq
