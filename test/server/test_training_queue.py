@@ -1,5 +1,7 @@
 """The trainers' queue: no job is lost, none holds up smaller ones, and gpuivfpq_stats shows it."""
 
+import time
+
 import psycopg
 import pytest
 from gate import closed_gate, create_gated_items
@@ -231,3 +233,35 @@ def test_time_of_the_last_fallback_is_shown(connection, configure):
         before = scalar(connection, "SELECT clock_timestamp()")
         search(connection, 1)
         assert before <= scalar(connection, shown) <= scalar(connection, "SELECT clock_timestamp()")
+
+
+@pytest.mark.long
+def test_indexes_that_a_full_queue_refused_are_trained_too(make_cluster):
+    tables, indexes, capacity = 70, 60, 4096
+    cluster = make_cluster(
+        {"gpuivfpq.device": "cpu", "max_locks_per_transaction": 256, "statement_timeout": 0}
+    )
+    queued = "SELECT count(training) FROM gpuivfpq_stats"
+
+    def trainings():
+        return cluster.log().count("gpuivfpq trained index")
+
+    with cluster.connect() as connection:
+        for table in range(tables):
+            connection.execute(
+                f"CREATE TABLE t{table} (v real[]);"
+                + f"CREATE INDEX ON t{table} USING gpuivfpq (v) WITH (lists = 1);" * indexes
+                + f"INSERT INTO t{table} SELECT ARRAY[n] FROM generate_series(1, 1024) n"
+            )
+        # Its locks keep the trainer from taking any job.
+        with connection.transaction():
+            connection.execute("ANALYZE")
+            assert scalar(connection, queued) == capacity
+        done = 0
+        while done < tables * indexes:
+            time.sleep(1)
+            wait_until(lambda before=done: trainings() > before, "one more index is trained")
+            done = trainings()
+        assert scalar(
+            connection, "SELECT bool_and(trained) FROM gpuivfpq_stats, gpuivfpq_info(indexrelid)"
+        )
