@@ -4,7 +4,8 @@
 
 #include "catalog/options.h"
 #include "ipc/control.h"
-#include "storage/health.h"
+#include "statistics/statistics.h"
+#include "storage/training_reason.h"
 #include "training_queue/launch.h"
 
 namespace gpuivfpq {
@@ -40,9 +41,11 @@ Job training_job(Relation index) {
           bytes};
 }
 
-void consider_training(Relation index, double table_rows) {
-  if (may_auto_train(index) && reason_to_train(IndexFile(index), table_rows) != nullptr)
-    add_job(training_job(index));
+void consider_training(Relation index) {
+  if (may_auto_train(index)) {
+    const uint64_t outliers_read = read_counts(RelationGetRelid(index)).outliers_read;
+    if (reason_to_train(IndexFile(index), outliers_read) != nullptr) add_job(training_job(index));
+  }
   note_index_use(index);
 }
 

@@ -11,8 +11,8 @@ bool may_auto_train(Relation index);
 // Returns the job that trains the index. The caller holds a lock on its table.
 Job training_job(Relation index);
 
-// VACUUM and ANALYZE call this. `table_rows` is passed on to reason_to_train().
-void consider_training(Relation index, double table_rows);
+// VACUUM and ANALYZE call this.
+void consider_training(Relation index);
 
 // A scan calls this when it thinks that the index may need training. A trainer then assesses the
 // index, but at most once a minute, and a repeated call takes no lock. Any process may call it, in

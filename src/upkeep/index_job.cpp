@@ -5,9 +5,9 @@
 #include "access/callbacks.h"
 #include "postgres/database.h"
 #include "storage/generations.h"
-#include "storage/health.h"
 #include "training_queue/requests.h"
 #include "training_queue/training_state.h"
+#include "upkeep/assessment.h"
 #include "upkeep/retrain.h"
 #include "upkeep/trainer_throttle.h"
 
@@ -18,15 +18,6 @@ namespace {
 // cancel an autovacuum, so the trainer tries again after a pause that doubles up to a minute.
 constexpr std::chrono::milliseconds kLockInterval(250);
 constexpr int kMaxDoublings = 8;
-
-// Returns a negative number if there is no estimate. Like the planner, this allows for the pages
-// that the table has gained since it was last counted, which a crash may have kept from autovacuum.
-double estimate_rows(Relation table) {
-  const FormData_pg_class& counts = *table->rd_rel;
-  if (counts.reltuples < 0 || counts.relpages == 0) return -1;
-  return static_cast<double>(counts.reltuples) * pg::block_count(table) /
-         static_cast<BlockNumber>(counts.relpages);
-}
 
 void train_and_log(Relation table, Relation index, const char* reason) {
   const std::string name = pg::full_name(index);
@@ -49,7 +40,7 @@ std::optional<Job> assess_or_train(const Job& job, Relation table, Relation inde
       !may_auto_train(index))
     return std::nullopt;
   pgstat_report_activity(STATE_RUNNING, ("assessing " + pg::full_name(index)).c_str());
-  const char* reason = reason_to_train(IndexFile(index), estimate_rows(table));
+  const char* reason = assess(table, index);
   if (reason == nullptr) {
     pg::report(DEBUG1, format("gpuivfpq found no reason to train index \"%s\"",
                               pg::full_name(index).c_str()));
