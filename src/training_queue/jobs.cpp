@@ -214,11 +214,12 @@ void abandon_database(Oid database) {
   change_queue([&](Queue& shared) {
     Job* survey = shared.find(Job{});
     if (survey != nullptr && survey->database == database) survey->kind = Job::Kind::kFindDatabase;
-    const auto dropped = std::ranges::remove_if(shared.jobs(), [&](const Job& job) {
+    const std::span<Job> jobs = shared.jobs();
+    const auto end = std::remove_if(jobs.begin(), jobs.end(), [&](const Job& job) {
       return !job.is_survey() && job.database == database;
     });
-    shared.count -= dropped.size();
-    if (!dropped.empty()) shared.survey_pending = true;
+    shared.count = end - jobs.begin();
+    if (end != jobs.end()) shared.survey_pending = true;
   });
 }
 

@@ -222,6 +222,23 @@ def test_only_the_present_owner_of_a_database_may_force_the_trainer_out(cluster,
         wait_until(is_dropped, "the trainer has noticed the new owner")
 
 
+def test_jobs_of_a_dropped_database_cost_one_failed_connection(make_cluster):
+    cluster = make_cluster({"gpuivfpq.device": "cpu"})
+    with cluster.connect() as connection:
+        with add_database(cluster, "doomed") as doomed:
+            for table in "abc":
+                load(doomed, table)
+            # This lock keeps new processes out of the database until it is gone.
+            dropping = in_background(connection.execute, "DROP DATABASE doomed")
+            locks = "SELECT count(*) FROM pg_locks WHERE classid = 'pg_database'::regclass"
+            wait_until(lambda: scalar(doomed, locks), "the database is locked")
+            doomed.execute("ANALYZE a, b, c")
+        dropping.result()
+        queue_training(connection)
+        await_trained(connection)
+    assert cluster.log().count("FATAL") == 1
+
+
 def test_time_of_the_last_fallback_is_shown(connection, configure):
     shown = "SELECT last_fallback_time FROM gpuivfpq_stats"
     create_items(connection)
