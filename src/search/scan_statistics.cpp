@@ -53,7 +53,7 @@ const char* ScanStatistics::engine() const {
 void ScanStatistics::report(Relation index) const {
   add_counts(RelationGetRelid(index),
              {gpu_rounds > 0, used_cpu(), rows_reranked, outliers_read, fallback});
-  if (outliers_read >= kManyOutliers) resume_training(index);
+  if (outliers_read >= kManyOutliers) suggest_training(index);
   if (!message_level_is_interesting(DEBUG1)) return;
   pg::report(DEBUG1,
              format("gpuivfpq scan of \"%s\": engine %s, rounds %" PRIu64 ", probes %" PRIu64
