@@ -25,8 +25,14 @@ void train_and_log(Relation table, Relation index, const char* reason) {
   const Time began = now();
   mark_training(RelationGetRelid(index));
   const TrainerThrottle throttle(table, index);
-  if (!retrain(table, index)) return;
+  const uint32_t generation = read_meta(index).generation;
+  retrain(table, index);
   const Meta meta = read_meta(index);
+  if (meta.generation == generation) return;
+  if (!meta.trained()) {
+    return pg::report(
+        LOG, format("gpuivfpq made index \"%s\" untrained, since %s", name.c_str(), reason));
+  }
   pg::report(LOG,
              format("gpuivfpq trained index \"%s\", since %s: %llu rows in %u lists, in %.1f s",
                     name.c_str(), reason, static_cast<unsigned long long>(meta.trained_rows),

@@ -1,0 +1,196 @@
+"""After ordinary changes, searches cost about what they do on a fresh build, with no manual step.
+
+Rows lie in tight clusters, which are called topics. Costs are counted in pages and in table rows.
+"""
+
+import pytest
+from support import trained_rows, wait_until
+
+from scripts.cluster import scalar
+
+pytestmark = pytest.mark.usefixtures("worker_pass")
+
+SETTINGS = {
+    "gpuivfpq.device": "cpu",
+    "gpuivfpq.target_recall": 0.95,
+    "autovacuum_vacuum_cost_delay": 0,
+}
+ROWS = 20_000
+TOPICS = 20
+NEW_TOPIC = 77
+TRAINING = "SELECT max(training) FROM gpuivfpq_stats"
+
+
+def create_topics(connection, rows=ROWS, lists=100, options="", predicate=""):
+    connection.execute(
+        "CREATE OR REPLACE FUNCTION near(topic int, seed int) RETURNS real[] IMMUTABLE RETURN "
+        "ARRAY(SELECT sin(topic * j * j) + hashint8extended(seed, j) / 2 ^ 63 / 6 "
+        "FROM generate_series(1, 32) j)::real[]"
+    )
+    connection.execute(
+        f"CREATE TABLE items AS SELECT id, 0 AS views, near(id % {TOPICS}, id) AS embedding "
+        f"FROM generate_series(1, {rows}) id"
+    )
+    connection.execute("CREATE INDEX ON items (views)")  # It keeps updates from being HOT.
+    connection.execute(
+        "CREATE INDEX items_index ON items USING gpuivfpq (embedding) "
+        f"WITH (lists = {lists} {options}) {predicate}"
+    )
+    connection.execute("ANALYZE items")
+
+
+def add_topic(connection, topic, rows):
+    connection.execute(
+        f"INSERT INTO items SELECT -n, 0, near({topic}, -n) FROM generate_series(1, {rows}) n"
+    )
+
+
+def copy_row(connection, copies):
+    """Leaves as many dead entries of row 5 as so many updates of it would, in one statement."""
+    with connection.transaction(force_rollback=True):
+        connection.execute(
+            f"INSERT INTO items SELECT i.* FROM items i, generate_series(1, {copies}) WHERE id = 5"
+        )
+
+
+def cost(connection, topic=5, seed=5):
+    """Returns the pages that a top-10 touches, and the table rows that it reranks."""
+    query = f"SELECT id FROM items ORDER BY embedding <-> near({topic}, {seed}) LIMIT 10"
+    with connection.transaction():
+        connection.execute("SET LOCAL enable_seqscan = off")
+        connection.execute(query)
+        plan = scalar(connection, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")[0]["Plan"]
+    while "Rows Reranked" not in plan:
+        (plan,) = plan["Plans"]
+    return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"], plan["Rows Reranked"]
+
+
+def settle(connection, command="VACUUM ANALYZE items"):
+    """Runs the command, and waits for any training that it has queued."""
+    connection.execute(command)
+    wait_until(lambda: scalar(connection, TRAINING) is None, "no training is queued")
+
+
+@pytest.fixture
+def trainings(cluster):
+    """A function that returns the reason for each training since the test began."""
+    logged = len(cluster.log())
+
+    def reasons():
+        lines = cluster.log()[logged:].splitlines()
+        return [line.split(", since ")[1].split(":")[0] for line in lines if ", since " in line]
+
+    return reasons
+
+
+def test_freed_slots_are_neither_read_nor_widen_a_search(connection):
+    create_topics(connection, options=", auto_train = off")
+    pages, reranked = cost(connection)
+    copy_row(connection, 20_000)
+    connection.execute("VACUUM items")
+    pages_after, reranked_after = cost(connection)
+    assert reranked_after == reranked
+    assert pages_after <= pages + 120  # The copies took 113 pages.
+
+
+def test_list_of_mostly_freed_slots_is_trained_away(connection, trainings):
+    create_topics(connection, options=", refine = on, subvectors = 32")
+    pages, _ = cost(connection)
+    copy_row(connection, 40_000)
+    settle(connection)
+    assert trainings() == ["some of its lists were mostly empty"]
+    assert cost(connection)[0] <= 2 * pages
+
+
+def test_table_that_has_too_few_rows_left_for_a_training_is_cheap(connection, trainings):
+    create_topics(connection)
+    connection.execute("DELETE FROM items WHERE id > 300")
+    settle(connection)
+    assert trainings() == ["too few rows were left"]
+    assert scalar(connection, "SELECT gpuivfpq_check('items_index') IS NOT NULL")
+    info = connection.execute("SELECT trained, rows, dimensions FROM gpuivfpq_info('items_index')")
+    assert info.fetchall() == [(False, 300, 32)]
+    assert cost(connection)[0] < 30
+
+
+def test_new_topic_of_a_few_percent_is_trained_for(connection, trainings):
+    create_topics(connection)
+    add_topic(connection, NEW_TOPIC, ROWS // 25)
+    settle(connection, "ANALYZE items")
+    assert trainings() == ["its codes did not fit some new rows"]
+    assert cost(connection, NEW_TOPIC)[1] < 100
+
+
+def test_smaller_topic_is_trained_for_once_searches_have_paid_as_much(connection, trainings):
+    create_topics(connection)
+    add_topic(connection, NEW_TOPIC, 200)
+    settle(connection)
+    assert trainings() == []
+    assert cost(connection, NEW_TOPIC)[1] > 150
+    for seed in range(ROWS // 300):
+        cost(connection, NEW_TOPIC, seed)
+    settle(connection)
+    assert trainings() == ["its codes did not fit some new rows"]
+    assert cost(connection, NEW_TOPIC)[1] < 100
+
+
+def test_training_that_is_rolled_back_is_made_up_for(connection, trainings):
+    create_topics(connection, 6000)
+    with connection.transaction(force_rollback=True):
+        connection.execute(f"UPDATE items SET embedding = near({NEW_TOPIC}, id)")
+        connection.execute("SELECT gpuivfpq_train('items_index')")
+    settle(connection)
+    assert len(trainings()) == 1
+    assert cost(connection)[1] < 100
+
+
+@pytest.mark.parametrize("predicate", ["", "WHERE id <= 2000"])
+def test_rows_that_an_old_snapshot_keeps_cause_no_training(
+    cluster, connection, trainings, predicate
+):
+    create_topics(connection, 4000, predicate=predicate)
+    rows = trained_rows(connection)
+    with cluster.connect() as old:
+        old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM items LIMIT 0")
+        for _ in range(3):
+            connection.execute("UPDATE items SET views = views + 1")
+        copy_row(connection, 10_000)
+        settle(connection, "ANALYZE items")
+        assert trainings() == []
+
+        # The old rows are then what the codes do not fit.
+        connection.execute(f"UPDATE items SET embedding = near(id % {TOPICS} + {TOPICS}, id)")
+        for _ in range(3):
+            settle(connection, "ANALYZE items")
+    assert len(trainings()) == 1
+    assert trained_rows(connection) == rows
+
+
+@pytest.mark.parametrize("kept", ["id % 7 = 0", f"id % {TOPICS} >= 4"])
+def test_recall_holds_among_freed_slots(connection, kept):
+    create_topics(connection, options=", auto_train = off")
+    connection.execute(f"DELETE FROM items WHERE NOT {kept}")
+    queries = f"ARRAY(SELECT near(n % {TOPICS}, -n) FROM generate_series(1, 200) n)"
+    for command in ("ANALYZE items", "VACUUM items"):
+        connection.execute(command)
+        assert scalar(connection, f"SELECT gpuivfpq_recall('items_index', {queries})") >= 0.945
+
+
+def test_table_whose_topics_come_and_go_stays_like_a_fresh_build(connection):
+    rows, step = 4000, 2
+    size = "SELECT pg_relation_size('items_index')"
+    create_topics(connection, rows, lists=20)
+    (pages, reranked), fresh_size = cost(connection), scalar(connection, size)
+    sizes = []
+    for leaving in range(0, TOPICS, step):
+        coming = leaving + TOPICS
+        connection.execute(
+            f"UPDATE items SET embedding = near({coming} + id % {step}, id) "
+            f"WHERE id % {TOPICS} / {step} = {leaving // step}"
+        )
+        settle(connection)
+        pages_now, reranked_now = cost(connection, coming)
+        assert pages_now <= 2 * pages and reranked_now <= 2 * reranked, leaving
+        sizes.append(scalar(connection, size))
+    assert sizes[-1] <= 1.02 * sizes[len(sizes) // 2]
+    assert sizes[-1] <= 2.2 * fresh_size
