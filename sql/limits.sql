@@ -46,7 +46,7 @@ RESET temp_file_limit;
 SELECT v FROM waiting ORDER BY v <-> '{0,0}' LIMIT 1;
 TABLE files;
 
--- When VACUUM has left a large index nearly empty, its few rows are read outright.
+-- When VACUUM has left a large index nearly empty, a search reads no more rows for that.
 SELECT gpuivfpq_train('waiting_v_idx');
 INSERT INTO waiting SELECT -id, v FROM waiting, generate_series(1, 2);
 DELETE FROM waiting WHERE id NOT BETWEEN 1 AND 50;

@@ -66,12 +66,14 @@ struct Profile {
 
   // Returns the typical norm of a query's near neighbours under inner product, and otherwise 1.
   double neighbour_norm() const;
-  // Returns the squared distance in the prepared space of a row with this Scoring::rank. Under
-  // inner product, the row is taken to have neighbour_norm().
-  double squared_distance(double rank) const;
-  // The same, for a search that has met a row of this norm. Rows with norms that training never saw
-  // can win from much farther away.
-  double squared_distance(double rank, double largest_norm) const;
+  // The same, as the median rank and the distances imply it. It errs on the high side, but agrees
+  // with those even where a few rows have far larger norms than the rest.
+  double implied_norm() const;
+  // Returns the squared distance in the prepared space of a row with this Scoring::rank and norm.
+  double squared_distance_at_norm(double rank, double norm) const;
+  // The same for a row of neighbour_norm(), unless the search has met one of a `largest_norm` that
+  // training never saw. Such rows can win from much farther away.
+  double squared_distance(double rank, double largest_norm = 0) const;
   // Returns how much Scoring::rank rises for each unit of that distance.
   double rank_per_squared() const;
 };

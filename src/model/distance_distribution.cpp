@@ -30,7 +30,7 @@ DistanceDistribution::DistanceDistribution(const Profile& profile, uint64_t trai
       list_diameter_(std::sqrt(2.0) * std::hypot(profile.calibration.typical_residual, error_)) {
   const Space& space = profile.space;
   const Calibration& known = profile.calibration;
-  const double row_norm = profile.neighbour_norm();
+  const double row_norm = profile.implied_norm();
   double query_norm = row_norm;
   double from_center = 1;
   if (query.size() == space.dimensions()) {
@@ -46,7 +46,8 @@ DistanceDistribution::DistanceDistribution(const Profile& profile, uint64_t trai
   // A query that lies beyond every list is that much farther from its neighbours.
   const double outside = std::max(0.0, from_center - known.largest_centroid - list_diameter_);
   const auto neighbour = [&](size_t curve) {
-    return Quantile{outside + std::sqrt(profile.squared_distance(known.curves[curve].median_rank)),
+    const double rank = known.curves[curve].median_rank;
+    return Quantile{outside + std::sqrt(profile.squared_distance_at_norm(rank, row_norm)),
                     Calibration::kDepths[curve] / static_cast<double>(trained_rows + 1)};
   };
   const double neighbourhood =

@@ -11,8 +11,11 @@ namespace gpuivfpq {
 namespace {
 
 constexpr size_t kMostReservoirBytes = size_t{2} << 20;
-// A query searches its partitions in one order, so a slot must not go to the first index that asks.
+// Slots are contested for this long after an index has found none. A query searches its partitions
+// in one order, so a contested slot must not go to the first index that asks.
+constexpr std::chrono::seconds kContestTime(15);
 constexpr double kChanceOfContestedSlot = 1.0 / 64;
+constexpr std::chrono::seconds kRefusalInterval(1);  // a refusal takes the lock at most this often
 
 // This process's handle on the store's area, and the place of that area.
 dsa_area* attached_area = nullptr;
@@ -64,24 +67,29 @@ size_t SampleStore::find(const SampledIndex& index) const {
          keys_.begin();
 }
 
+bool SampleStore::refused_within(Time::duration time) const {
+  const Time last = last_refusal_;
+  return last != Time() && now() < last + time;
+}
+
 bool SampleStore::admits(const SampledIndex& index, Oid role, double priority) const {
   const size_t slot = find(index);
-  return slot < kSlots ? slots_[slot].waiting.admits(role, priority)
-                       : !(all_taken_ && slot_wanted_);
+  if (slot < kSlots) return slots_[slot].waiting.admits(role, priority);
+  if (all_taken_) return !refused_within(kRefusalInterval);
+  return priority < kChanceOfContestedSlot || !refused_within(kContestTime);
 }
 
 // An empty slot still has its index's schedule, so this takes the one that was used least recently.
-SampleSlot* SampleStore::find_or_take(const SampledIndex& index, double priority) {
+SampleSlot* SampleStore::find_or_take(const SampledIndex& index) {
   if (const size_t found = find(index); found < kSlots) return &slots_[found];
   SampleSlot& slot = *std::ranges::min_element(slots_, {}, [](const SampleSlot& each) {
     return each.has_samples() ? Time::max() : each.last_sampled;
   });
   if (slot.has_samples()) {
-    all_taken_ = slot_wanted_ = true;
+    all_taken_ = true;
+    last_refusal_ = now();
     return nullptr;
   }
-  if (slot.contested && priority >= kChanceOfContestedSlot) return nullptr;
-  slot.contested = false;
   keys_[&slot - slots_.data()] = index.key();
   slot.index = index;
   slot.schedule = {};
@@ -102,7 +110,7 @@ void SampleStore::add(const SampledIndex& index, Oid role, double priority,
   const size_t bytes = Sample::bytes_for(parameters.k, filter.size(), query.size());
 
   const LWLockGuard guard(lock_);
-  SampleSlot* slot = find_or_take(index, priority);
+  SampleSlot* slot = find_or_take(index);
   if (slot == nullptr || !slot->waiting.admits(role, priority)) return;
   const dsa_pointer place =
       pg::call([&] { return dsa_allocate_extended(memory, bytes, DSA_ALLOC_NO_OOM); });
@@ -156,10 +164,9 @@ void SampleStore::end_pass(SampleSlot& slot) {
   slot.schedule.last_pass_ended = now();
   slot.schedule.last_pass_took = slot.schedule.last_pass_ended - slot.pass.began;
   free_pass(slot);
-  if (!slot_wanted_.exchange(false)) return;
+  if (!refused_within(kContestTime)) return;
   free_waiting(slot);
   keys_[&slot - slots_.data()] = 0;
-  slot.contested = true;
 }
 
 void SampleStore::discard(SampleSlot& slot) {

@@ -49,8 +49,6 @@ struct SampleSlot {
   SampledIndex index;
   Oid database_tablespace;
 
-  bool contested = false;  // its index gave it up, since others wanted a slot
-
   Reservoir waiting;
   Time first_sampled;  // these two are for the waiting samples
   Time last_sampled;
@@ -94,8 +92,9 @@ class SampleStore {
 
   static void initialize(void* memory);
   dsa_area* area();
+  bool refused_within(Time::duration time) const;
   size_t find(const SampledIndex& index) const;
-  SampleSlot* find_or_take(const SampledIndex& index, double priority);
+  SampleSlot* find_or_take(const SampledIndex& index);
   size_t bytes_for_a_reservoir() const;
   void free_sample(dsa_pointer sample);
   void free_pass(SampleSlot& slot);
@@ -104,7 +103,7 @@ class SampleStore {
   LWLock lock_;
   std::array<std::atomic<uint64_t>, kSlots> keys_{};  // SampledIndex::key() of each slot
   std::atomic<bool> all_taken_ = false;               // set only while every slot has samples
-  std::atomic<bool> slot_wanted_ = false;             // an index has found them all taken
+  std::atomic<Time> last_refusal_{};                  // when an index last found them all taken
   std::array<SampleSlot, kSlots> slots_{};
   alignas(64) std::array<std::byte, kAreaBytes> area_;  // a DSA area that never grows
 };

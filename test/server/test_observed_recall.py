@@ -16,9 +16,9 @@ from watching import (
     await_rest,
     await_samples,
     create_lossy,
+    create_miscalibrated,
     observed,
     share_found,
-    spoil_calibration,
     start_sampling,
     top_ten,
     true_recalls,
@@ -205,7 +205,7 @@ def test_training_and_rebuilding_start_the_figure_afresh(connection):
 
 def test_more_indexes_than_slots_are_all_observed(make_cluster, cleanup):
     connection = cleanup.enter_context(make_cluster(SETTINGS).connect())
-    tables = [f"items_{number}" for number in range(48)]
+    tables = [f"items_{number}" for number in range(40)]
     for table in tables:
         connection.execute(
             f"CREATE TABLE {table} AS SELECT id, vector_for(id) embedding "
@@ -218,8 +218,12 @@ def test_more_indexes_than_slots_are_all_observed(make_cluster, cleanup):
         )
 
     def all_are_observed():
-        for table in tables:
-            top_ten(connection, 1, table)
+        searches = " UNION ALL ".join(
+            f"(SELECT FROM {table} ORDER BY embedding <-> vector_for(n) LIMIT 1)"
+            for table in tables
+        )
+        connection.execute(f"SELECT count(*) FROM generate_series(1, 80) n, LATERAL ({searches}) s")
+        await_rest(connection)
         return scalar(
             connection,
             "SELECT bool_and(recall_samples > 0) FROM gpuivfpq_stats WHERE index_name ~ '^items'",
@@ -244,9 +248,7 @@ def test_deliberately_narrow_searches_raise_no_warning(cluster, connection):
 
 def test_wrong_calibration_is_observed_and_reported_once(make_cluster):
     cluster = make_cluster({**SETTINGS, "gpuivfpq.target_recall": 0.95})
-    with cluster.connect() as connection:
-        create_lossy(connection)
-    spoil_calibration(cluster)
+    create_miscalibrated(cluster)
     start_sampling(cluster)
     with cluster.connect() as connection:
         # These are repeated under settings of their own, which must not outlast them.
@@ -268,10 +270,9 @@ def test_wrong_calibration_is_observed_and_reported_once(make_cluster):
 
 def test_a_busy_role_does_not_hide_the_shortfall_of_another(make_cluster):
     cluster = make_cluster({**SETTINGS, "gpuivfpq.target_recall": 0.95})
+    create_miscalibrated(cluster)
     with cluster.connect() as connection:
-        create_lossy(connection)
         connection.execute("CREATE ROLE frugal LOGIN; GRANT SELECT ON items TO frugal")
-    spoil_calibration(cluster)
     start_sampling(cluster)
     batch = (
         "SELECT count(*) FROM gpuivfpq_search('items_index', "

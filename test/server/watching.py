@@ -32,7 +32,13 @@ REACH_BYTES = 96  # the probing rule's figures, which end the profile
 
 
 def create_lossy(
-    connection, table="items", columns="(embedding)", vector="vector_for(id)", kind="", options=""
+    connection,
+    table="items",
+    columns="(embedding)",
+    vector="vector_for(id)",
+    kind="",
+    options="",
+    subvectors=4,
 ):
     """Makes a table whose index has short lists and coarse codes, so narrow searches miss rows."""
     connection.execute(
@@ -43,7 +49,8 @@ def create_lossy(
     build(
         connection,
         f"CREATE INDEX {table}_index ON {table} USING gpuivfpq {columns} "
-        f"WITH (lists = 300, subvectors = 4, auto_train = off {options}) {where} {predicate}",
+        f"WITH (lists = 300, subvectors = {subvectors}, auto_train = off {options}) "
+        f"{where} {predicate}",
     )
 
 
@@ -98,10 +105,19 @@ def start_sampling(cluster, table="warm_up"):
         )
 
 
-def spoil_calibration(cluster, table="items"):
-    """Makes an index claim that the narrowest search meets every target. Restarts the cluster."""
+def create_miscalibrated(cluster):
+    """Makes an index that claims that the narrowest search meets every target. Restarts the server.
+
+    A search has floors that follow from the dimension, so `vector_for` is padded with zeros.
+    """
     with cluster.connect() as connection:
-        relative = scalar(connection, f"SELECT pg_relation_filepath('{table}_index')")
+        connection.execute("ALTER FUNCTION vector_for RENAME TO unpadded")
+        connection.execute(
+            "CREATE FUNCTION vector_for(id bigint) RETURNS real[] IMMUTABLE "
+            "RETURN unpadded(id) || array_fill(0::real, '{48}')"
+        )
+        create_lossy(connection, subvectors=16)
+        relative = scalar(connection, "SELECT pg_relation_filepath('items_index')")
     cluster.stop()
     path = cluster.data_directory / relative
     contents = bytearray(path.read_bytes())
