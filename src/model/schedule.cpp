@@ -121,6 +121,22 @@ ProbeRule calibrated_rule(const Calibration::Reaches& reaches, const Step& step,
           .far_ratio = static_cast<float>(std::max(kLeastFarRatio, deeper * kFarRatio * median))};
 }
 
+// The deeper curve knows neighbours that are farther out. Well past those, only the default is
+// left.
+FarGaps far_gaps(const Profile& profile, const Step& step, double loss, const ProbeRule& rule) {
+  // Gaps that differ by less than this factor are usual between depths, and not worth a round.
+  constexpr float kUsualSpread = 1.5F;
+  const auto raise = [](float gap, float to) {
+    return gap + std::max(0.0F, to - kUsualSpread * gap);
+  };
+  const Calibration::Reaches& reaches = *profile.calibration.reaches;
+  const FarGaps::Point own{std::max(rule.usual_ratio, reaches.curves[step.curve].high_ratio),
+                           rule.gap};
+  const FarGaps::Point deeper{std::max(1.1F * own.ratio, reaches.curves[1].median_ratio),
+                              raise(own.gap, calibrated_rule(reaches, kSteps[1], loss).gap)};
+  return {{own, deeper, {2 * deeper.ratio, raise(deeper.gap, default_rule(profile, loss).gap)}}};
+}
+
 Stage calibrated_stage(const Profile& profile, const RecallTarget& target, uint64_t rows,
                        const Step& step) {
   const Calibration& known = profile.calibration;
@@ -143,6 +159,7 @@ Stage calibrated_stage(const Profile& profile, const RecallTarget& target, uint6
   ProbeRule& rule = stage.rule.emplace(known.reaches ? calibrated_rule(*known.reaches, step, loss)
                                                      : default_rule(profile, loss));
   add_floors(profile, loss, rule);
+  if (known.reaches) stage.far_gaps = far_gaps(profile, step, loss, rule);
   // The probed lists should hold well over the candidates, or the scan would widen at once.
   const double filling = 2.0 * step.candidates * lists / static_cast<double>(rows + 1);
   const double least = std::max({filling, kLeastProbes, static_cast<double>(target.probes)});
@@ -156,6 +173,14 @@ Stage calibrated_stage(const Profile& profile, const RecallTarget& target, uint6
 }
 
 }  // namespace
+
+float FarGaps::at(float ratio) const {
+  const Point& low = points[ratio > points[1].ratio ? 1 : 0];
+  const Point& high = points[ratio > points[1].ratio ? 2 : 1];
+  if (!(ratio > low.ratio)) return low.gap;
+  if (ratio >= high.ratio) return high.gap;
+  return std::lerp(low.gap, high.gap, (ratio - low.ratio) / (high.ratio - low.ratio));
+}
 
 double RecallTarget::margin_loss() const { return (1 - recall) * kMarginShare; }
 

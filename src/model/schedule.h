@@ -3,6 +3,7 @@
 // before it passes the depth that its stage covers.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -19,6 +20,20 @@ struct RecallTarget {
   double margin_loss() const;
 };
 
+// Gives the ProbeRule::gap for neighbours that lie farther out than those of the rule's
+// calibration. Where rows are the chunks of documents, for one, a row has its ten nearest in its
+// own list, and the calibrated gap is no guide to the other documents.
+struct FarGaps {
+  struct Point {
+    float ratio;  // of a neighbour's squared distance to CentroidDistances::anchor()
+    float gap;
+  };
+  std::array<Point, 3> points{};  // in rising order of both
+
+  // Interpolates between the points.
+  float at(float ratio) const;
+};
+
 // The width of a search. It is enough while fewer than `until` rows have been returned.
 struct Stage {
   uint32_t probes = 1;              // the nearest lists, which it probes in any case
@@ -27,6 +42,7 @@ struct Stage {
   float margin = 1;
   uint32_t candidates = 1;  // the number that its first round asks for
   uint64_t until = 0;
+  FarGaps far_gaps{};
 };
 
 // `rows` is the number of coded rows in the index, or of those that pass the filter. `depth` is the

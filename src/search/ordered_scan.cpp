@@ -29,6 +29,10 @@ constexpr uint64_t kCandidatesPerRank = 3;
 // While most candidates are rejected, their rows are asked for this many places ahead.
 constexpr size_t kPrefetchDistance = 8;
 
+// A scan of a freshly trained index seldom reads more visible rows than these allow.
+constexpr uint64_t kUsualReads = 40;
+constexpr uint64_t kUsualReadsPerRow = 4;
+
 // All copies of one vector have a lower bound just short of their distance, so all of them would be
 // read before the first is returned. An approximate scan stops waiting after this many in a row.
 constexpr uint64_t kTiesBeforeReturning = 256;
@@ -113,17 +117,25 @@ void OrderedScan::start_stage() {
   replace_result({});
 }
 
+// Returns the stage's rule, for rows that are wanted up to the squared distance `neighbour`.
+ProbeRule OrderedScan::rule_for(float neighbour) const {
+  ProbeRule rule = *stage_.rule;
+  rule.gap = std::max(rule.gap, stage_.far_gaps.at(neighbour / result_.counts.centroids.anchor()));
+  return rule;
+}
+
 // Returns whether the stage's rule asks for a list that result_ lacks, if rows are wanted up to the
 // squared distance `neighbour`.
 bool OrderedScan::has_unprobed_list(float neighbour) const {
   const CentroidDistances& centroids = result_.counts.centroids;
   return stage_.rule && centroids.unprobed < INFINITY &&
-         centroids.unprobed <= stage_.rule->reach(centroids, neighbour);
+         centroids.unprobed <= rule_for(neighbour).reach(centroids, neighbour);
 }
 
 // Starts again unless the lists that have been probed suit the deeper stage too.
 void OrderedScan::take_lists_of(const Stage& deeper) {
   stage_.rule = deeper.rule;
+  stage_.far_gaps = deeper.far_gaps;
   stage_.probes = std::max(stage_.probes, deeper.probes);
   stage_.likely_probes = std::max(stage_.likely_probes, deeper.likely_probes);
   const ProbeCounts& counts = result_.counts;
@@ -133,6 +145,12 @@ void OrderedScan::take_lists_of(const Stage& deeper) {
       (stage_.rule && has_unprobed_list(stage_.rule->usual_neighbour(counts.centroids)))) {
     start_stage();
   }
+}
+
+void OrderedScan::multiply_lists() {
+  const uint64_t probed = std::max<uint64_t>(stage_.probes, result_.counts.lists);
+  stage_.probes = std::min<uint64_t>(file().meta().shape.lists, probed * kGrowth);
+  start_stage();
 }
 
 void OrderedScan::widen_for_depth(uint64_t depth) {
@@ -170,6 +188,7 @@ void OrderedScan::widen_for_rank(double rank) {
   if (!has_unprobed_list(squared(rank) / kDistanceTolerance)) return;
   neighbour_ =
       std::max({neighbour_, squared(rank), squared(likely_last_rank(depth_ + kRowsAhead))});
+  stage_.rule = rule_for(neighbour_);
   // A round that was held to its most lists may take more next time.
   const ProbeCounts& counts = result_.counts;
   if (counts.centroids.unprobed <= round_.further.reach(counts.centroids))
@@ -233,11 +252,10 @@ void OrderedScan::accept(EngineResult result) {
     stage_.probes = lists;
     stage_.until = std::min(stage_.until, stage_for(0).until);
   }
-  // The last rows of the probed lists are farther than many rows of the other lists.
-  if (result_.exhausted && result_.counts.centroids.unprobed < INFINITY) {
-    const uint64_t probed = std::max<uint64_t>(stage_.probes, result_.counts.lists);
-    stage_.probes = std::min<uint64_t>(lists, probed * kGrowth);
-    start_stage();
+  // The last rows of the probed lists are farther than many rows of the other lists. A round that
+  // was made large to get past dead rows may never come to those, and the rule covers the others.
+  if (lists_ran_out() && !(stage_.rule && meets_many_dead_rows())) {
+    multiply_lists();
   } else if (stage_.rule && !result_.candidates.empty() && !spec_.radius) {
     // The keys may already show that more lists are needed, which saves reranking for nothing.
     widen_for_rank(likely_last_rank(1));
@@ -311,7 +329,7 @@ void OrderedScan::run_next_round() {
     round_.from = result_.candidates.back().position;
     ++round_.from.row;
     // A run of dead rows is usually far longer than a round, and each round reads the lists again.
-    const uint32_t growth = invisible_rows_ > round_.count / 2 ? kGrowth * kGrowth : kGrowth;
+    const uint32_t growth = meets_many_dead_rows() ? kGrowth * kGrowth : kGrowth;
     round_.count = std::min(round_.count, UINT32_MAX / growth) * growth;
   }
   accept(std::move(EngineBatch(*index_, {round_}, result_.source).wait().front()));
@@ -332,6 +350,10 @@ std::optional<OrderedScan::RerankCandidate> OrderedScan::step_by_key() {
 std::optional<OrderedScan::RerankCandidate> OrderedScan::step() {
   const bool part_done = in_key_order() ? taken_ == result_.candidates.size() && result_.exhausted
                                         : walk_.done() && listed_.done();
+  if (part_done && in_key_order() && lists_ran_out()) {
+    multiply_lists();
+    return std::nullopt;
+  }
   if (part_done || is_past_radius()) {
     enter(static_cast<Part>(static_cast<int>(part_) + 1));
     return std::nullopt;
@@ -443,8 +465,8 @@ void OrderedScan::rerank(const RerankCandidate& candidate) {
              : read_distance(candidate.id);
   if (distance && candidate.ranked && stage_.margin < 1) {
     key_errors_->add(round_.scoring, *candidate.ranked, prepared_->rank(distance->value()));
-    if (!unread && profile().calibration.is_outlier(candidate.ranked->error))
-      ++statistics_.outliers_read;
+    const uint64_t usual = kUsualReads + kUsualReadsPerRow * std::max(spec_.k.value_or(0), depth_);
+    if (!unread && !spec_.radius && ++visible_rows_ > usual) ++statistics_.excess_reads;
   }
   if (!distance || !spec_.admits(*distance)) return;
   if (spec_.target_recall < 1 && in_key_order()) {

@@ -46,7 +46,12 @@ class OrderedScan final : public Scan {
   Stage stage_for(uint64_t depth) const;
   void start_stage();
   void take_lists_of(const Stage& deeper);
+  ProbeRule rule_for(float neighbour) const;
   bool has_unprobed_list(float neighbour) const;
+  bool lists_ran_out() const {
+    return result_.exhausted && result_.counts.centroids.unprobed < INFINITY;
+  }
+  void multiply_lists();
   void widen_for_depth(uint64_t depth);
   double likely_last_rank(uint64_t more) const;
   void widen_for_rank(double rank);
@@ -65,6 +70,7 @@ class OrderedScan final : public Scan {
   bool margin_holds(Distance distance) const;
   bool is_past_radius() const;
   void replace_result(EngineResult result);
+  bool meets_many_dead_rows() const { return invisible_rows_ > stage_.candidates / 2; }
   void run_next_round();
   bool is_new(RowId id) const {
     return (seen_.empty() || !seen_.contains(id)) && !filter_.excludes(id);
@@ -117,6 +123,7 @@ class OrderedScan final : public Scan {
   // Candidates that were taken before result_. A wider round or a new generation repeats them.
   RowSet seen_;
   uint64_t invisible_rows_ = 0;
+  uint64_t visible_rows_ = 0;
   uint64_t table_reads_ = 0;
   bool cut_short_ = false;  // by max_table_reads
 

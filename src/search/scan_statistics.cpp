@@ -9,8 +9,8 @@
 namespace gpuivfpq {
 namespace {
 
-// A search that reads this many has the trainer look at its index.
-constexpr uint64_t kManyOutliers = 64;
+// A search with this many has the trainer look at its index.
+constexpr uint64_t kManyExcessReads = 64;
 
 }  // namespace
 
@@ -32,7 +32,7 @@ ScanStatistics& ScanStatistics::operator+=(const ScanStatistics& other) {
   rows_tested += other.rows_tested;
   ranked_sets += other.ranked_sets;
   rows_reranked += other.rows_reranked;
-  outliers_read += other.outliers_read;
+  excess_reads += other.excess_reads;
   pages_prefetched += other.pages_prefetched;
   filter_methods.insert(other.filter_methods.begin(), other.filter_methods.end());
   if (!other.fallback.empty()) fallback = other.fallback;
@@ -52,8 +52,8 @@ const char* ScanStatistics::engine() const {
 
 void ScanStatistics::report(Relation index) const {
   add_counts(RelationGetRelid(index),
-             {gpu_rounds > 0, used_cpu(), rows_reranked, outliers_read, fallback});
-  if (outliers_read >= kManyOutliers) suggest_training(index);
+             {gpu_rounds > 0, used_cpu(), rows_reranked, excess_reads, fallback});
+  if (excess_reads >= kManyExcessReads) suggest_training(index);
   if (!message_level_is_interesting(DEBUG1)) return;
   pg::report(DEBUG1,
              format("gpuivfpq scan of \"%s\": engine %s, rounds %" PRIu64 ", probes %" PRIu64

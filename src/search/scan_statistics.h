@@ -17,7 +17,7 @@ struct ScanStatistics {
   uint64_t rows_scored = 0;   // over all rounds
   uint64_t rows_tested = 0;   // by a RowFilter, as candidates
   uint64_t rows_reranked = 0;
-  uint64_t outliers_read = 0;     // those of them that an approximate search read as outliers
+  uint64_t excess_reads = 0;      // those of them beyond what an approximate search usually needs
   uint64_t pages_prefetched = 0;  // known only for a whole Search
   uint64_t ranked_sets = 0;       // queries that reranked every row of a filter's set
   std::set<std::string> filter_methods{};  // the ways in which queries applied a RowFilter

@@ -61,7 +61,7 @@ struct IndexEntry {
   std::atomic<uint64_t> gpu_scans = 0;
   std::atomic<uint64_t> cpu_scans = 0;
   std::atomic<uint64_t> rows_reranked = 0;
-  std::atomic<uint64_t> outliers_read = 0;
+  std::atomic<uint64_t> excess_reads = 0;
   slock_t fallback_lock{};  // protects the next two
   Reason last_fallback{};
   TimestampTz last_fallback_time = 0;
@@ -303,7 +303,7 @@ void add_counts(Oid index, const ScanCounts& counts) {
   add(entry.gpu_scans, counts.gpu_scans);
   add(entry.cpu_scans, counts.cpu_scans);
   add(entry.rows_reranked, counts.rows_reranked);
-  add(entry.outliers_read, counts.outliers_read);
+  add(entry.excess_reads, counts.excess_reads);
   if (counts.last_fallback.empty()) return;
   const TimestampTz time = GetCurrentTimestamp();
   const SpinGuard guard(entry.fallback_lock);
@@ -324,7 +324,7 @@ ScanCounts read_counts(Oid index) {
     counts.gpu_scans = entry->gpu_scans;
     counts.cpu_scans = entry->cpu_scans;
     counts.rows_reranked = entry->rows_reranked;
-    counts.outliers_read = entry->outliers_read;
+    counts.excess_reads = entry->excess_reads;
     const SpinGuard guard(entry->fallback_lock);
     last_fallback = entry->last_fallback;
     counts.last_fallback_time = entry->last_fallback_time;
@@ -334,7 +334,7 @@ ScanCounts read_counts(Oid index) {
   return counts;
 }
 
-void reset_outliers_read(Oid index) { find_or_add_entry(index).outliers_read = 0; }
+void reset_excess_reads(Oid index) { find_or_add_entry(index).excess_reads = 0; }
 
 std::optional<Shortfall> add_recall(Relation index, uint32_t generation,
                                     const RecallSample& sample) {

@@ -15,7 +15,7 @@ struct ScanCounts {
   uint64_t gpu_scans = 0;
   uint64_t cpu_scans = 0;
   uint64_t rows_reranked = 0;
-  uint64_t outliers_read = 0;          // since the index's last training; see storage/health.h
+  uint64_t excess_reads = 0;           // see ScanStatistics; since the index's last training
   std::string last_fallback;           // why a search last fell back to the CPU; empty if none did
   TimestampTz last_fallback_time = 0;  // add_counts() ignores this, and takes the current time
 };
@@ -25,7 +25,7 @@ void add_counts(Oid index, const ScanCounts& counts);
 // Returns zeros for an OID that is not a scanned index of the current database. It needs no lock.
 ScanCounts read_counts(Oid index);
 // A training calls this, with a lock on the index.
-void reset_outliers_read(Oid index);
+void reset_excess_reads(Oid index);
 
 struct RecallSample {
   double recall;

@@ -60,22 +60,36 @@ void Health::draw_sample() {
   const uint64_t wanted = is_live_ ? kSampledTableRows : kSampledRows;
   const uint64_t one_in = 1 + stored_rows_ * pages / blocks / wanted;
   std::minstd_rand random(meta.generation);
+  std::vector<SampledRow> longest_of_pages;
   for (uint64_t i = 0; i < pages; ++i) {
     pg::poll();
     const LockedPage page(file_.relation(), 1 + i * blocks / pages, BUFFER_LOCK_SHARE);
     const PageTag tag = contents_of<PageTag>(page.page());
     if (tag.kind != PageKind::kData || tag.generation != meta.generation) continue;
     const DataPage& data = file_.check_data(page);
+    SampledRow longest{};
     for (uint32_t slot = 0; data.list < lists_.size() && slot < data.used; ++slot) {
-      const Entry row = layout.read(data.rows.data(), slot);
-      if (row.id == kNoRow || random() % one_in != 0) continue;
-      sample_.push_back({row.id, data.list, row.error, row.original_norm});
+      const Entry entry = layout.read(data.rows.data(), slot);
+      if (entry.id == kNoRow) continue;
+      const SampledRow row{entry.id, data.list, entry.error, entry.original_norm};
+      if (row.original_norm > longest.original_norm) longest = row;
+      if (random() % one_in != 0) continue;
+      sample_.push_back(row);
       ++lists_[data.list].sampled;
     }
+    if (longest.id != kNoRow) longest_of_pages.push_back(longest);
   }
   sampled_ = sample_.size();
   if (is_live_) std::erase_if(sample_, [this](const SampledRow& row) { return !is_live_(row.id); });
   for (const SampledRow& row : sample_) ++lists_[row.list].sampled_live;
+  find_largest_norm(std::move(longest_of_pages));
+}
+
+void Health::find_largest_norm(std::vector<SampledRow> longest_of_pages) {
+  std::ranges::sort(longest_of_pages, std::greater(), &SampledRow::original_norm);
+  const auto live = std::ranges::find_if(
+      longest_of_pages, [this](const SampledRow& row) { return !is_live_ || is_live_(row.id); });
+  if (live != longest_of_pages.end()) largest_norm_ = live->original_norm;
 }
 
 double Health::live_share() const {
@@ -97,6 +111,17 @@ std::optional<double> Health::imbalance() const {
     squares += static_cast<double>(list.rows) * static_cast<double>(list.rows) * squared_share;
   }
   return static_cast<double>(lists_.size()) * squares / (rows() * rows());
+}
+
+double Health::longest_list() const {
+  double longest = 0;
+  for (const List& list : lists_) {
+    const double share = list.sampled >= kLeastSampledInList
+                             ? static_cast<double>(list.sampled_live) / list.sampled
+                             : live_share();
+    longest = std::max(longest, share * static_cast<double>(list.rows));
+  }
+  return longest;
 }
 
 std::optional<double> Health::drift() const {

@@ -36,6 +36,11 @@ class Health {
   // their norms are larger. Returns nothing if the sample has no coded row.
   std::optional<double> drift() const;
 
+  // Returns the rows of the longest list.
+  double longest_list() const;
+  // Returns the largest norm on the sampled pages, under inner product.
+  float largest_norm() const { return largest_norm_; }
+
   // The next two need a trained index.
   Outliers outliers() const;
   // Returns how many pages a search would be spared by a rebuild, if it probed the `probes` lists
@@ -58,6 +63,7 @@ class Health {
 
   void read_directory();
   void draw_sample();
+  void find_largest_norm(std::vector<SampledRow> longest_of_pages);
   double live_share() const;
   double live_outliers_in(uint32_t list) const;
 
@@ -66,6 +72,7 @@ class Health {
   Calibration calibration_{};
   std::vector<List> lists_;  // the coded lists, or else the one of uncoded rows
   uint64_t stored_rows_ = 0;
+  float largest_norm_ = 0;
   size_t sampled_ = 0;
   std::vector<SampledRow> sample_;  // the live ones of those
 };

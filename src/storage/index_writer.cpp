@@ -67,6 +67,7 @@ void IndexWriter::add_model(const Profile& profile, Quantizer& quantizer) {
   const Health health(file);
   page_.meta.trained_imbalance = static_cast<float>(health.imbalance().value_or(1));
   page_.meta.trained_outliers = static_cast<float>(health.outliers().count);
+  page_.meta.trained_longest_list = static_cast<float>(health.longest_list());
 }
 
 }  // namespace gpuivfpq

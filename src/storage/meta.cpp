@@ -59,6 +59,7 @@ void copy_meta(const From& from, To& to) {
   to.trained_rows = from.trained_rows;
   to.trained_imbalance = from.trained_imbalance;
   to.training_unfinished = from.training_unfinished;
+  to.trained_longest_list = from.trained_longest_list;
   to.trained_outliers = from.trained_outliers;
 }
 

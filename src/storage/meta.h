@@ -36,8 +36,9 @@ struct Meta {
   uint32_t words;            // the number of filter words in each row
   uint32_t last_generation;  // the last generation that was started; it may have been abandoned
   uint64_t trained_rows;     // the rows that the training coded and calibrated on
-  float trained_imbalance;   // this and the next are Health's figures for those rows
+  float trained_imbalance;   // this and the next two are Health's figures for those rows
   float trained_outliers;
+  float trained_longest_list;
   uint32_t training_unfinished;  // 1 while a training runs, and after one that was interrupted
 
   bool trained() const { return shape.lists > 0; }

@@ -12,11 +12,14 @@ constexpr double kGrowth = 3;
 constexpr double kShrinkage = 8;
 constexpr double kMaxDrift = 0.2;
 constexpr double kImbalanceGrowth = 2;
-// With fewer changes than this for each trained row, drift and imbalance are as training left them.
+// With fewer changes than this for each trained row, drift is as training left it.
 constexpr double kMinChanges = 0.1;
 
-// Outliers are a reason once they have doubled, and risen by this many.
-constexpr double kLeastNewOutliers = 128;
+// A row with this many times the largest norm of the training makes most searches probe every list.
+constexpr double kNormGrowth = 1.5;
+
+// Outliers, and the longest list, are a reason once they have doubled and gained this many rows.
+constexpr double kLeastNewRows = 128;
 // A top-10 reads some fifteen rows, so this many outliers more are worth a training.
 constexpr double kMostOutliersPerSearch = 4;
 
@@ -43,20 +46,32 @@ bool has_emptied_lists(const IndexFile& file, const DirectorySummary& summary,
          spare > kLeastSpareShare * static_cast<double>(summary.coded_pages);
 }
 
-// A training reads each row once. It pays if searches like the rows would lose much to outliers, or
-// if real searches have already lost as many reads.
-bool has_dear_outliers(const IndexFile& file, const Health& health, double changes,
-                       uint64_t outliers_read) {
-  if (changes < kLeastNewOutliers) return false;
-  const Outliers outliers = health.outliers();
-  const double before = file.meta().trained_outliers;
-  return outliers.count >= 2 * before + kLeastNewOutliers &&
-         changes >= (outliers.count - before) / 2 &&
-         (outliers.per_search >= kMostOutliersPerSearch ||
-          static_cast<double>(outliers_read) >= health.rows());
+// The changes must account for the rise. Format 1 does not record `before`, which is then zero.
+bool has_doubled(double before, double now, double changes) {
+  return now >= 2 * before + kLeastNewRows && changes >= (now - before) / 2;
 }
 
-const char* judge(const IndexFile& file, const DirectorySummary& summary, uint64_t outliers_read,
+bool has_far_larger_norms(const IndexFile& file, const Health& health) {
+  const auto reaches = file.read_profile().calibration.reaches;
+  return reaches && health.largest_norm() > kNormGrowth * reaches->largest_norm;
+}
+
+// A training reads each row once. So it pays if searches have already wasted as many reads, and
+// something has changed that it would mend.
+const char* local_reason(const IndexFile& file, const Health& health, double changes,
+                         uint64_t excess_reads) {
+  if (changes < kLeastNewRows) return nullptr;
+  const bool pays = static_cast<double>(excess_reads) >= health.rows();
+  const Outliers outliers = health.outliers();
+  if (has_doubled(file.meta().trained_outliers, outliers.count, changes) &&
+      (pays || outliers.per_search >= kMostOutliersPerSearch))
+    return "its codes did not fit some new rows";
+  if (pays && has_doubled(file.meta().trained_longest_list, health.longest_list(), changes))
+    return "one of its lists was crowded";
+  return nullptr;
+}
+
+const char* judge(const IndexFile& file, const DirectorySummary& summary, uint64_t excess_reads,
                   const Health& health) {
   const Meta& meta = file.meta();
   if (health.rows() < kMinTrainingRows) return nullptr;
@@ -66,25 +81,24 @@ const char* judge(const IndexFile& file, const DirectorySummary& summary, uint64
   const auto changes = static_cast<double>(summary.changes());
   if (health.rows() >= kGrowth * trained) return "it had grown";
   if (has_shrunk(file, summary)) return "it had shrunk";
-  if (changes >= kMinChanges * trained) {
-    if (health.imbalance() >= kImbalanceGrowth * meta.trained_imbalance)
-      return "its lists were uneven";
-    if (health.drift() >= kMaxDrift) return "its rows had drifted";
-  }
-  if (has_dear_outliers(file, health, changes, outliers_read))
-    return "its codes did not fit some new rows";
+  if (health.imbalance() >= kImbalanceGrowth * meta.trained_imbalance)
+    return "its lists were uneven";
+  if (changes >= kMinChanges * trained && health.drift() >= kMaxDrift)
+    return "its rows had drifted";
+  if (has_far_larger_norms(file, health)) return "some new rows had far larger norms";
+  if (const char* reason = local_reason(file, health, changes, excess_reads)) return reason;
   return has_emptied_lists(file, summary, health) ? "some of its lists were mostly empty" : nullptr;
 }
 
 }  // namespace
 
-const char* reason_to_train(const IndexFile& file, uint64_t outliers_read, const IsLive& is_live) {
+const char* reason_to_train(const IndexFile& file, uint64_t excess_reads, const IsLive& is_live) {
   const DirectorySummary summary = file.summarize();
   if (file.meta().trained() ? summary.changes() == 0 : summary.rows() < kMinTrainingRows)
     return nullptr;
   if (is_deserted(file)) return "too few rows were left";
-  const char* reason = judge(file, summary, outliers_read, Health(file));
-  return reason != nullptr && is_live ? judge(file, summary, outliers_read, Health(file, is_live))
+  const char* reason = judge(file, summary, excess_reads, Health(file));
+  return reason != nullptr && is_live ? judge(file, summary, excess_reads, Health(file, is_live))
                                       : reason;
 }
 

@@ -5,12 +5,12 @@
 
 namespace gpuivfpq {
 
-// Returns why the index should be trained, or null if it should not. Searches have read
-// `outliers_read` outliers since its last training.
+// Returns why the index should be trained, or null if it should not. Since its last training,
+// searches have read `excess_reads` table rows more than is usual.
 //
 // Without `is_live`, dead rows count like others, so the result only says that a closer look is
 // worthwhile.
-const char* reason_to_train(const IndexFile& file, uint64_t outliers_read,
+const char* reason_to_train(const IndexFile& file, uint64_t excess_reads,
                             const IsLive& is_live = nullptr);
 
 // Returns whether a trained index has too few rows for a training, and is so empty that searches

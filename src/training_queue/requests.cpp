@@ -43,8 +43,8 @@ Job training_job(Relation index) {
 
 void consider_training(Relation index) {
   if (may_auto_train(index)) {
-    const uint64_t outliers_read = read_counts(RelationGetRelid(index)).outliers_read;
-    if (reason_to_train(IndexFile(index), outliers_read) != nullptr) add_job(training_job(index));
+    const uint64_t excess_reads = read_counts(RelationGetRelid(index)).excess_reads;
+    if (reason_to_train(IndexFile(index), excess_reads) != nullptr) add_job(training_job(index));
   }
   note_index_use(index);
 }

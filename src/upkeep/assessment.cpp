@@ -18,8 +18,8 @@ const char* assess(Relation table, Relation index) {
     pg::poll();
     return pg::call([&] { return rows.fetch(id, GetActiveSnapshot()); });
   };
-  const char* reason = reason_to_train(IndexFile(index),
-                                       read_counts(RelationGetRelid(index)).outliers_read, is_live);
+  const char* reason =
+      reason_to_train(IndexFile(index), read_counts(RelationGetRelid(index)).excess_reads, is_live);
   pg::call([&] { rows.close(); });
   return reason;
 }

@@ -75,7 +75,7 @@ bool write_generation(Relation relation, Relation index) {
   LiveFile pages(index);
   catch_up_and_publish(table, *training, load_rows(table, training, pages, base).meta);
   reset_recall(index, base.generation);
-  reset_outliers_read(RelationGetRelid(index));
+  reset_excess_reads(RelationGetRelid(index));
   pg::call([&] { UnregisterSnapshot(table.snapshot()); });
   recycle_pages(index);
   return true;

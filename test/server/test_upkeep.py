@@ -93,6 +93,13 @@ def test_freed_slots_are_neither_read_nor_widen_a_search(connection):
     assert pages_after <= pages + 120  # The copies took 113 pages.
 
 
+def test_dead_rows_add_no_lists_to_a_search(connection):
+    create_topics(connection)
+    pages, _ = cost(connection)
+    copy_row(connection, 3000)
+    assert cost(connection)[0] <= 3 * pages + 130  # Three rounds, and the copies' table pages.
+
+
 def test_list_of_mostly_freed_slots_is_trained_away(connection, trainings):
     create_topics(connection, options=", refine = on, subvectors = 32")
     pages, _ = cost(connection)
@@ -127,11 +134,41 @@ def test_smaller_topic_is_trained_for_once_searches_have_paid_as_much(connection
     settle(connection)
     assert trainings() == []
     assert cost(connection, NEW_TOPIC)[1] > 150
-    for seed in range(ROWS // 300):
+    for seed in range(ROWS // 180):
         cost(connection, NEW_TOPIC, seed)
     settle(connection)
     assert trainings() == ["its codes did not fit some new rows"]
     assert cost(connection, NEW_TOPIC)[1] < 100
+
+
+def test_dense_topic_that_the_codes_fit_is_trained_for_once_searches_have_paid(
+    connection, trainings
+):
+    create_topics(connection)
+    connection.execute(
+        "INSERT INTO items SELECT -n, 0, ARRAY(SELECT a + (b - a) / 20 "
+        "FROM unnest(near(5, 5), near(5, -n)) u(a, b))::real[] FROM generate_series(1, 1400) n"
+    )
+    settle(connection)
+    assert trainings() == []
+    _, reranked = cost(connection)
+    for _ in range(ROWS // 2 // (reranked - 100)):
+        cost(connection)
+    settle(connection)
+    assert trainings() == ["one of its lists was crowded"]
+    assert cost(connection)[1] < reranked
+
+
+def test_few_rows_with_far_larger_norms_are_trained_for(connection, trainings):
+    create_topics(connection, 3000)
+    connection.execute("CREATE INDEX ON items USING gpuivfpq (embedding real_ip_ops)")
+    connection.execute(
+        "INSERT INTO items SELECT -id, 0, ARRAY(SELECT 3 * x FROM unnest(embedding) x) "
+        "FROM items WHERE id <= 5"
+    )
+    for _ in range(2):
+        settle(connection)
+    assert trainings() == ["some new rows had far larger norms"]
 
 
 def test_training_that_is_rolled_back_is_made_up_for(connection, trainings):
@@ -166,11 +203,18 @@ def test_rows_that_an_old_snapshot_keeps_cause_no_training(
     assert trained_rows(connection) == rows
 
 
-@pytest.mark.parametrize("kept", ["id % 7 = 0", f"id % {TOPICS} >= 4"])
-def test_recall_holds_among_freed_slots(connection, kept):
-    create_topics(connection, options=", auto_train = off")
-    connection.execute(f"DELETE FROM items WHERE NOT {kept}")
-    queries = f"ARRAY(SELECT near(n % {TOPICS}, -n) FROM generate_series(1, 200) n)"
+@pytest.mark.parametrize("kept", ["id % 7 = 0", "id % 2 = 0"], ids=["chunks", "documents"])
+def test_recall_holds_when_the_neighbours_that_training_saw_are_deleted(connection, kept):
+    # A document has 20 chunks. Documents differ in 12 dimensions, and their chunks in all.
+    connection.execute(
+        "CREATE OR REPLACE FUNCTION chunk(id int) RETURNS real[] IMMUTABLE RETURN ARRAY("
+        "SELECT hashint4extended(id % 1000, j % 12) / 2 ^ 63 + hashint4extended(id, -j) / 2 ^ 66 "
+        "FROM generate_series(1, 72) j)::real[];"
+        "CREATE TABLE items AS SELECT id, chunk(id) embedding FROM generate_series(1, 20000) id;"
+        "CREATE INDEX items_index ON items USING gpuivfpq (embedding) WITH (auto_train = off);"
+        f"DELETE FROM items WHERE NOT {kept}"
+    )
+    queries = "ARRAY(SELECT chunk(n) FROM generate_series(20001, 20300) n)"
     for command in ("ANALYZE items", "VACUUM items"):
         connection.execute(command)
         assert scalar(connection, f"SELECT gpuivfpq_recall('items_index', {queries})") >= 0.945

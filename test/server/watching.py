@@ -3,7 +3,7 @@
 import struct
 from collections import Counter
 
-from stress.format_1 import crc32c
+from stress.format_1 import REACH_BYTES, change_profile
 from support import build, wait_until
 
 from scripts.cluster import scalar
@@ -22,13 +22,9 @@ SHORTFALL = "is short of its target recall"
 TOP_TEN = "SELECT {distance} FROM items ORDER BY 1 LIMIT 10"
 DISTANCE = "embedding <-> vector_for({near})"
 
-# Offsets in a page, from format.h.
-PAGE, CONTENTS = 8192, 24
-META_PROFILE = CONTENTS + 56
-BLOB_SIZE, BLOB_CHECKSUM, BLOB_BYTES = CONTENTS + 12, CONTENTS + 16, CONTENTS + 20
 # The floats of the profile that say how many lists and how wide a margin a search needs.
 WIDTH_FLOATS = [*range(18), *range(20, 38)]
-REACH_BYTES = 96  # the probing rule's figures, which end the profile
+GAP_FLOATS = [*range(9), *range(11, 20)]  # among the probing rule's figures
 
 
 def create_lossy(
@@ -105,6 +101,14 @@ def start_sampling(cluster, table="warm_up"):
         )
 
 
+def narrowest(profile):
+    for number in WIDTH_FLOATS:
+        struct.pack_into("=f", profile, 4 * number, 0)
+    for number in GAP_FLOATS:
+        struct.pack_into("=f", profile, len(profile) - REACH_BYTES + 4 * number, 0)
+    return profile
+
+
 def create_miscalibrated(cluster):
     """Makes an index that claims that the narrowest search meets every target. Restarts the server.
 
@@ -121,13 +125,6 @@ def create_miscalibrated(cluster):
     cluster.stop()
     path = cluster.data_directory / relative
     contents = bytearray(path.read_bytes())
-    blob = PAGE * struct.unpack_from("=I", contents, META_PROFILE)[0]
-    for number in WIDTH_FLOATS:
-        struct.pack_into("=f", contents, blob + BLOB_BYTES + 4 * number, 0)
-    (size,) = struct.unpack_from("=I", contents, blob + BLOB_SIZE)
-    end = blob + BLOB_BYTES + size
-    contents[end - REACH_BYTES : end] = bytes(REACH_BYTES)
-    checksum = crc32c(contents[blob + BLOB_BYTES :][:size])
-    struct.pack_into("=I", contents, blob + BLOB_CHECKSUM, checksum)
+    change_profile(contents, narrowest)
     path.write_bytes(contents)
     cluster.start()
