@@ -154,6 +154,8 @@ void add_job(const Job& job) {
     } else if (job.kind == Job::Kind::kTrain) {
       queued->kind = job.kind;
       queued->bytes = job.bytes;
+      // The VACUUM or ANALYZE that asks may be what kept the table locked, and it is about to end.
+      if (std::exchange(queued->lock_failures, 0) > 0) queued->due = std::min(queued->due, now());
     }
   });
 }

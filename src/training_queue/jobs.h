@@ -27,7 +27,7 @@ struct Job {
   Oid index = InvalidOid;
   uint64_t bytes = 0;  // about how much a training reads; 0 for the other kinds
   int failures = 0;
-  int lock_failures = 0;  // how often the table was found locked
+  int lock_failures = 0;  // how often in a row the table was found locked
   Time due{};
 
   bool is_survey() const { return kind == Kind::kFindDatabase || kind == Kind::kListIndexes; }
@@ -35,8 +35,8 @@ struct Job {
 
 // These two launch no trainer; the caller then calls launch_trainer_if_wanted().
 //
-// If the index has a job already, add_job() at most turns an assessment into a training. If the
-// queue is full, a later survey stands in for the job.
+// If the index has a job already, add_job() at most turns an assessment into a training, and ends
+// its wait for a lock. If the queue is full, a later survey stands in for the job.
 void add_job(const Job& job);
 // Adds an assessment, unless this function has added one for the index within the last minute.
 void add_suggested_job(const Job& job);

@@ -29,6 +29,7 @@ void retry_or_give_up(const Job& job) {
   if (!retry && job.kind != Job::Kind::kListIndexes) return remove_job(job);
   change_job(job, [&](Job& queued) {
     queued.failures = retry ? job.failures + 1 : 0;
+    queued.lock_failures = 0;
     queued.due = now() + std::chrono::seconds(1 << queued.failures);
     if (!retry) queued.kind = Job::Kind::kFindDatabase;
   });
