@@ -74,7 +74,10 @@ def top(k, where="true"):
 CASES = {
     "one_row": ({}, {"query": top(1)}),
     "many_rows": ({}, {"query": top(50)}),
-    "filter_column": ({"columns": "(embedding, shelf)"}, {"query": top(10, "shelf IN (1, 3)")}),
+    "filter_column": (
+        {"columns": "(embedding, shelf)"},
+        {"query": top(10, "shelf BETWEEN 2 AND 3")},
+    ),
     "threshold": ({}, {"query": top(10, "{distance} < 1.7")}),
     "lock": ({}, {"query": top(10) + " FOR SHARE"}),
     "partial": ({"columns": "(embedding) WHERE shelf < 3"}, {"query": top(10, "shelf < 3")}),

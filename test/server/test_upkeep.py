@@ -21,14 +21,14 @@ NEW_TOPIC = 77
 TRAINING = "SELECT max(training) FROM gpuivfpq_stats"
 
 
-def create_topics(connection, rows=ROWS, lists=100, options="", predicate=""):
+def create_topics(connection, rows=ROWS, lists=100, options="", predicate="", topics=TOPICS):
     connection.execute(
         "CREATE OR REPLACE FUNCTION near(topic int, seed int) RETURNS real[] IMMUTABLE RETURN "
         "ARRAY(SELECT sin(topic * j * j) + hashint8extended(seed, j) / 2 ^ 63 / 6 "
         "FROM generate_series(1, 32) j)::real[]"
     )
     connection.execute(
-        f"CREATE TABLE items AS SELECT id, 0 AS views, near(id % {TOPICS}, id) AS embedding "
+        f"CREATE TABLE items AS SELECT id, 0 AS views, near(id % {topics}, id) AS embedding "
         f"FROM generate_series(1, {rows}) id"
     )
     connection.execute("CREATE INDEX ON items (views)")  # It keeps updates from being HOT.
@@ -141,22 +141,22 @@ def test_smaller_topic_is_trained_for_once_searches_have_paid_as_much(connection
     assert cost(connection, NEW_TOPIC)[1] < 100
 
 
-def test_dense_topic_that_the_codes_fit_is_trained_for_once_searches_have_paid(
-    connection, trainings
-):
-    create_topics(connection)
+def test_crowded_list_is_trained_once_when_searches_have_paid(connection, trainings):
+    rows = 6000
+    create_topics(connection, rows, topics=rows)
+    # These rows are all but copies, so the training does not make searches near them cheaper.
     connection.execute(
-        "INSERT INTO items SELECT -n, 0, ARRAY(SELECT a + (b - a) / 20 "
-        "FROM unnest(near(5, 5), near(5, -n)) u(a, b))::real[] FROM generate_series(1, 1400) n"
+        "INSERT INTO items SELECT -n, 0, ARRAY(SELECT a + (b - a) / 1000 "
+        "FROM unnest(near(5, 5), near(5, -n)) u(a, b))::real[] FROM generate_series(1, 400) n"
     )
     settle(connection)
     assert trainings() == []
-    _, reranked = cost(connection)
-    for _ in range(ROWS // 2 // (reranked - 100)):
-        cost(connection)
-    settle(connection)
+    for _ in range(2):
+        for _ in range(rows // 300):
+            assert cost(connection)[1] >= 400
+        connection.execute("UPDATE items SET views = 1 WHERE id BETWEEN 100 AND 500")
+        settle(connection)
     assert trainings() == ["one of its lists was crowded"]
-    assert cost(connection)[1] < reranked
 
 
 def test_few_rows_with_far_larger_norms_are_trained_for(connection, trainings):

@@ -24,7 +24,6 @@ DISTANCE = "embedding <-> vector_for({near})"
 
 # The floats of the profile that say how many lists and how wide a margin a search needs.
 WIDTH_FLOATS = [*range(18), *range(20, 38)]
-GAP_FLOATS = [*range(9), *range(11, 20)]  # among the probing rule's figures
 
 
 def create_lossy(
@@ -104,9 +103,9 @@ def start_sampling(cluster, table="warm_up"):
 def narrowest(profile):
     for number in WIDTH_FLOATS:
         struct.pack_into("=f", profile, 4 * number, 0)
-    for number in GAP_FLOATS:
-        struct.pack_into("=f", profile, len(profile) - REACH_BYTES + 4 * number, 0)
-    return profile
+    # No gap, for neighbours however far out.
+    curve = struct.pack("=11f", *[0] * 10, 1e6)
+    return profile[:-REACH_BYTES] + (2 * curve).ljust(REACH_BYTES, b"\0")
 
 
 def create_miscalibrated(cluster):
