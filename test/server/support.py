@@ -282,15 +282,22 @@ def process_status(pid, field):
 
 
 @contextmanager
-def paused(pid):
-    """Freezes a server process, once it sleeps and so holds no lock."""
-    wait_until(lambda: process_status(pid, "State") == "S", "the process sleeps")
+def frozen(pid):
+    """Stops a server process at once, whatever it is doing."""
     os.kill(pid, signal.SIGSTOP)
     try:
         wait_until(lambda: process_status(pid, "State") == "T", "the process has stopped")
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+@contextmanager
+def paused(pid):
+    """Freezes a server process, once it sleeps and so holds no lock."""
+    wait_until(lambda: process_status(pid, "State") == "S", "the process sleeps")
+    with frozen(pid):
+        yield
 
 
 def wait_until_queued(connection, clients):

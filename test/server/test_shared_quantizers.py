@@ -4,7 +4,6 @@ import fcntl
 import os
 import signal
 import time
-from contextlib import contextmanager
 
 import psycopg
 import pytest
@@ -13,6 +12,7 @@ from support import (
     Load,
     assert_exact,
     create_items,
+    frozen,
     insert,
     process_status,
     search,
@@ -177,16 +177,6 @@ def test_files_are_freed_although_an_idle_backend_maps_them(cluster, connection,
         insert(idle, ROWS + 2, 10, table)
         assert_exact(idle, "cpu", table)
         idle.execute(f"SELECT gpuivfpq_check('{table}_index')")
-
-
-@contextmanager
-def frozen(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        wait_until(lambda: process_status(pid, "State") == "T", "the process has stopped")
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def test_rows_are_right_when_the_file_is_evicted_during_their_encoding(cluster, connection):
