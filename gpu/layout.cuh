@@ -5,12 +5,12 @@
 // loads a tile with two coalesced 16-byte reads. Fine codes, if there are any, follow row by row,
 // and then filter words, as [word][lane].
 //
-// A lookup table has one plane of [code][32] words for each tile; in half precision two tiles share
-// each word. Byte j of a lane's tile is for subvector (lane + j) % 32, so at each step the 32 lanes
-// read 32 different banks, whatever their codes. The scan omits the "% 32", so that an address
-// takes one instruction. Where lane + j exceeds 31, it therefore reads the next code's words. To
-// compensate, those codes are stored decremented by one, and a plane ends with a repeat of code 0's
-// words.
+// A lookup table has one plane of [code][32] words for each tile; in half precision the entries are
+// 16-bit integers, and two tiles share each word. Byte j of a lane's tile is for subvector (lane +
+// j) % 32, so at each step the 32 lanes read 32 different banks, whatever their codes. The scan
+// omits the "% 32", so that an address takes one instruction. Where lane + j exceeds 31, it
+// therefore reads the next code's words. To compensate, those codes are stored decremented by one,
+// and a plane ends with a repeat of code 0's words.
 #pragma once
 
 #include "engine/engine.h"

@@ -1,6 +1,4 @@
 // Selects probes and fills lookup tables. Neither needs the other, so they share a launch.
-#include <cuda_fp16.h>
-
 #include "batch.cuh"
 #include "block_select.cuh"
 #include "write_probes.cuh"
@@ -105,6 +103,11 @@ __device__ Products multiply(const Batch& batch, uint32_t query, uint32_t tile, 
   return products;
 }
 
+// Rounds two table entries to the 16-bit integers of one word.
+__device__ uint32_t pack_halves(float low, float high) {
+  return __byte_perm(__float2int_rn(low), __float2int_rn(high), 0x5410);
+}
+
 __device__ void fill_tables(const Batch& batch, uint32_t piece) {
   const uint32_t planes = plane_count(batch.index.shape.subvectors, batch.precision);
   const uint32_t code = (piece % kBlocksPerPlane * kSelectThreads + threadIdx.x) / kWarp * kCodes;
@@ -121,9 +124,8 @@ __device__ void fill_tables(const Batch& batch, uint32_t piece) {
         batch.tables + (size_t{query + q} * planes + plane) * kPlaneWords + threadIdx.x % kWarp;
 #pragma unroll
     for (uint32_t c = 0; c < kCodes; ++c) {
-      const __half2_raw pair = __floats2half2_rn(scale * low.of[q][c], scale * high.of[q][c]);
-      const uint32_t word =
-          half ? uint32_t{pair.y} << 16 | pair.x : __float_as_uint(-2 * low.of[q][c]);
+      const uint32_t word = half ? pack_halves(scale * low.of[q][c], scale * high.of[q][c])
+                                 : __float_as_uint(-2 * low.of[q][c]);
       words[(code + c) * kWarp] = word;
       if (code + c == 0) words[kCodewords * kWarp] = word;
     }

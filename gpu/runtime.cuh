@@ -26,8 +26,10 @@ inline void check(cudaError_t status) {
 
 inline void check_launch() { check(cudaGetLastError()); }
 
-__device__ inline float warp_sum(float value) {
-  for (uint32_t step = kWarp / 2; step > 0; step /= 2) {
+// Sums over each group of kLanes adjacent lanes.
+template <uint32_t kLanes = kWarp>
+__device__ float warp_sum(float value) {
+  for (uint32_t step = kLanes / 2; step > 0; step /= 2) {
     value += __shfl_xor_sync(kAllLanes, value, step);
   }
   return value;

@@ -1,9 +1,9 @@
 // The list scan, which computes a key for every row of the probed lists. layout.cuh describes its
 // arrays.
-#include <cuda_fp16.h>
 #include <cuda_pipeline_primitives.h>
 
 #include <algorithm>
+#include <type_traits>
 
 #include "batch.cuh"
 
@@ -22,28 +22,31 @@ struct TileCodes {
   uint4 halves[2];
 };
 
+// Codes are read once, so they are marked to leave the cache before keys and tables do.
 __device__ TileCodes load_tile(const uint4* source) {
-  return {{__ldg(source), __ldg(source + kWarp)}};
+  return {{__ldcs(source), __ldcs(source + kWarp)}};
 }
+
+// One instruction adds two integers to a sum, which is why half-size entries are not floats.
+template <Precision kPrecision>
+using TableEntry = std::conditional_t<kPrecision == Precision::kHalf, int16_t, float>;
+template <Precision kPrecision>
+using TableSum = std::conditional_t<kPrecision == Precision::kHalf, int32_t, float>;
 
 // `first` is the address in shared memory of the lane's entry for code 0, at step 0.
 template <Precision kPrecision>
-__device__ float sum_tile(uint32_t first, const TileCodes& codes) {
+__device__ TableSum<kPrecision> sum_tile(uint32_t first, const TileCodes& codes) {
   constexpr uint32_t kCodeBytes = kWarp * sizeof(uint32_t);
   const uint4& low = codes.halves[0];
   const uint4& high = codes.halves[1];
   const uint32_t words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-  float sums[2] = {};
+  TableSum<kPrecision> sums[2] = {};
 #pragma unroll
   for (uint32_t step = 0; step < kWarp; ++step) {
     // One dot product of bytes extracts the code, scales it to an offset and adds the base.
     const uint32_t address = __dp4a(words[step / 4], kCodeBytes << 8 * (step % 4), first);
     const uint32_t* entry = static_cast<const uint32_t*>(__cvta_shared_to_generic(address)) + step;
-    if constexpr (kPrecision == Precision::kHalf) {
-      sums[step % 2] += __half2float(*reinterpret_cast<const __half*>(entry));
-    } else {
-      sums[step % 2] += *reinterpret_cast<const float*>(entry);
-    }
+    sums[step % 2] += *reinterpret_cast<const TableEntry<kPrecision>*>(entry);
   }
   return sums[0] + sums[1];
 }
@@ -52,7 +55,7 @@ __device__ float sum_tile(uint32_t first, const TileCodes& codes) {
 // tile's address in shared memory, as sum_tile takes it.
 template <Precision kPrecision>
 __device__ float sum_tiles(uint32_t entry, const uint4* source, uint32_t tiles) {
-  float sum = 0;
+  TableSum<kPrecision> sum = 0;
   TileCodes next = load_tile(source);
   for (uint32_t tile = 0; tile < tiles; ++tile) {
     const TileCodes codes = next;
@@ -61,9 +64,9 @@ __device__ float sum_tiles(uint32_t entry, const uint4* source, uint32_t tiles) 
     sum += sum_tile<kPrecision>(entry, codes);
     entry += kPrecision == Precision::kSingle
                  ? kPlaneBytes
-                 : (tile % 2 == 0 ? sizeof(__half) : kPlaneBytes - sizeof(__half));
+                 : (tile % 2 == 0 ? sizeof(int16_t) : kPlaneBytes - sizeof(int16_t));
   }
-  return sum;
+  return static_cast<float>(sum);
 }
 
 __device__ void start_loading(uint4* table, const uint32_t* planes, uint32_t count) {

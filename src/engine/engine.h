@@ -107,6 +107,7 @@ struct Candidate {
   bool operator<(const Candidate& other) const { return position < other.position; }
 };
 
+// A lookup table holds floats, or 16-bit integers that count steps of 1 / EngineQuery::table_scale.
 enum class Precision : uint32_t { kSingle, kHalf };
 
 // The lists that are numbered from `first` to before `end`.
@@ -141,7 +142,7 @@ struct EngineQuery {
   uint32_t count = 1;   // 1 or more
   Position from{};
   Precision precision = Precision::kSingle;  // of the lookup table; the CPU always uses single
-  float table_scale = 1;                     // brings a half-precision table into range
+  float table_scale = 1;                     // must bring every half-size entry into range
   bool refine = false;                       // only for an index with fine codes
   Key limit = kExcluded;                     // rows with a higher key are left out
   // Under a filter, further lists are probed, nearest first, until this many rows have passed it.
@@ -244,7 +245,7 @@ struct Device {
 struct Module {
   // Raise this with any change to this file or those it includes, so that a stale module is
   // refused.
-  static constexpr uint32_t kVersion = 10;
+  static constexpr uint32_t kVersion = 11;
 
   uint32_t version;
   std::vector<Device> (*devices)();

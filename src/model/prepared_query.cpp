@@ -9,7 +9,9 @@
 namespace gpuivfpq {
 namespace {
 
-constexpr float kLargestHalf = 60000;
+constexpr float kLargestHalfEntry = 32000;  // leaves room for the rounding of a rotation
+// Half precision is chosen if its slack is below this share of a near neighbour's squared distance.
+constexpr float kMostHalfSlack = 0.005F;
 
 }  // namespace
 
@@ -59,15 +61,16 @@ EngineQuery PreparedQuery::engine_query(float margin, std::optional<Precision> p
     return query;
   }
 
-  const float products = norm_ * known.typical_residual;
-  const float half_slack =
-      0x1p-10F * products / std::sqrt(static_cast<float>(profile_.space.shape().subvectors));
-  scoring.slack = relative * products;
-  query.precision = precision.value_or(
-      half_slack < 1e-3F * known.typical_neighbour ? Precision::kHalf : Precision::kSingle);
+  const float step = std::max(2 * norm_ * known.largest_codeword, 1e-20F) / kLargestHalfEntry;
+  // This is 3.5 standard deviations of the summed rounding of a row's lookups.
+  const float half_slack = step * std::sqrt(static_cast<float>(profile_.space.shape().subvectors));
+  scoring.slack = relative * norm_ * known.typical_residual;
+  query.precision = precision.value_or(half_slack < kMostHalfSlack * known.typical_neighbour
+                                           ? Precision::kHalf
+                                           : Precision::kSingle);
   if (query.precision == Precision::kHalf) {
     scoring.slack += half_slack;
-    query.table_scale = kLargestHalf / std::max(2 * norm_ * known.largest_codeword, 1e-20F);
+    query.table_scale = 1 / step;
   }
   return query;
 }

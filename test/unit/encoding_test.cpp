@@ -150,18 +150,19 @@ TEST_P(Encodings, ARowGetsItsNearestCentroidAndCodewordsWithItsTermAndError) {
 }
 
 TEST_P(Encodings, MultiplyingGivesEveryDotProduct) {
-  constexpr uint32_t kVectors = 403;
-  for (const auto& [rows, width] :
-       {std::pair<size_t, size_t>{3, 45}, {333, 45}, {3, 140}, {333, 140}}) {
-    const auto vectors = normal(kVectors * width, 40);
-    const auto points = normal(rows * width, 41);
-    std::vector<float> products(rows * kVectors, NAN);
-    engine().multiply(Points::packed(points.data(), rows, width), vectors.data(), kVectors,
-                      products.data());
-    for (size_t at = 0; at < products.size(); ++at) {
-      ASSERT_NEAR(products[at],
-                  dot(&points[at / kVectors * width], &vectors[at % kVectors * width], width),
-                  1e-4);
+  // Each of these sizes takes another tiling on the GPU.
+  for (const auto& [rows, count] :
+       {std::pair<size_t, uint32_t>{3, 403}, {333, 403}, {3, 16403}, {7, 9403}}) {
+    for (const size_t width : {45, 140, 259, 260}) {
+      const auto vectors = normal(count * width, 40);
+      const auto points = normal(rows * width, 41);
+      std::vector<float> products(rows * count, NAN);
+      engine().multiply(Points::packed(points.data(), rows, width), vectors.data(), count,
+                        products.data());
+      for (size_t at = 0; at < products.size(); ++at) {
+        ASSERT_NEAR(products[at],
+                    dot(&points[at / count * width], &vectors[at % count * width], width), 2e-4);
+      }
     }
   }
 }

@@ -71,6 +71,31 @@ double distance(Metric metric, const float* left, const float* right) {
 class Models : public EngineTest {};
 ON_BOTH_ENGINES(Models);
 
+TEST_P(Models, AHalfSizeTableMovesNoKeyByMuchMoreThanItsSlack) {
+  const auto raw = normal(kRows * kDimensions, 30);
+  const Built built(engine(), Metric::kEuclidean, raw);
+  // A far query along one axis has the largest entries that its norm allows.
+  std::vector<float> along_axis(kDimensions);
+  along_axis[0] = 1000;
+  for (const auto& vector : {normal(kDimensions, 31), along_axis}) {
+    const PreparedQuery query(built.profile, vector);
+    EngineQuery half = query.engine_query(0, Precision::kHalf);
+    half.probes = kShape.lists;
+    half.count = kRows;
+    EngineQuery single = half;
+    single.precision = Precision::kSingle;
+    std::vector<float> expected(kRows + 1);
+    for (const Candidate& candidate : search(engine(), *built.index, single))
+      expected[candidate.id] = from_key(candidate.position.key);
+    const auto found = search(engine(), *built.index, half);
+    ASSERT_EQ(found.size(), kRows);
+    for (const Candidate& candidate : found) {
+      ASSERT_NEAR(from_key(candidate.position.key), expected[candidate.id],
+                  2 * half.scoring.slack + 1e-6 * expected[candidate.id]);
+    }
+  }
+}
+
 TEST_P(Models, TheTrueBoundHoldsAtAnyScaleAndForDuplicates) {
   struct Case {
     Metric metric;

@@ -39,7 +39,7 @@ TEST_P(Searches, EveryRowGetsTheKeyThatItsDecodedVectorImplies) {
                    << shape.subvectors << " subvectors, precision " << static_cast<int>(precision));
       EngineQuery query = query_for(vector, shape.lists, 1000);
       query.precision = precision;
-      query.table_scale = 64;
+      query.table_scale = 1024;
       const double tolerance = (precision == Precision::kHalf ? 3e-3 : 1e-4) *
                                std::sqrt(static_cast<double>(shape.padded()));
       std::set<RowId> seen;
@@ -181,23 +181,26 @@ TEST_P(Searches, ACursorWalksThroughTiesWithoutLosingOrRepeatingARow) {
 }
 
 TEST_P(Searches, AQueryHasTheSameAnswerAloneAndInABatch) {
-  // There are enough queries and lists for the GPU to tile the batch differently from one query.
-  const Rows rows = random_rows({901, 40, 2, 8, 0, 1}, 4000);
-  const auto index = rows.load(engine());
-  std::vector<std::vector<float>> vectors(151);
-  std::vector<EngineQuery> queries;
-  for (uint32_t q = 0; q < vectors.size(); ++q) {
-    vectors[q] = normal(80, 20 + q);
-    queries.push_back(query_for(vectors[q], 20 + q % 7 * 9, 200 - q));
-  }
-  const auto stream = engine().search_stream({StreamPriority::kLow});
-  stream->start(*index, queries);
-  for (size_t q = 0; q < queries.size(); q += 5) {
-    const auto together = sorted_result(*stream, q);
-    const auto alone = search(engine(), *index, queries[q]);
-    ASSERT_FALSE(alone.empty());
-    ASSERT_EQ(ids_of(together), ids_of(alone));
-    EXPECT_EQ(together.back().position.key, alone.back().position.key);
+  // There are enough queries and lists for the GPU to tile the batch differently from one query. It
+  // sums short and long vectors in different orders.
+  for (const Shape& shape : {Shape{901, 40, 2, 8, 0, 1}, Shape{901, 20, 13}}) {
+    const Rows rows = random_rows(shape, 4000);
+    const auto index = rows.load(engine());
+    std::vector<std::vector<float>> vectors(151);
+    std::vector<EngineQuery> queries;
+    for (uint32_t q = 0; q < vectors.size(); ++q) {
+      vectors[q] = normal(shape.padded(), 20 + q);
+      queries.push_back(query_for(vectors[q], 20 + q % 7 * 9, 200 - q));
+    }
+    const auto stream = engine().search_stream({StreamPriority::kLow});
+    stream->start(*index, queries);
+    for (size_t q = 0; q < queries.size(); q += 5) {
+      const auto together = sorted_result(*stream, q);
+      const auto alone = search(engine(), *index, queries[q]);
+      ASSERT_FALSE(alone.empty());
+      ASSERT_EQ(ids_of(together), ids_of(alone));
+      EXPECT_EQ(together.back().position.key, alone.back().position.key);
+    }
   }
 }
 
