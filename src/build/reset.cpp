@@ -76,20 +76,20 @@ bool reset_if_no_vector_lives(Relation table, Relation index) {
   return dead;
 }
 
-bool untrain_if_deserted(Relation index) {
-  if (!is_deserted(IndexFile(index))) return false;
+bool untrain_if_due(Relation index) {
+  if (const IndexFile file(index); !should_untrain(file, file.summarize())) return false;
   // Cost-based delays stop here, so that no insert waits for a sleeping process.
   const bool throttled = std::exchange(VacuumCostActive, false);
-  bool deserted = false;
+  bool due = false;
   {
     const GenerationLock lock(index, ExclusiveLock);
     const IndexFile file(index);
-    deserted = is_deserted(file);
-    if (deserted) write_untrained_generation(index, file.meta().dimensions);
+    due = should_untrain(file, file.summarize());
+    if (due) write_untrained_generation(index, file.meta().dimensions);
   }
   VacuumCostActive = throttled;
-  if (deserted) recycle_pages(index);
-  return deserted;
+  if (due) recycle_pages(index);
+  return due;
 }
 
 }  // namespace gpuivfpq

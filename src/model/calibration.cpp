@@ -28,6 +28,7 @@ double Profile::squared_distance_at_norm(double rank, double norm) const {
 
 double Profile::squared_distance(double rank, double largest_norm) const {
   const double usual = neighbour_norm();
+  // Format 1 did not record the largest norm, so any norm above the usual one counts there.
   const bool unseen =
       calibration.reaches ? calibration.exceeds_trained_norms(largest_norm) : largest_norm > usual;
   return squared_distance_at_norm(rank, unseen ? largest_norm : usual);

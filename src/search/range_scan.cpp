@@ -94,7 +94,7 @@ void RangeScan::plan_round(uint32_t first_list, uint64_t lists) {
 }
 
 void RangeScan::add(RowId id) {
-  if (id == kNoRow || seen_.contains(id)) return;
+  if (seen_.contains(id)) return;
   seen_.add(id);
   gathered_.add(id);
 }
@@ -127,7 +127,7 @@ void RangeScan::gather() {
   pg::poll();
   try {
     if (!walk_.done()) {
-      add(walk_.step(file(), filter_.engine_filter()).value_or(kNoRow));
+      if (const auto id = walk_.step(file(), filter_.engine_filter())) add(*id);
     } else if (!unscored_lists_.empty()) {
       const ListRange lists = unscored_lists_.back();
       walk_ = {lists.first, lists.end, file().read_entry(lists.first)};

@@ -38,7 +38,7 @@ size_t visit_some(const std::vector<Item>& items, size_t most, Visit visit) {
 
 Health::Health(const IndexFile& file, IsLive is_live)
     : file_(file), is_live_(std::move(is_live)), lists_(std::max(1U, file.meta().shape.lists)) {
-  if (file.meta().trained()) calibration_ = file.read_profile().calibration;
+  if (file.meta().trained()) profile_ = file.read_profile();
   read_directory();
   draw_sample();
 }
@@ -126,8 +126,9 @@ double Health::longest_list() const {
 
 std::optional<double> Health::drift() const {
   if (!file_.meta().trained() || sample_.empty()) return std::nullopt;
+  const Calibration& known = profile().calibration;
   const auto unlike = std::ranges::count_if(sample_, [&](const SampledRow& row) {
-    return calibration_.is_high(row.error) || calibration_.exceeds_trained_norms(row.original_norm);
+    return known.is_high(row.error) || known.exceeds_trained_norms(row.original_norm);
   });
   const double share = static_cast<double>(unlike) / static_cast<double>(sample_.size());
   return std::max(0.0, (share - Calibration::kHighShare) / (1 - Calibration::kHighShare));
@@ -139,7 +140,7 @@ double Health::live_outliers_in(uint32_t list) const {
   file_.read_list(list, [&](const DataPage& data) {
     for (uint32_t slot = 0; slot < data.used; ++slot) {
       const Entry row = layout.read(data.rows.data(), slot);
-      if (row.id != kNoRow && calibration_.is_outlier(row.error)) ids.push_back(row.id);
+      if (row.id != kNoRow && profile().calibration.is_outlier(row.error)) ids.push_back(row.id);
     }
   });
   const auto count = static_cast<double>(ids.size());
@@ -159,7 +160,7 @@ Outliers Health::outliers() const {
 
   std::vector<uint32_t> sampled;  // the list of each sampled outlier
   for (const SampledRow& row : sample_) {
-    if (calibration_.is_outlier(row.error)) sampled.push_back(row.list);
+    if (profile().calibration.is_outlier(row.error)) sampled.push_back(row.list);
   }
   Outliers result;
   if (!sampled.empty()) {

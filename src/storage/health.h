@@ -41,7 +41,8 @@ class Health {
   // Returns the largest norm on the sampled pages, under inner product.
   float largest_norm() const { return largest_norm_; }
 
-  // The next two need a trained index.
+  // The next three need a trained index.
+  const Profile& profile() const { return *profile_; }
   Outliers outliers() const;
   // Returns how many pages a search would be spared by a rebuild, if it probed the `probes` lists
   // that have the most freed slots.
@@ -69,7 +70,7 @@ class Health {
 
   const IndexFile& file_;
   IsLive is_live_;
-  Calibration calibration_{};
+  std::optional<Profile> profile_;
   std::vector<List> lists_;  // the coded lists, or else the one of uncoded rows
   uint64_t stored_rows_ = 0;
   float largest_norm_ = 0;

@@ -38,7 +38,7 @@ bool has_emptied_lists(const IndexFile& file, const DirectorySummary& summary,
                        const Health& health) {
   const Meta& meta = file.meta();
   const uint32_t probes =
-      stage_at(file.read_profile(), kUsualTarget, summary.coded_rows, 0).likely_probes;
+      stage_at(health.profile(), kUsualTarget, summary.coded_rows, 0).likely_probes;
   const double rows_in_list = static_cast<double>(summary.coded_rows) / meta.shape.lists;
   const double usual_pages = probes * (1 + rows_in_list / meta.layout(0).capacity());
   const auto spare = static_cast<double>(health.most_spare_pages(probes));
@@ -51,8 +51,8 @@ bool has_doubled(double before, double now, double changes) {
   return now >= 2 * before + kLeastNewRows && changes >= (now - before) / 2;
 }
 
-bool has_far_larger_norms(const IndexFile& file, const Health& health) {
-  const auto reaches = file.read_profile().calibration.reaches;
+bool has_far_larger_norms(const Health& health) {
+  const auto& reaches = health.profile().calibration.reaches;
   return reaches && health.largest_norm() > kNormGrowth * reaches->largest_norm;
 }
 
@@ -85,7 +85,7 @@ const char* judge(const IndexFile& file, const DirectorySummary& summary, uint64
     return "its lists were uneven";
   if (changes >= kMinChanges * trained && health.drift() >= kMaxDrift)
     return "its rows had drifted";
-  if (has_far_larger_norms(file, health)) return "some new rows had far larger norms";
+  if (has_far_larger_norms(health)) return "some new rows had far larger norms";
   if (const char* reason = local_reason(file, health, changes, excess_reads)) return reason;
   return has_emptied_lists(file, summary, health) ? "some of its lists were mostly empty" : nullptr;
 }
@@ -96,14 +96,13 @@ const char* reason_to_train(const IndexFile& file, uint64_t excess_reads, const 
   const DirectorySummary summary = file.summarize();
   if (file.meta().trained() ? summary.changes() == 0 : summary.rows() < kMinTrainingRows)
     return nullptr;
-  if (is_deserted(file)) return "too few rows were left";
+  if (should_untrain(file, summary)) return "too few rows were left";
   const char* reason = judge(file, summary, excess_reads, Health(file));
   return reason != nullptr && is_live ? judge(file, summary, excess_reads, Health(file, is_live))
                                       : reason;
 }
 
-bool is_deserted(const IndexFile& file) {
-  const DirectorySummary summary = file.summarize();
+bool should_untrain(const IndexFile& file, const DirectorySummary& summary) {
   const uint64_t nulls = summary.codeless[static_cast<size_t>(RowKind::kNull)].rows;
   return file.meta().trained() && summary.rows() - nulls < kMinTrainingRows &&
          (has_shrunk(file, summary) || has_emptied_lists(file, summary, Health(file)));

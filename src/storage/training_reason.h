@@ -15,6 +15,6 @@ const char* reason_to_train(const IndexFile& file, uint64_t excess_reads,
 
 // Returns whether a trained index has too few rows for a training, and is so empty that searches
 // are better off if it is untrained.
-bool is_deserted(const IndexFile& file);
+bool should_untrain(const IndexFile& file, const DirectorySummary& summary);
 
 }  // namespace gpuivfpq

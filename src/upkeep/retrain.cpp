@@ -93,7 +93,7 @@ void start_progress(Relation table, Relation index) {
 }  // namespace
 
 bool retrain(Relation table, Relation index) {
-  if (untrain_if_deserted(index)) return false;
+  if (untrain_if_due(index)) return false;
   bool trained = false;
   pg::call([&] { start_progress(table, index); });
   run_as_owner(table, [&] { trained = write_generation(table, index); });

@@ -100,7 +100,7 @@ int exercise(const FileImage& file) {
         const IndexFile opened(index);
         const Health health(opened, [](RowId id) { return id % 2 == 0; });
         health.imbalance(), health.drift();
-        if (opened.meta().trained()) health.outliers(), is_deserted(opened);
+        if (opened.meta().trained()) health.outliers(), should_untrain(opened, opened.summarize());
       },
       [&] { remove_rows(IndexFile(index), nullptr, [](RowId id) { return id % 5 == 0; }); },
       [&] { insert(index); },
