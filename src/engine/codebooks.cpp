@@ -75,4 +75,10 @@ void Codebooks::encode(const float* residuals, size_t rows, uint8_t* codes) cons
   }
 }
 
+uint8_t Codebooks::nearest(uint32_t subvector, const float* point) const {
+  std::array<float, kCodewords> scores;
+  panels_.score(subvector, point, 0, 1, scores.data());
+  return static_cast<uint8_t>(simd().smallest(scores.data(), kCodewords));
+}
+
 }  // namespace gpuivfpq

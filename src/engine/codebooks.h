@@ -31,6 +31,8 @@ class Codebooks {
   std::vector<float> table(const float* vector) const;
   // residuals: [rows][padded]; codes: [rows][code_bytes]
   void encode(const float* residuals, size_t rows, uint8_t* codes) const;
+  // Returns the 8-bit code of one subvector. point: [width]
+  uint8_t nearest(uint32_t subvector, const float* point) const;
 
  private:
   Shape shape_;

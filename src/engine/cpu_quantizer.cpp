@@ -71,7 +71,8 @@ bool prefilter(const EngineQuery& query, Key limit, const RowRun& run, std::vect
   return failed + norm_too_small < run.count;
 }
 
-// An image holds the quantizer, the packed codebooks, and then the rounded centroids.
+// An image holds the quantizer, the packed codebooks, the rounded centroids, and then the two small
+// copies that only encode() reads.
 size_t codebooks_offset(const Shape& shape) {
   return whole_cache_lines(shape.floats() * sizeof(float));
 }
@@ -80,32 +81,46 @@ size_t probes_offset(const Shape& shape) {
   return codebooks_offset(shape) + whole_cache_lines(Codebooks::bytes(shape));
 }
 
+size_t nibble_centroids_offset(const Shape& shape) {
+  return probes_offset(shape) + whole_cache_lines(ProbeFinder::bytes(shape));
+}
+
+size_t byte_codebooks_offset(const Shape& shape) {
+  return nibble_centroids_offset(shape) + whole_cache_lines(NibbleCentroids::bytes(shape));
+}
+
 }  // namespace
 
 CpuQuantizer::CpuQuantizer(std::shared_ptr<const Quantizer> quantizer)
-    : coder_(std::move(quantizer)), probes_(coder_.quantizer()) {}
+    : coder_(std::move(quantizer)),
+      probes_(coder_.quantizer()),
+      nibble_centroids_(coder_.quantizer(), nullptr),
+      byte_codebooks_(coder_.quantizer().shape(), nullptr) {}
 
 size_t CpuQuantizer::image_bytes(const Shape& shape) {
-  return probes_offset(shape) + ProbeFinder::bytes(shape);
+  return byte_codebooks_offset(shape) + ByteCodebooks::bytes(shape);
 }
 
 void CpuQuantizer::complete_image(const Shape& shape, std::byte* image) {
   const QuantizerView quantizer(shape, reinterpret_cast<const float*>(image));
   Codebooks::pack(quantizer, image + codebooks_offset(shape));
   ProbeFinder::pack(quantizer, image + probes_offset(shape));
+  NibbleCentroids::pack(quantizer, image + nibble_centroids_offset(shape));
+  ByteCodebooks::pack(quantizer, image + byte_codebooks_offset(shape));
 }
 
 CpuQuantizer::CpuQuantizer(const Shape& shape, const std::byte* image)
     : coder_({shape, reinterpret_cast<const float*>(image)},
              Codebooks(shape, image + codebooks_offset(shape))),
-      probes_(coder_.quantizer(), image + probes_offset(shape)) {}
+      probes_(coder_.quantizer(), image + probes_offset(shape)),
+      nibble_centroids_(coder_.quantizer(), image + nibble_centroids_offset(shape)),
+      byte_codebooks_(shape, image + byte_codebooks_offset(shape)) {}
 
 Encoding CpuQuantizer::encode(const float* row, uint8_t* codes) const {
   const RotatedVectors rotated(quantizer(), row, 1);
-  const uint32_t list = probes_.nearest(rotated.data(), 1).front().list;
-  Encoding encoding{};
-  coder_.encode(&list, rotated.data(), 1, &encoding, codes);
-  return encoding;
+  std::optional<uint32_t> list = nibble_centroids_.nearest(rotated.data());
+  if (!list) list = probes_.nearest(rotated.data(), 1).front().list;
+  return coder_.encode(*list, rotated.data(), byte_codebooks_, codes);
 }
 
 std::vector<Candidate> CpuQuantizer::search(const EngineQuery& query, ProbeCounts& counts,

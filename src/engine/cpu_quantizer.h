@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "engine/nibble_centroids.h"
 #include "engine/probes.h"
 #include "engine/row_coder.h"
 
@@ -50,6 +51,9 @@ class CpuQuantizer {
  private:
   RowCoder coder_;
   ProbeFinder probes_;
+  // These speed up encode(). Only an image has their copies.
+  NibbleCentroids nibble_centroids_;
+  ByteCodebooks byte_codebooks_;
 };
 
 }  // namespace gpuivfpq

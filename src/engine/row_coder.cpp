@@ -107,4 +107,13 @@ void RowCoder::encode(const uint32_t* lists, const float* rows, size_t count, En
   }
 }
 
+Encoding RowCoder::encode(uint32_t list, const float* row, const ByteCodebooks& rounded,
+                          uint8_t* codes) const {
+  std::vector<float> residual(quantizer_.shape().padded());
+  std::transform(row, row + residual.size(), quantizer_.centroid(list), residual.begin(),
+                 std::minus<>());
+  rounded.encode(residual.data(), codebooks_, codes);
+  return finish_encoding(list, residual.data(), codes);
+}
+
 }  // namespace gpuivfpq

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "engine/byte_codebooks.h"
 #include "engine/codebooks.h"
 #include "engine/engine.h"
 
@@ -19,6 +20,9 @@ class RowCoder {
   // Works like Encoder::encode, for rows that are already rotated and assigned to lists.
   void encode(const uint32_t* lists, const float* rows, size_t count, Encoding* encodings,
               uint8_t* codes) const;
+  // Does the same for a single row, with the help of this quantizer's rounded codebooks.
+  Encoding encode(uint32_t list, const float* row, const ByteCodebooks& rounded,
+                  uint8_t* codes) const;
   // Returns whether an entry of this list correctly encodes `row`, or a vector within `slack` of
   // it.
   bool entry_matches(const float* row, uint32_t list, const Entry& entry, float slack) const;
