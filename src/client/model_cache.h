@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "cache/time.h"
+#include "client/encoder_choice.h"
 #include "storage/index_file.h"
 
 namespace gpuivfpq {
@@ -24,10 +25,13 @@ class Model {
   bool may_be_resident() const { return now() >= absent_until_; }
   void note_absent() { absent_until_ = now() + std::chrono::seconds(1); }
 
+  EncoderChoice& encoder_choice() { return encoder_choice_; }
+
  private:
   IndexKey key_;
   Profile profile_;
   Time absent_until_;
+  EncoderChoice encoder_choice_;
 };
 
 }  // namespace gpuivfpq

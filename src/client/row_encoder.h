@@ -1,4 +1,5 @@
-// Encodes an inserted row: on the GPU if the index is resident there, and otherwise on the CPU.
+// Encodes an inserted row: on the GPU if the index is resident there and that is faster, and
+// otherwise on the CPU.
 #pragma once
 
 #include <span>
