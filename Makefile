@@ -48,8 +48,8 @@ bench_data = $(if $(filter --dataset --tiny,$(bench_words)),\
   $(if $(findstring .h5,$(BENCH_ARGS))$(findstring .hdf5,$(BENCH_ARGS)),hdf5)
 
 .PHONY: all install uninstall installcheck clean setup demo demo-stop test lint fuzz bench \
-  bench-concurrency bench-conditions bench-recall bench-scale bench-upkeep bench-engine setup-demo \
-  setup-test setup-lint setup-fuzz setup-bench print-build-dir dist deb setup-deb
+  bench-concurrency bench-conditions bench-recall bench-scale bench-upkeep bench-writes bench-engine \
+  setup-demo setup-test setup-lint setup-fuzz setup-bench print-build-dir dist deb setup-deb
 .NOTPARALLEL:
 
 all:
@@ -136,7 +136,7 @@ bench: setup-bench
 	$(call build,-DGPUIVFPQ_BENCH=ON)
 	$(PYTHON) -m bench.search $(server_options) $(BENCH_ARGS)
 
-bench-concurrency bench-conditions bench-recall bench-scale bench-upkeep: bench-%: setup-bench
+bench-concurrency bench-conditions bench-recall bench-scale bench-upkeep bench-writes: bench-%: setup-bench
 	$(call build,-DGPUIVFPQ_BENCH=ON)
 	$(PYTHON) -m bench.$* $(server_options) $(BENCH_ARGS)
 

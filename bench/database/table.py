@@ -69,9 +69,9 @@ def warm_buffers(cluster: Cluster) -> None:
         list(pool.map(read, ranges))
 
 
-def copy_in(connection: Connection, parts: Iterable[bytes]) -> None:
+def copy_in(connection: Connection, parts: Iterable[bytes], table: str = "items") -> None:
     """Runs one COPY of the parts that `Table.copy_rows` made."""
-    with connection.cursor().copy("COPY items FROM STDIN (FORMAT binary)") as copy:
+    with connection.cursor().copy(f"COPY {table} FROM STDIN (FORMAT binary)") as copy:
         copy.write(_COPY_HEADER)
         # Unless it blocks, libpq buffers without limit whatever the server has yet to read.
         connection.pgconn.nonblocking = 0

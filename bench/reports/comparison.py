@@ -41,7 +41,10 @@ def _write_cells(writes: Figures | None) -> dict[str, _Cell]:
         for load in writes["insert"]:
             how = f", {label(load['settings'])}" if load["settings"] else ""
             cells[f"INSERT, {load['clients']} at once{how}"] = _rate(load["per_second"])
+        cells["INSERT ... SELECT"] = _rate(writes["insert_select_per_second"])
         cells["COPY"] = _rate(writes["copy_per_second"])
+        parallel = writes["parallel_copy"]
+        cells[f"COPY, {parallel['clients']} at once"] = _rate(parallel["per_second"])
     return cells
 
 
