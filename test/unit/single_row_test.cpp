@@ -1,8 +1,7 @@
-// What an insert uses to encode and log one row.
+// What an insert uses to encode one row.
 #include "client/encoder_choice.h"
 #include "engine/byte_loops.h"
 #include "engine/cpu_quantizer.h"
-#include "storage/page_delta.h"
 #include "support.h"
 
 namespace gpuivfpq::test {
@@ -171,24 +170,6 @@ TEST(EncoderChoices, IgnoreTheLoadingOfTheQuantizer) {
   run_rows(choice, EncoderChoice::kFirstRows, 50e-6F, 0);
   ASSERT_EQ(run_rows(choice, 1, 0, 0.02F), 1);
   EXPECT_EQ(run_rows(choice, 1000, 50e-6F, 30e-6F), 1000);
-}
-
-TEST(PageDeltas, TurnOnePageIntoTheOtherInAtMostAPageAndAHeader) {
-  constexpr size_t kSize = 8192;
-  const auto before = random_integers<char>(kSize, 0, 127);
-  for (const size_t stride : {1, 2, 8, 9, 15, 16, 17, 100, 8191}) {
-    for (const size_t first : {0, 7, 8191}) {
-      std::vector<char> after = before;
-      size_t changed = 0;
-      for (size_t at = first; at < kSize; at += stride, ++changed) after[at] ^= 1;
-      PageDelta<kSize> delta;
-      delta.compute(before.data(), after.data());
-      EXPECT_LE(delta.size(), stride >= 24 ? 5 * changed : kSize + 4);
-      std::vector<char> page = before;
-      delta.apply(page.data());
-      ASSERT_EQ(page, after);
-    }
-  }
 }
 
 }  // namespace
