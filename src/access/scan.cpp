@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "access/callbacks.h"
+#include "executor/scan_opaque.h"
 #include "keys/scan_keys.h"
 #include "postgres/context_owned.h"
 #include "postgres/row_id.h"
@@ -14,17 +15,8 @@
 namespace gpuivfpq {
 namespace {
 
-struct ScanState {
-  MemoryContext memory;      // lasts until amendscan, and owns `search`
-  MemoryContext key_memory;  // holds the keys' detoasted values while a search starts
-  Search* search;            // made by the first fetch, when the scan has its table and snapshot
-  bool started;
-};
-
-ScanState& state_of(IndexScanDesc scan) { return *static_cast<ScanState*>(scan->opaque); }
-
 void start_search(IndexScanDesc scan) {
-  ScanState& state = state_of(scan);
+  ScanOpaque& state = opaque_of(scan);
   if (state.search == nullptr) {
     state.search = pg::make_owned<Search>(state.memory, scan->heapRelation, scan->indexRelation,
                                           scan->xs_snapshot, state.memory);
@@ -37,6 +29,7 @@ void start_search(IndexScanDesc scan) {
   MemoryContextSwitchTo(before);
   // The search applies its radius exactly. The executor must test any other key again.
   scan->xs_recheck = scan->numberOfKeys > (spec.radius ? 1 : 0);
+  if (state.expected != nullptr) spec.batched_round = state.expected->round;
   state.search->start(std::move(spec));
   pg::call([&] { MemoryContextReset(state.key_memory); });
 }
@@ -48,7 +41,7 @@ IndexScanDesc begin_scan(Relation index, int keys, int order_keys) {
   IndexScanDesc scan = RelationGetIndexScan(index, keys, order_keys);
   scan->xs_orderbyvals = static_cast<Datum*>(palloc0(sizeof(Datum)));
   scan->xs_orderbynulls = static_cast<bool*>(palloc0(sizeof(bool)));
-  auto* state = static_cast<ScanState*>(palloc0(sizeof(ScanState)));
+  auto* state = static_cast<ScanOpaque*>(palloc0(sizeof(ScanOpaque)));
   state->memory =
       AllocSetContextCreate(CurrentMemoryContext, "gpuivfpq scan", ALLOCSET_SMALL_SIZES);
   state->key_memory = AllocSetContextCreate(state->memory, "gpuivfpq keys", ALLOCSET_SMALL_SIZES);
@@ -58,7 +51,7 @@ IndexScanDesc begin_scan(Relation index, int keys, int order_keys) {
 
 void restart_scan(IndexScanDesc scan, ScanKey keys, int /*key_count*/, ScanKey order_keys,
                   int /*order_key_count*/) {
-  ScanState& state = state_of(scan);
+  ScanOpaque& state = opaque_of(scan);
   if (std::exchange(state.started, false)) pg::guard([&] { state.search->stop(); });
   if (keys != nullptr) std::copy_n(keys, scan->numberOfKeys, scan->keyData);
   if (order_keys != nullptr && scan->numberOfOrderBys > 0) *scan->orderByData = *order_keys;
@@ -75,7 +68,7 @@ void restart_scan(IndexScanDesc scan, ScanKey keys, int /*key_count*/, ScanKey o
 }
 
 bool next_tuple(IndexScanDesc scan, ScanDirection /*direction*/) {
-  ScanState& state = state_of(scan);
+  ScanOpaque& state = opaque_of(scan);
   const std::optional<Search::Row> row = pg::guard([&] {
     if (!std::exchange(state.started, true)) start_search(scan);
     return state.search->next();
@@ -89,7 +82,7 @@ bool next_tuple(IndexScanDesc scan, ScanDirection /*direction*/) {
 }
 
 void end_scan(IndexScanDesc scan) {
-  ScanState& state = state_of(scan);
+  ScanOpaque& state = opaque_of(scan);
   if (state.search != nullptr) pg::guard([&] { state.search->close(); });
   MemoryContextDelete(state.memory);
 }

@@ -95,7 +95,7 @@ void rescan(CustomScanState* custom) {
   NodeState& node = state_of(custom);
   pg::pass_changed_parameters(custom);
   // The bitmap may also serve conditions that are not early.
-  const bool changed =
+  node.conditions_changed =
       node.filter != nullptr &&
       (node.conditions.early_is_volatile() ||
        node.conditions.early_depends_on(custom->ss.ps.chgParam) ||
@@ -104,7 +104,7 @@ void rescan(CustomScanState* custom) {
   pg::guard([&] {
     if (std::exchange(node.started, false)) node.search->stop();
     if (node.fallback != nullptr) node.fallback->restart();
-    if (changed) node.filter->forget();
+    if (node.conditions_changed) node.filter->forget();
   });
   ExecScanReScan(&node.table_scan);
 }

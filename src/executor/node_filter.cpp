@@ -103,6 +103,7 @@ void NodeFilter::narrow(RowSet rows, const char* source) {
   if (known_.rows) rows.intersect(*known_.rows);
   known_.rows = std::move(rows);
   known_.source = source;
+  known_.bloom.reset();
   known_.blocks.reset();
   known_.waste = waste_at_last_pass_ = 0;
   narrowed_ = true;
@@ -223,21 +224,37 @@ void NodeFilter::scan() {
   narrow(std::move(passing), "bitmap heap scan");
 }
 
-PassingRows NodeFilter::give(const RowSet& rows, const char* source) {
-  given_ = &rows;
-  given_blocks_ = static_cast<double>(rows.blocks());
-  return {&rows, source};
+std::optional<PassingRows> NodeFilter::joined_rows() {
+  JoinFilter* join = parts_.join;
+  const RowSet* rows = join != nullptr ? join->rows_of(parts_.table.table()) : nullptr;
+  if (rows == nullptr) return std::nullopt;
+  if (std::exchange(join_bloom_restarts_, join->restarts()) != join->restarts())
+    join_bloom_.reset();
+  return PassingRows{rows, "join", &join_bloom_};
+}
+
+std::optional<PassingRows> NodeFilter::known_rows() {
+  if (!known_.rows) return std::nullopt;
+  return PassingRows{&*known_.rows, known_.source, &known_.bloom};
 }
 
 // Returns the smallest set that is known, unless the search already has it.
 std::optional<PassingRows> NodeFilter::new_rows() {
   try_join_keys();
-  const RowSet* joined =
-      parts_.join != nullptr ? parts_.join->rows_of(parts_.table.table()) : nullptr;
-  given_join_rows_ = joined != nullptr;
-  if (given_join_rows_) return give(*joined, "join");
-  if (!std::exchange(narrowed_, false) || !known_.rows) return std::nullopt;
-  return give(*known_.rows, known_.source);
+  std::optional<PassingRows> found = joined_rows();
+  given_join_rows_ = found.has_value();
+  if (!found && std::exchange(narrowed_, false)) found = known_rows();
+  if (found) {
+    given_ = found->rows;
+    given_blocks_ = static_cast<double>(given_->blocks());
+  }
+  return found;
+}
+
+RowFilter* NodeFilter::preview() {
+  preview_.rows = joined_rows();
+  if (!preview_.rows) preview_.rows = known_rows();
+  return parts_.plan.covers_early_quals ? &preview_ : nullptr;
 }
 
 // Choices.

@@ -29,6 +29,9 @@ class NodeFilter final : public RowFilter {
   void attach(SearchSpec& spec);
   // Call this when the conditions may give other answers than before.
   void forget() { known_ = {}; }
+  // Returns a filter that offers the set with which the next search will start, and reads nothing.
+  // It serves only to work out that search's first round.
+  RowFilter* preview();
 
   Verdict test(RowId id) override;
   std::optional<PassingRows> find_before_search(double search_cost) override;
@@ -49,6 +52,7 @@ class NodeFilter final : public RowFilter {
   struct Knowledge {
     std::optional<RowSet> rows;  // each step below narrows this
     const char* source = nullptr;
+    std::shared_ptr<const RowBloomBuilder> bloom;  // of those rows, once a search has made one
     bool read_bitmap = false;
     bool read_join_keys = false;
     bool read_subquery = false;
@@ -62,6 +66,14 @@ class NodeFilter final : public RowFilter {
     // Volatile conditions' answers, by the version's own address.
     RowSet tested;
     RowSet passed;
+  };
+
+  struct Preview final : RowFilter {
+    Verdict test(RowId /*id*/) override { return Verdict::kRejected; }
+    std::optional<PassingRows> find_before_search(double /*cost*/) override { return rows; }
+    std::optional<PassingRows> find_after_rejections(double /*pages*/) override { return {}; }
+
+    std::optional<PassingRows> rows;
   };
 
   bool meets_conditions(RowId id);
@@ -81,11 +93,16 @@ class NodeFilter final : public RowFilter {
   bool may_scan() const;
   double scan_pages();
   void scan();
-  PassingRows give(const RowSet& rows, const char* source);
+  std::optional<PassingRows> joined_rows();
+  std::optional<PassingRows> known_rows();
   std::optional<PassingRows> new_rows();
 
   Parts parts_;
   Knowledge known_;
+  Preview preview_;
+  // Of the rows that the joins keep, as they were after so many restarts.
+  std::shared_ptr<const RowBloomBuilder> join_bloom_;
+  uint64_t join_bloom_restarts_ = 0;
   uint64_t tests_ = 0;
   double pages_of_conditions_ = 0;  // what the conditions themselves read, as for a subquery
 

@@ -35,11 +35,9 @@ bool test_row(NodeState& node, const RankedRow& row) {
 }
 
 // A negative LIMIT has already failed in the Limit above.
-uint64_t evaluate_k(NodeState& node) {
+uint64_t evaluate_k(NodeState& node, ExprContext* context) {
   bool null = true;
-  const Datum k = node.k == nullptr
-                      ? 0
-                      : ExecEvalExprSwitchContext(node.k, node.custom.ss.ps.ps_ExprContext, &null);
+  const Datum k = node.k == nullptr ? 0 : ExecEvalExprSwitchContext(node.k, context, &null);
   return null ? kAllRows : DatumGetInt64(k);
 }
 
@@ -67,12 +65,15 @@ void open_search(NodeState& node) {
                           node.distance_of_row, *node.nodes_in_query});
 }
 
-SearchSpec read_spec(NodeState& node) {
-  ExprContext* context = node.custom.ss.ps.ps_ExprContext;
+SearchSpec read_spec(NodeState& node, ExprContext* context) {
   ScanKeyData order{};
   std::span<const ScanKeyData> keys;
   pg::call([&] {
-    evaluate_argument(order, node.query, context);
+    if (node.expected != nullptr && node.expected->has_query_for(context)) {
+      order.sk_argument = node.expected->query;
+    } else {
+      evaluate_argument(order, node.query, context);
+    }
     keys = node.keys.evaluate(context);
   });
   const IndexFile& file = node.search->file();
@@ -125,9 +126,23 @@ std::optional<Delivery> repeatable_delivery(const NodeState& node, const SearchS
   return spec.k ? Delivery::kSorted : Delivery::kAsFound;
 }
 
+void describe_pass(const NodeState& node, uint64_t k, DistanceKind pass, SearchSpec& spec) {
+  if (is_approximate(node, spec, k)) {
+    spec.target_recall = settings().target_recall;
+    spec.max_table_reads = settings().max_scan_rows;
+  }
+  if (node.plan.mode == NodeMode::kTopK && k != kAllRows) spec.k = k;
+  spec.only = pass;
+  spec.ordered = node.plan.mode != NodeMode::kRange && pass == DistanceKind::kAny;
+  spec.counted = pass == DistanceKind::kAny;
+  if (node.k != nullptr) spec.expected_rows = k / (node.group != nullptr ? node.group->size : 1);
+  spec.toasted = node.plan.toasted || node.search->vector_bytes() > TOAST_TUPLE_THRESHOLD;
+}
+
 void start_next_pass(NodeState& node) {
-  const uint64_t k = pg::call([&] { return evaluate_k(node); });
-  SearchSpec spec = read_spec(node);
+  ExprContext* context = node.custom.ss.ps.ps_ExprContext;
+  const uint64_t k = pg::call([&] { return evaluate_k(node, context); });
+  SearchSpec spec = read_spec(node, context);
   const bool first = !std::exchange(node.started, true);
   if (first) {
     node.returned = 0;
@@ -135,18 +150,10 @@ void start_next_pass(NodeState& node) {
     // All distances from NULL are NULL, and so in order however they come.
     node.order = spec.query_count > 0 && spec.query(0) ? node.plan.order : SpecialOrder{};
   }
-  const DistanceKind pass = pass_after(node.order, first ? std::nullopt : std::optional(node.pass));
-  if (is_approximate(node, spec, k)) {
-    spec.target_recall = settings().target_recall;
-    spec.max_table_reads = settings().max_scan_rows;
-  }
-  if (node.plan.mode == NodeMode::kTopK && k != kAllRows) spec.k = k;
-  spec.only = node.pass = pass;
-  spec.ordered = node.plan.mode != NodeMode::kRange && pass == DistanceKind::kAny;
-  spec.counted = pass == DistanceKind::kAny;
+  node.pass = pass_after(node.order, first ? std::nullopt : std::optional(node.pass));
+  describe_pass(node, k, node.pass, spec);
   spec.test = [&node](const RankedRow& row) { return test_row(node, row); };
-  if (node.k != nullptr) spec.expected_rows = k / (node.group != nullptr ? node.group->size : 1);
-  spec.toasted = node.plan.toasted || node.search->vector_bytes() > TOAST_TUPLE_THRESHOLD;
+  if (node.expected != nullptr) spec.batched_round = node.expected->round;
   if (node.filter != nullptr) node.filter->attach(spec);
   node.distance = Distance::lowest();
 
@@ -200,6 +207,15 @@ TupleTableSlot* search_within_allowance(NodeState& node) {
 void submit_search(NodeState& node) {
   if (node.search == nullptr) open_search(node);
   start_next_pass(node);
+}
+
+// Conditions that changed for the last search will change again, and their set will be forgotten.
+SearchSpec foresee_search(NodeState& node, ExprContext* context) {
+  const uint64_t k = pg::call([&] { return evaluate_k(node, context); });
+  SearchSpec spec = read_spec(node, context);
+  describe_pass(node, k, DistanceKind::kAny, spec);
+  if (node.filter != nullptr && !node.conditions_changed) spec.row_filter = node.filter->preview();
+  return spec;
 }
 
 // A Limit does not tell the nodes below it when it has had enough, and a cursor may then stay open

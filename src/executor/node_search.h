@@ -2,6 +2,7 @@
 #pragma once
 
 #include "executor/condition_keys.h"
+#include "executor/expected_search.h"
 #include "executor/node.h"
 #include "executor/sort_fallback.h"
 #include "search/search.h"
@@ -29,6 +30,9 @@ struct NodeState {
   NodeFilter* filter;
   SortFallback* fallback;
 
+  const ExpectedSearch* expected;  // set by a batch node for its current row, or null
+  bool conditions_changed;         // at the last rescan
+
   bool started;
   bool may_fall_back;  // during this search
   // The rows that SpecialOrder puts first come from searches of their own, before the one for kAny.
@@ -46,6 +50,9 @@ inline bool has_sorted(const NodeState& node) {
 
 // Evaluates the query and the conditions, and starts a search; or sorts, if that is cheaper.
 void submit_search(NodeState& node);
+// Describes the search that the node would start with the parameters' present values, as far as its
+// first round depends on that. The spec's query lies in the context's per-tuple memory.
+SearchSpec foresee_search(NodeState& node, ExprContext* context);
 // Returns the next table row, and sets the node's distance. Returns null at the end, and if the
 // node has turned to a sort.
 TupleTableSlot* next_found_row(NodeState& node);

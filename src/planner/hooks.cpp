@@ -3,8 +3,10 @@
 
 #include <utility>
 
+#include "planner/batch_paths.h"
 #include "planner/exact_paths.h"
 #include "planner/filter_paths.h"
+#include "planner/parallel_paths.h"
 #include "planner/paths.h"
 #include "planner/top_k_paths.h"
 #include "postgres/settings.h"
@@ -33,6 +35,7 @@ void on_join_paths(PlannerInfo* root, RelOptInfo* join, RelOptInfo* outer, RelOp
   if (previous_join_hook != nullptr) previous_join_hook(root, join, outer, inner, type, details);
   if (!settings().enable_scan) return;
   if (type == JOIN_INNER) add_joined_query_paths(root, join, outer, inner, details);
+  add_parallel_join_paths(root, join, outer, inner, type, details);
   note_join_paths(root, join);
 }
 
@@ -40,7 +43,10 @@ void on_upper_paths(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* inpu
                     RelOptInfo* output, void* details) {
   if (previous_upper_hook != nullptr) previous_upper_hook(root, stage, input, output, details);
   if (stage == UPPERREL_ORDERED) prefer_adaptive_path(root, input, output);
-  if (stage == UPPERREL_FINAL) finish_top_k_paths(root, output);
+  if (stage != UPPERREL_FINAL) return;
+  finish_top_k_paths(root, output);
+  add_batch_nodes(root, output);
+  allow_subquery_in_workers(root, output);
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ extern "C" {
 #include <commands/explain.h>
 #include <commands/progress.h>
 #include <commands/vacuum.h>
+#include <executor/execPartition.h>
 #include <executor/executor.h>
 #include <fmgr.h>
 #include <funcapi.h>
@@ -198,6 +199,30 @@ Node* replace_nodes(Node* node, Replace replace) {
 #else
   return expression_tree_mutator(
       node, reinterpret_cast<Node* (*)()>(reinterpret_cast<void (*)()>(mutate)), &replace);
+#endif
+}
+
+// Visits the plans directly below one, those of its subqueries included.
+template <class Visit>
+void for_each_child(PlanState* plan, Visit visit) {
+  bool (*walk)(PlanState*, void*) = [](PlanState* child, void* context) {
+    (*static_cast<Visit*>(context))(child);
+    return false;
+  };
+#if PG_VERSION_NUM >= 160000
+  planstate_tree_walker(plan, walk, &visit);
+#else
+  planstate_tree_walker(plan, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(walk)),
+                        &visit);
+#endif
+}
+
+// Returns the inputs of an append that the parameters' present values do not rule out.
+inline Bitmapset* unpruned_inputs(PartitionPruneState* pruning) {
+#if PG_VERSION_NUM >= 180000
+  return ExecFindMatchingSubPlans(pruning, false, nullptr);
+#else
+  return ExecFindMatchingSubPlans(pruning, false);
 #endif
 }
 

@@ -91,10 +91,14 @@ bool CandidateFilter::adopt(const std::optional<PassingRows>& found, const OpenI
   const bool search = probes > 0 && searching < ranking &&
                       searching + round_cost(index, std::min(share, 1.0)) < ranking;
   if (search) {
-    RowBloomBuilder bloom(rows_->size(), index.summary.coded_rows,
-                          bloom_words_per_message(index, engine_filter()));
-    rows_->for_each([&](RowId id) { bloom.add(id); });
-    bloom_ = std::move(bloom);
+    const size_t most_words = bloom_words_per_message(index, engine_filter());
+    std::shared_ptr<const RowBloomBuilder>& kept = *found->bloom;
+    if (!kept || kept->bloom().size > most_words) {
+      RowBloomBuilder bloom(rows_->size(), index.summary.coded_rows, most_words);
+      rows_->for_each([&](RowId id) { bloom.add(id); });
+      kept = std::make_shared<RowBloomBuilder>(std::move(bloom));
+    }
+    bloom_ = kept;
   }
   statistics_.ranked_sets = search ? 0 : 1;
   statistics_.filter_methods = {

@@ -56,7 +56,7 @@ class CandidateFilter {
   const SearchSpec& spec_;
   ScanStatistics& statistics_;
   const RowSet* rows_ = nullptr;
-  std::optional<RowBloomBuilder> bloom_;
+  std::shared_ptr<const RowBloomBuilder> bloom_;
   uint64_t rejected_ = 0;
   uint64_t passed_ = 0;
   uint64_t rejected_when_asked_ = 0;

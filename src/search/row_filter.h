@@ -4,8 +4,10 @@
 // Costs are counted in reads of a cached page, which take about a microsecond.
 #pragma once
 
+#include <memory>
 #include <optional>
 
+#include "model/row_bloom_builder.h"
 #include "table/row_set.h"
 
 namespace gpuivfpq {
@@ -17,6 +19,8 @@ inline constexpr double kToastedRowCost = 4;
 struct PassingRows {
   const RowSet* rows;  // valid until the filter finds another set, or the search ends
   const char* source;  // for EXPLAIN
+  // A search that makes a Bloom filter of the set leaves it here, for later searches.
+  std::shared_ptr<const RowBloomBuilder>* bloom;
 };
 
 class RowFilter {

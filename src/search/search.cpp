@@ -13,9 +13,6 @@
 namespace gpuivfpq {
 namespace {
 
-// Upper bound on the queries in a batch. Each holds its first candidates, which may be thousands.
-constexpr size_t kMostBatchQueries = 64;
-
 std::vector<char> copy_detoasted(Datum value) {
   varlena* plain = pg::call([&] { return PG_DETOAST_DATUM(value); });
   const auto* bytes = reinterpret_cast<const char*>(plain);
@@ -64,6 +61,13 @@ bool Search::has_wrong_dimensions(std::span<const float> query) {
           (!snapshot_->takenDuringRecovery && holds_vector(reranker_.table(), index_, snapshot_)));
 }
 
+std::unique_ptr<Scan> Search::make_scan(const SearchSpec& spec, std::span<const float> query,
+                                        Scan::Rerank rerank) {
+  if (spec.ordered)
+    return std::make_unique<OrderedScan>(open_index(), query, spec, reranker_, std::move(rerank));
+  return std::make_unique<RangeScan>(open_index(), query, spec, reranker_, std::move(rerank));
+}
+
 std::unique_ptr<Search::Query> Search::read_query(size_t number) {
   auto query = std::make_unique<Query>();
   query->number = number;
@@ -85,14 +89,28 @@ std::unique_ptr<Search::Query> Search::read_query(size_t number) {
       return reranker_.distance(id, copy);
     };
   }
-  if (spec_.ordered) {
-    query->scan =
-        std::make_unique<OrderedScan>(open_index(), vector, spec_, reranker_, std::move(rerank));
-  } else {
-    query->scan =
-        std::make_unique<RangeScan>(open_index(), vector, spec_, reranker_, std::move(rerank));
-  }
+  query->scan = make_scan(spec_, vector, std::move(rerank));
   return query;
+}
+
+BatchedRound* Search::batch_first_round(const SearchSpec& spec, BatchedRounds& rounds) {
+  const std::optional<Datum> value = spec.query_count > 0 ? spec.query(0) : std::nullopt;
+  if (!value || !column_.is_valid(*value)) return nullptr;
+  credit_.spend();
+  const std::unique_ptr<Scan> scan = make_scan(spec, column_.read(*value), nullptr);
+  const EngineQuery* round = scan->first_round();
+  return round != nullptr ? &rounds.add(open_index_, *round) : nullptr;
+}
+
+bool Search::take_batched_round(Scan& scan) {
+  std::optional<EngineResult> result = spec_.batched_round->take(*open_index_, *scan.first_round());
+  if (!result) {
+    credit_.note_mismatch();
+    return false;
+  }
+  credit_.note_first_round(*result, true);
+  scan.accept(std::move(*result));
+  return true;
 }
 
 // Reads as many queries as fit in one message to the GPU.
@@ -114,6 +132,7 @@ void Search::submit() {
     if (query->scan->first_round() != nullptr) batch_scans_.push_back(query->scan.get());
   }
   if (batch_scans_.empty()) return;
+  if (spec_.batched_round != nullptr && take_batched_round(*batch_scans_.front())) return;
   // The queries of one message must have one precision.
   std::partition(batch_scans_.begin(), batch_scans_.end(), [](const Scan* scan) {
     return scan->first_round()->precision == Precision::kHalf;
@@ -128,6 +147,7 @@ void Search::wait() {
   try {
     std::vector<EngineResult> results = batch_ ? batch_->wait() : std::vector<EngineResult>();
     batch_.reset();
+    if (!results.empty()) credit_.note_first_round(results.front(), false);
     for (size_t i = 0; i < results.size(); ++i) batch_scans_[i]->accept(std::move(results[i]));
     answered_.swap(submitted_);
   } catch (const GenerationReplaced&) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "catalog/vector_column.h"
+#include "search/batched_rounds.h"
 #include "search/reranker.h"
 #include "search/scan.h"
 #include "search_samples/sample.h"
@@ -40,6 +41,12 @@ class Search {
   void stop();
   void close();
 
+  // Adds the first round of a later search for one query, and returns it; or null, if there will be
+  // none. It reads no table row, and leaves the errors of a bad query to that search.
+  BatchedRound* batch_first_round(const SearchSpec& spec, BatchedRounds& rounds);
+  // Returns whether the searches so far suggest that this pays.
+  bool wants_batches() const { return credit_.is_positive(); }
+
   // Reads the table under the search's snapshot.
   Reranker& reranker() { return reranker_; }
   // Returns the totals of all queries since this object was made.
@@ -57,8 +64,11 @@ class Search {
 
   const std::shared_ptr<const OpenIndex>& open_index();
   bool has_wrong_dimensions(std::span<const float> query);
+  std::unique_ptr<Scan> make_scan(const SearchSpec& spec, std::span<const float> query,
+                                  Scan::Rerank rerank);
   std::unique_ptr<Query> read_query(size_t number);
   void prepare();
+  bool take_batched_round(Scan& scan);
   void submit();
   void wait();
   void offer_to_watcher(const Query& query);
@@ -73,6 +83,7 @@ class Search {
   std::optional<Delivery> delivery_;
   std::shared_ptr<const OpenIndex> open_index_;
   ScanStatistics finished_;
+  BatchCredit credit_;
 
   // Queries go through these three in turn, a batch at a time. While the engine works on one batch,
   // the rows of the batch before it are read, and the batch after it is prepared.

@@ -25,6 +25,8 @@ struct Radius {
   }
 };
 
+class BatchedRound;
+
 enum class DistanceKind { kAny, kNull, kNan };
 
 // The defaults ask for every row in its true order. No search ever drops a row that it has found,
@@ -67,6 +69,8 @@ struct SearchSpec {
   std::function<void()> before_read;
   // Whether the search is added to pg_stat_user_indexes and gpuivfpq_stats.
   bool counted = true;
+  // The search takes this for its first round, if that turns out to be the same request.
+  BatchedRound* batched_round = nullptr;
 
   bool admits(Distance distance) const {
     const bool of_kind =

@@ -2,6 +2,8 @@
 #include "access/callbacks.h"
 #include "catalog/options.h"
 #include "catalog/vector_column.h"
+#include "executor/batch_hooks.h"
+#include "executor/batch_node.h"
 #include "executor/candidate_node.h"
 #include "executor/group_node.h"
 #include "executor/node.h"
@@ -30,10 +32,12 @@ PGDLLEXPORT void _PG_init() {
   gpuivfpq::define_settings();
   gpuivfpq::define_options();
   gpuivfpq::install_planner_hooks();
+  gpuivfpq::install_executor_hooks();
   gpuivfpq::register_trainer_if_preloaded();
   RegisterCustomScanMethods(&gpuivfpq::kNodeMethods);
   RegisterCustomScanMethods(&gpuivfpq::kGroupMethods);
   RegisterCustomScanMethods(&gpuivfpq::kCandidateMethods);
+  RegisterCustomScanMethods(&gpuivfpq::kBatchMethods);
 }
 }
 

@@ -1,0 +1,101 @@
+// Nothing here has a destructor, so it calls PostgreSQL directly.
+#include "planner/batch_paths.h"
+
+#include "executor/batch_node.h"
+#include "planner/path_inputs.h"
+
+extern "C" {
+#include <optimizer/pathnode.h>
+}
+
+namespace gpuivfpq {
+namespace {
+
+// The node returns its input's own rows, so it cannot project. It lets a cursor scroll.
+Plan* make_plan(PlannerInfo* /*root*/, RelOptInfo* /*relation*/, CustomPath* /*path*/,
+                List* target_list, List* /*conditions*/, List* children) {
+  auto* input = static_cast<Plan*>(linitial(children));
+  CustomScan* scan = makeNode(CustomScan);
+  scan->scan.plan.targetlist = target_list;
+  scan->flags = ExecSupportsBackwardScan(input) ? CUSTOMPATH_SUPPORT_BACKWARD_SCAN : 0;
+  scan->methods = &kBatchMethods;
+  scan->custom_scan_tlist = static_cast<List*>(copyObjectImpl(input->targetlist));
+  outerPlan(scan) = input;
+  return &scan->scan.plan;
+}
+
+constexpr CustomPathMethods kPathMethods = {kBatchName, make_plan, nullptr};
+
+// Paths share their inputs, so this may be called again for the same one.
+void add_batch_node(Path*& input) {
+  if (IsA(input, CustomPath) && castNode(CustomPath, input)->methods == &kPathMethods) return;
+  CustomPath* batch = makeNode(CustomPath);
+  batch->path = *input;
+  batch->path.type = T_CustomPath;
+  batch->path.pathtype = T_CustomScan;
+  batch->path.parallel_aware = false;
+  batch->methods = &kPathMethods;
+  batch->custom_paths = lappend(NIL, input);
+  // PostgreSQL would test a table's constant conditions once more, between the node and its parent.
+  batch->path.parent = makeNode(RelOptInfo);
+  *batch->path.parent = *input->parent;
+  batch->path.parent->baserestrictinfo = NIL;
+  input = &batch->path;
+}
+
+bool is_searching_subquery(const PlannerInfo* root, Node* node) {
+  if (!IsA(node, SubPlan) || castNode(SubPlan, node)->parParam == NIL) return false;
+  auto* subquery =
+      list_nth_node(PlannerInfo, root->glob->subroots, castNode(SubPlan, node)->plan_id - 1);
+  const List* paths = fetch_upper_rel(subquery, UPPERREL_FINAL, nullptr)->pathlist;
+  for (int i = 0; i < list_length(paths); ++i) {
+    if (starts_search(static_cast<const Path*>(list_nth(paths, i)))) return true;
+  }
+  return false;
+}
+
+// Returns whether a path runs such a subquery for each input row, which does not have its result.
+bool evaluates_search(const PlannerInfo* root, const Path* path, const Path* input) {
+  if (root->glob->subplans == NIL) return false;
+  const auto is_new = [&](Node* node) {
+    return is_searching_subquery(root, node) &&
+           !pg::any_node(input->pathtarget->exprs,
+                         [node](const Node* given) { return equal(given, node); });
+  };
+  return pg::any_node(path->pathtarget->exprs, [&](Node* node) {
+    return IsA(path, AggPath) ? IsA(node, Aggref) && pg::any_node(node, is_new) : is_new(node);
+  });
+}
+
+// Returns where the path keeps the input for each of whose rows it searches, or null.
+Path** searching_input(const PlannerInfo* root, Path* path) {
+  Path** input = nullptr;
+  if (IsA(path, NestPath)) {
+    JoinPath& join = castNode(NestPath, path)->jpath;
+    const Path* inner = join.innerjoinpath;
+    return inner->param_info != nullptr && starts_search(inner) ? &join.outerjoinpath : nullptr;
+  }
+  if (IsA(path, ProjectionPath)) input = &castNode(ProjectionPath, path)->subpath;
+  if (IsA(path, ProjectSetPath)) input = &castNode(ProjectSetPath, path)->subpath;
+  if (IsA(path, AggPath)) input = &castNode(AggPath, path)->subpath;
+  return input != nullptr && evaluates_search(root, path, *input) ? input : nullptr;
+}
+
+// A subquery in FROM has had its turn.
+void add_below(const PlannerInfo* root, const List* paths) {
+  check_stack_depth();
+  for (int i = 0; i < list_length(paths); ++i) {
+    auto* path = static_cast<Path*>(list_nth(paths, i));
+    if (!IsA(path, SubqueryScanPath)) add_below(root, inputs_of(path));
+    if (Path** input = searching_input(root, path)) add_batch_node(*input);
+  }
+}
+
+}  // namespace
+
+void add_batch_nodes(PlannerInfo* root, RelOptInfo* output) {
+  add_below(root, output->pathlist);
+  add_below(root, output->partial_pathlist);
+}
+
+}  // namespace gpuivfpq
