@@ -64,7 +64,8 @@ Demand demand_on(const PlanState* input, const PlanState* plan, const Demand& ab
   // These are the other nodes that WHERE CURRENT OF looks through.
   const bool transparent =
       IsA(plan, LimitState) || IsA(plan, AppendState) || IsA(plan, SubqueryScanState);
-  return {above.may_stop || !exhausts(plan, input), above.shows_position && transparent};
+  return {above.may_stop || above.limit != nullptr || !exhausts(plan, input),
+          above.shows_position && transparent};
 }
 
 void connect_below(PlanState* plan, const Demand& above) {

@@ -110,10 +110,11 @@ void fill(BatchState& node, Batch& batch) {
   const int64 most = std::min(node.returned, kMostRows);
   if (most == 0 || node.rows_left == 0 || !node.searches.want_batches()) return;
   if (batch.memory == nullptr) {
-    batch.memory = AllocSetContextCreate(node.custom.ss.ps.state->es_query_cxt, "gpuivfpq batch",
-                                         0, ALLOCSET_DEFAULT_INITSIZE, size_t{64} << 10);
+    batch.memory = AllocSetContextCreate(node.custom.ss.ps.state->es_query_cxt, "gpuivfpq batch", 0,
+                                         ALLOCSET_DEFAULT_INITSIZE, size_t{64} << 10);
   }
-  batch.rounds = pg::guard([&] { return pg::make_owned<BatchedRounds>(batch.memory, node.counts); });
+  batch.rounds =
+      pg::guard([&] { return pg::make_owned<BatchedRounds>(batch.memory, node.counts); });
   while (TupleTableSlot* row = read_row(node)) {
     buffer_row(node, batch, row);
     if (list_length(batch.rows) >= most || !has_room(batch) || !node.searches.want_batches()) break;

@@ -4,10 +4,6 @@
 #include "executor/batch_node.h"
 #include "planner/path_inputs.h"
 
-extern "C" {
-#include <optimizer/pathnode.h>
-}
-
 namespace gpuivfpq {
 namespace {
 
@@ -43,18 +39,7 @@ void add_batch_node(Path*& input) {
   input = &batch->path;
 }
 
-bool is_searching_subquery(const PlannerInfo* root, Node* node) {
-  if (!IsA(node, SubPlan) || castNode(SubPlan, node)->parParam == NIL) return false;
-  auto* subquery =
-      list_nth_node(PlannerInfo, root->glob->subroots, castNode(SubPlan, node)->plan_id - 1);
-  const List* paths = fetch_upper_rel(subquery, UPPERREL_FINAL, nullptr)->pathlist;
-  for (int i = 0; i < list_length(paths); ++i) {
-    if (starts_search(static_cast<const Path*>(list_nth(paths, i)))) return true;
-  }
-  return false;
-}
-
-// Returns whether a path runs such a subquery for each input row, which does not have its result.
+// Returns whether a path has a subquery search for each input row, which lacks that result.
 bool evaluates_search(const PlannerInfo* root, const Path* path, const Path* input) {
   if (root->glob->subplans == NIL) return false;
   const auto is_new = [&](Node* node) {

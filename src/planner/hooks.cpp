@@ -24,6 +24,7 @@ set_join_pathlist_hook_type previous_join_hook = nullptr;
 create_upper_paths_hook_type previous_upper_hook = nullptr;
 
 void on_table_paths(PlannerInfo* root, RelOptInfo* table, Index number, RangeTblEntry* entry) {
+  if (settings().enable_scan) add_parallel_scan_path(root, table, entry);
   offer_index_paths(root, table, number, entry, previous_table_hook);
   if (!settings().enable_scan || IS_DUMMY_REL(table) || entry->tablesample != nullptr) return;
   if (!entry->inh) add_exact_paths(root, table);

@@ -1,8 +1,12 @@
 // Nothing here has a destructor, so it calls PostgreSQL directly.
 #include "planner/parallel_paths.h"
 
+#include <algorithm>
+
+#include "planner/cost.h"
 #include "planner/path_inputs.h"
 #include "planner/path_tree.h"
+#include "planner/threshold.h"
 #include "postgres/settings.h"
 
 extern "C" {
@@ -15,9 +19,43 @@ extern "C" {
 namespace gpuivfpq {
 namespace {
 
+constexpr double kSearchesPerWorker = 10000;
+
 // Without the GPU worker, each process would load the index onto the card for itself.
 bool workers_can_search() {
   return settings().shared_worker || settings().device() == DeviceChoice::kCpu;
+}
+
+// Returns whether a relation is searched by a LATERAL subquery or a threshold that uses `outer`.
+bool is_searched_for(PlannerInfo* root, const RelOptInfo* relation, Relids outer) {
+  if (relation->subroot != nullptr) {
+    return bms_overlap(relation->lateral_relids, outer) && relation->pathlist != NIL &&
+           starts_search(static_cast<const Path*>(linitial(relation->pathlist)));
+  }
+  for (int i = 0; i < list_length(relation->indexlist); ++i) {
+    auto* index = list_nth_node(IndexOptInfo, relation->indexlist, i);
+    const List* balls = is_gpuivfpq(index) ? derive_balls(root, index).joined : NIL;
+    for (int j = 0; j < list_length(balls); ++j) {
+      if (bms_overlap(list_nth_node(RestrictInfo, balls, j)->clause_relids, outer)) return true;
+    }
+  }
+  return false;
+}
+
+bool rows_start_searches(PlannerInfo* root, const RelOptInfo* table) {
+  const auto top_of = [](const RelOptInfo* relation) {
+    return IS_OTHER_REL(relation) ? relation->top_parent_relids : relation->relids;
+  };
+  for (int number = 1; number < root->simple_rel_array_size; ++number) {
+    const RelOptInfo* other = root->simple_rel_array[number];
+    if (other != nullptr && !bms_equal(top_of(other), top_of(table)) &&
+        is_searched_for(root, other, top_of(table)))
+      return true;
+  }
+  return root->glob->subplans != NIL && pg::any_node(root->processed_tlist, [&](Node* node) {
+           return is_searching_subquery(root, node) &&
+                  bms_overlap(pull_varnos(root, node), top_of(table));
+         });
 }
 
 // `given` holds the PlannerParamItems that a worker would set.
@@ -82,6 +120,17 @@ void mark_safe(Path* path) {
 
 }  // namespace
 
+// A table's parallel_workers option still has the last word.
+void add_parallel_scan_path(PlannerInfo* root, RelOptInfo* table, const RangeTblEntry* entry) {
+  const auto workers = static_cast<int>(
+      std::min<double>(table->rows / kSearchesPerWorker, max_parallel_workers_per_gather));
+  if (workers > 0 && table->consider_parallel && table->rel_parallel_workers == -1 &&
+      entry->rtekind == RTE_RELATION && !entry->inh && entry->tablesample == nullptr &&
+      table->fdwroutine == nullptr && bms_is_empty(table->lateral_relids) && workers_can_search() &&
+      rows_start_searches(root, table))
+    add_partial_path(table, create_seqscan_path(root, table, nullptr, workers));
+}
+
 // The subquery's own path stays unsafe, so no other plan runs it in a worker.
 void add_parallel_join_paths(PlannerInfo* root, RelOptInfo* join, RelOptInfo* outer,
                              RelOptInfo* inner, JoinType type, JoinPathExtraData* details) {
@@ -102,10 +151,9 @@ void add_parallel_join_paths(PlannerInfo* root, RelOptInfo* join, RelOptInfo* ou
     auto* rows = static_cast<Path*>(list_nth(outer->partial_pathlist, i));
     JoinCostWorkspace costs;
     initial_cost_nestloop(root, &costs, type, rows, subquery, details);
-    NestPath* loop =
-        create_nestloop_path(root, join, type, &costs, details, rows, subquery,
-                             details->restrictlist,
-                             build_join_pathkeys(root, join, type, rows->pathkeys), nullptr);
+    NestPath* loop = create_nestloop_path(
+        root, join, type, &costs, details, rows, subquery, details->restrictlist,
+        build_join_pathkeys(root, join, type, rows->pathkeys), nullptr);
     add_partial_path(join, &loop->jpath.path);
   }
 }

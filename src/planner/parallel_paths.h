@@ -10,6 +10,10 @@
 
 namespace gpuivfpq {
 
+// PostgreSQL gives a scan workers by the table's pages, which say little where each row starts a
+// search. This offers such a table a scan with workers by its rows.
+void add_parallel_scan_path(PlannerInfo* root, RelOptInfo* table, const RangeTblEntry* entry);
+
 // Takes a join whose inner side may be a LATERAL subquery.
 void add_parallel_join_paths(PlannerInfo* root, RelOptInfo* join, RelOptInfo* outer,
                              RelOptInfo* inner, JoinType type, JoinPathExtraData* details);

@@ -4,6 +4,10 @@
 #include "planner/node_path.h"
 #include "planner/path_tree.h"
 
+extern "C" {
+#include <optimizer/pathnode.h>
+}
+
 namespace gpuivfpq {
 namespace {
 
@@ -71,6 +75,17 @@ bool starts_search(const Path* path) {
   for (int i = 0; i < list_length(inputs); ++i) {
     if (starts_search(static_cast<const Path*>(list_nth(inputs, i)))) return true;
     if (inputs_of_append(path) == NIL) break;
+  }
+  return false;
+}
+
+bool is_searching_subquery(const PlannerInfo* root, Node* node) {
+  if (!IsA(node, SubPlan) || castNode(SubPlan, node)->parParam == NIL) return false;
+  auto* subquery =
+      list_nth_node(PlannerInfo, root->glob->subroots, castNode(SubPlan, node)->plan_id - 1);
+  const List* paths = fetch_upper_rel(subquery, UPPERREL_FINAL, nullptr)->pathlist;
+  for (int i = 0; i < list_length(paths); ++i) {
+    if (starts_search(static_cast<const Path*>(list_nth(paths, i)))) return true;
   }
   return false;
 }

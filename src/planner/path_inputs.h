@@ -14,5 +14,7 @@ List* inputs_of(const Path* path);
 // Returns whether running the path starts a search of a gpuivfpq index, other than on the inner
 // side of one of its joins.
 bool starts_search(const Path* path);
+// Returns whether part of an expression is a subquery that does so for each row around it.
+bool is_searching_subquery(const PlannerInfo* root, Node* node);
 
 }  // namespace gpuivfpq

@@ -103,7 +103,8 @@ BatchedRound& BatchedRounds::add(const std::shared_ptr<const OpenIndex>& index,
                                  const EngineQuery& request) {
   const auto found = std::ranges::find_if(
       messages_, [&](const RoundMessage& message) { return message.suits(*index, request); });
-  RoundMessage& message = found != messages_.end() ? *found : messages_.emplace_back(index, counts_);
+  RoundMessage& message =
+      found != messages_.end() ? *found : messages_.emplace_back(index, counts_);
   BatchedRound& round = message.add(request);
   full_ = full_ || message.is_full();
   bytes_ += Message::query_bytes(index->file.meta().shape.padded(), request.filter.bytes()) +
