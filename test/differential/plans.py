@@ -5,6 +5,7 @@ import re
 TOP_K_NODE = "top-k node"
 EXACT_SCAN = "exact index scan"
 RANGE_SEARCH = "range search"
+BATCHED_JOIN = "batched join"
 
 
 def vector_scans(plan):
@@ -16,4 +17,6 @@ def vector_scans(plan):
         kinds.add(EXACT_SCAN)
     elif re.search(r"<<[-#=]>>", plan.get("Index Cond", "")):
         kinds.add(RANGE_SEARCH)
+    elif plan.get("Custom Plan Provider") == "gpuivfpq batch" and "Not Batched" not in plan:
+        kinds.add(BATCHED_JOIN)
     return kinds

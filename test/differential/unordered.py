@@ -18,6 +18,7 @@ def unordered_query(choices):
     forms = {
         range_search: 4,
         range_join: 1,
+        exists_in_range: 1,
         minimum: 1,
         aggregate_of_sorted_rows: 2,
         exists_in_sorted_rows: 2,
@@ -41,6 +42,12 @@ def range_join(choices):
     return (
         f"SELECT p.id, near.* FROM probes p, LATERAL ({range_search(choices, 'p.embedding')}) near"
     )
+
+
+def exists_in_range(choices):
+    exists = f"{choices.choice(('', 'NOT '))}EXISTS ({range_search(choices, 'p.embedding')})"
+    forms = ("SELECT p.id FROM probes p WHERE {}", "SELECT p.id, {} FROM probes p")
+    return choices.choice(forms).format(exists)
 
 
 def minimum(choices):

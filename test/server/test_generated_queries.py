@@ -11,7 +11,7 @@ from differential import schema
 from differential.choices import Choices
 from differential.ordered import Page
 from differential.pages import check_pages
-from differential.plans import EXACT_SCAN, RANGE_SEARCH, TOP_K_NODE
+from differential.plans import BATCHED_JOIN, EXACT_SCAN, RANGE_SEARCH, TOP_K_NODE
 from differential.run import INEXACT, PAGES_COUNTED, Run
 from differential.session import Session
 from differential.unordered import UnorderedQuery
@@ -29,6 +29,7 @@ LEAST_SHARES = {
     TOP_K_NODE: 0.2,
     EXACT_SCAN: 0.02,
     RANGE_SEARCH: 0.02,
+    BATCHED_JOIN: 0.02,
     INEXACT: 0.02,
     PAGES_COUNTED: 0.2,
 }
