@@ -49,7 +49,7 @@ bench_data = $(if $(filter --dataset --tiny,$(bench_words)),\
 
 .PHONY: all install uninstall installcheck clean setup demo demo-stop test lint fuzz bench \
   bench-concurrency bench-conditions bench-recall bench-scale bench-upkeep bench-writes bench-engine \
-  setup-demo setup-test setup-lint setup-fuzz setup-bench print-build-dir dist deb setup-deb
+  bench-joins setup-demo setup-test setup-lint setup-fuzz setup-bench print-build-dir dist deb setup-deb
 .NOTPARALLEL:
 
 all:
@@ -136,7 +136,8 @@ bench: setup-bench
 	$(call build,-DGPUIVFPQ_BENCH=ON)
 	$(PYTHON) -m bench.search $(server_options) $(BENCH_ARGS)
 
-bench-concurrency bench-conditions bench-recall bench-scale bench-upkeep bench-writes: bench-%: setup-bench
+bench-concurrency bench-conditions bench-joins bench-recall bench-scale bench-upkeep bench-writes: \
+  bench-%: setup-bench
 	$(call build,-DGPUIVFPQ_BENCH=ON)
 	$(PYTHON) -m bench.$* $(server_options) $(BENCH_ARGS)
 

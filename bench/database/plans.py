@@ -68,7 +68,8 @@ def require_plan(
         custom = check("custom", statement, values)
         connection.execute("SET plan_cache_mode = force_generic_plan")
         connection.execute(f"PREPARE search AS {statement}")
-        check("generic", f"EXECUTE search({', '.join('NULL' for _ in values)})", [])
+        arguments = f"({', '.join('NULL' for _ in values)})" if values else ""
+        check("generic", f"EXECUTE search{arguments}", [])
     return custom
 
 

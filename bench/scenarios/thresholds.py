@@ -45,7 +45,7 @@ def matching_nothing(bench: Benchmark, unfiltered: Figures) -> Iterator[Figures]
         yield points.with_p50_ratio(unfiltered, point)
 
 
-def _near_duplicates(bench: Benchmark, sources: NDArray[np.integer]) -> tuple[Vectors, float]:
+def near_duplicates(bench: Benchmark, sources: NDArray[np.integer]) -> tuple[Vectors, float]:
     """Returns a query near each source row, and a radius that includes that row.
 
     The radius is in the units of the SQL operator.
@@ -104,7 +104,7 @@ def in_range(bench: Benchmark) -> Iterator[Figures]:
     sources = np.random.default_rng(5).integers(
         len(bench.dataset.rows), size=len(bench.dataset.queries)
     )
-    queries, radius = _near_duplicates(bench, sources)
+    queries, radius = near_duplicates(bench, sources)
     bench = replace(bench, dataset=replace(bench.dataset, queries=queries))
     condition = _within(bench, np.full(len(queries), radius))
     statement = f"SELECT id FROM items WHERE {condition.text}"
