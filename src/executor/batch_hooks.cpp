@@ -68,12 +68,15 @@ Demand demand_on(const PlanState* input, const PlanState* plan, const Demand& ab
           above.shows_position && transparent};
 }
 
-void connect_below(PlanState* plan, const Demand& above) {
+// `reader` is the node that has the plan's rows for its outer rows, if there is one. An Append
+// passes rows on unchanged.
+void connect_below(PlanState* plan, const Demand& above, PlanState* reader = nullptr) {
   pg::for_each_child(plan, [&](PlanState* input) {
-    const Demand demand = demand_on(input, plan, above);
-    connect_below(input, demand);
-    if (is_batch_node(input)) connect_batch_node(input, plan, demand);
+    PlanState* next_reader = input == outerPlanState(plan) ? plan : nullptr;
+    if (IsA(plan, AppendState) && !is_subquery_of(plan, input)) next_reader = reader;
+    connect_below(input, demand_on(input, plan, above), next_reader);
   });
+  if (is_batch_node(plan) && reader != nullptr) connect_batch_node(plan, reader, above);
 }
 
 void on_start(QueryDesc* query, int flags) {

@@ -20,8 +20,11 @@ namespace gpuivfpq {
 namespace {
 
 // Upper bound on the rows of a batch. A message fills sooner, unless the rows go to different
-// partitions or many of them start no search.
+// partitions.
 constexpr int64 kMostRows = 8 * kMostBatchQueries;
+// A batch ends once its latest rows have this many more with nothing prepared than with something.
+// Those may be the first for a partition, whose scan has yet to earn its credit.
+constexpr int kMostUnpreparedRows = 4;
 
 struct BufferedRow {
   TupleTableSlot* slot;
@@ -90,7 +93,7 @@ TupleTableSlot* read_row(BatchState& node) {
 }
 
 // The parent's expressions were compiled for the input's kind of slot. The copy pins no page.
-void buffer_row(BatchState& node, Batch& batch, TupleTableSlot* row) {
+const BufferedRow& buffer_row(BatchState& node, Batch& batch, TupleTableSlot* row) {
   MemoryContext before = MemoryContextSwitchTo(batch.memory);
   auto* copy = static_cast<BufferedRow*>(palloc(sizeof(BufferedRow)));
   copy->slot = ExecCopySlot(MakeSingleTupleTableSlot(node.row_type, row->tts_ops), row);
@@ -98,6 +101,7 @@ void buffer_row(BatchState& node, Batch& batch, TupleTableSlot* row) {
   batch.rows = lappend(batch.rows, copy);
   MemoryContextSwitchTo(before);
   copy->expected = node.searches.expect(copy->slot, *batch.rounds, batch.memory);
+  return *copy;
 }
 
 bool has_room(const Batch& batch) {
@@ -115,9 +119,13 @@ void fill(BatchState& node, Batch& batch) {
   }
   batch.rounds =
       pg::guard([&] { return pg::make_owned<BatchedRounds>(batch.memory, node.counts); });
+  int unprepared = 0;
   while (TupleTableSlot* row = read_row(node)) {
-    buffer_row(node, batch, row);
-    if (list_length(batch.rows) >= most || !has_room(batch) || !node.searches.want_batches()) break;
+    const bool prepared = buffer_row(node, batch, row).expected != NIL;
+    unprepared = prepared ? std::max(0, unprepared - 1) : unprepared + 1;
+    if (list_length(batch.rows) >= most || unprepared >= kMostUnpreparedRows || !has_room(batch) ||
+        !node.searches.want_batches())
+      break;
   }
   pg::guard([&] { batch.rounds->submit(); });
 }
@@ -238,9 +246,9 @@ bool is_batch_node(const PlanState* plan) {
 
 void connect_batch_node(PlanState* plan, PlanState* parent, const Demand& demand) {
   BatchState& node = state_of(plan);
-  if (plan != outerPlanState(parent)) return;
   // WHERE CURRENT OF would not find a scan below this node, nor the row in it.
-  if (demand.shows_position && !node.started) outerPlanState(parent) = input_of(node);
+  if (demand.shows_position && !node.started && outerPlanState(parent) == plan)
+    outerPlanState(parent) = input_of(node);
   node.demand = demand;
   if (std::exchange(node.connected, true)) return;
   MemoryContext before = MemoryContextSwitchTo(plan->state->es_query_cxt);

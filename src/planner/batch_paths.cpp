@@ -3,6 +3,7 @@
 
 #include "executor/batch_node.h"
 #include "planner/path_inputs.h"
+#include "planner/path_tree.h"
 
 namespace gpuivfpq {
 namespace {
@@ -22,9 +23,30 @@ Plan* make_plan(PlannerInfo* /*root*/, RelOptInfo* /*relation*/, CustomPath* /*p
 
 constexpr CustomPathMethods kPathMethods = {kBatchName, make_plan, nullptr};
 
+// A CustomScan's output is resolved without a look at its input, which these need: a window
+// function, a column that is a record, and the row id by which a table's partitions are updated.
+bool needs_its_own_plan(const Node* node) {
+  const auto* column = reinterpret_cast<const Var*>(node);
+  return IsA(node, WindowFunc) ||
+         (IsA(node, Var) &&
+          (column->varno == ROWID_VAR || (column->vartype == RECORDOID && column->varattno != 0)));
+}
+
 // Paths share their inputs, so this may be called again for the same one.
 void add_batch_node(Path*& input) {
   if (IsA(input, CustomPath) && castNode(CustomPath, input)->methods == &kPathMethods) return;
+  if (pg::any_node(input->pathtarget->exprs, needs_its_own_plan)) {
+    if (!IsA(input, AppendPath)) return;
+    // Each partition has a row id of its own.
+    List*& partitions = copy_as<AppendPath>(input)->subpaths;
+    partitions = list_copy(partitions);
+    for (int i = 0; i < list_length(partitions); ++i) {
+      auto* partition = static_cast<Path*>(list_nth(partitions, i));
+      add_batch_node(partition);
+      lfirst(list_nth_cell(partitions, i)) = partition;
+    }
+    return;
+  }
   CustomPath* batch = makeNode(CustomPath);
   batch->path = *input;
   batch->path.type = T_CustomPath;

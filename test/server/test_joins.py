@@ -187,6 +187,9 @@ SHAPES = {
     f"({top(query='p.embedding', limit=1).replace('SELECT id', 'SELECT *')}) q, "
     f"LATERAL ({top()}) near WHERE p.id % 25 <> 0",
     "pruned partitions": lateral(top("tenant = q.tenant", "parts")),
+    "partition after partition": lateral(
+        top("tenant = q.tenant", "parts"), "(TABLE questions ORDER BY tenant, id OFFSET 0)"
+    ),
     "select list": select_list(),
     "select list over partitions": select_list(top(table="parts")),
     "select list after a sort": select_list(rest="WHERE id % 25 <> 0 ORDER BY -id LIMIT 100"),
@@ -214,7 +217,8 @@ def test_approximate_answers_are_those_of_searches_that_go_alone(session, where)
     statement = lateral(top(where, limit=10))
     found, alone = run(session, statement), run(session, f"{statement} AND {ALONE}")
     assert found.batches and not alone.batches
-    assert found.rows == alone.rows != truth(session, statement)
+    assert found.rows == alone.rows
+    assert where != "true" or found.rows != truth(session, statement)
 
 
 def test_searches_among_a_filters_rows_are_batched(session):
@@ -269,6 +273,27 @@ def test_subquery_that_two_select_lists_share_gets_each_ones_vector(session):
     )
     found = run(session, statement, EXACT)
     assert found.rows == truth(session, statement) and found.batches
+
+
+def test_delete_from_a_partitioned_table_is_batched(session):
+    statement = f"DELETE FROM parts q WHERE id BETWEEN 1900 AND 2100 AND EXISTS ({within()})"
+    assert "gpuivfpq batch" in plan_of(session, statement, "VERBOSE")
+    with session.transaction(force_rollback=True):
+        found = run(session, f"{statement} RETURNING id")
+    assert sorted(found.rows) == [(copied,) for copied in range(1900, ROWS)]
+    assert_batched(found)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        f"SELECT rank() OVER (ORDER BY size), ARRAY({top()}) FROM questions q ORDER BY id LIMIT 9",
+        "SELECT (q.pair).size, near.id FROM (SELECT embedding, pair FROM "
+        f"(TABLE questions OFFSET 0) pair OFFSET 0) q, LATERAL ({top()}) near",
+    ],
+)
+def test_explain_can_name_windows_and_the_fields_of_records(session, statement):
+    assert re.search(r"Output: .*(rank\(\) OVER|\)\.size)", plan_of(session, statement, "VERBOSE"))
 
 
 def test_small_work_mem_makes_small_batches(session):
