@@ -489,13 +489,14 @@ def test_rows_come_from_a_batch_that_the_worker_answered_meanwhile(session):
     assert_worker_runs_ahead(session)
 
 
-def test_batch_is_not_used_after_a_change_of_settings(session):
-    expected = truth(session, lateral())
-    session.execute("SET gpuivfpq.target_recall = 0.1; SET gpuivfpq.probes = 1")
-    with half_read(session, lateral()) as first:
-        session.execute("SET gpuivfpq.target_recall = 1")
-        rest = session.execute("FETCH ALL FROM walk").fetchall()
-    assert first != expected[: len(first)] and rest == expected[len(first) :]
+def test_batch_is_not_used_for_a_search_whose_condition_has_changed(session):
+    statement = lateral(top("tenant = current_setting('app.tenant')::integer"))
+    session.execute("SET app.tenant = 2")
+    expected = session.execute(statement).fetchall()
+    session.execute("SET app.tenant = 1")
+    with half_read(session, statement) as first:
+        session.execute("SET app.tenant = 2")
+        assert session.execute("FETCH ALL FROM walk").fetchall() == expected[len(first) :]
 
 
 def test_join_outlives_the_worker_a_training_and_new_rows(cluster, session):
