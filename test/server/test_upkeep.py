@@ -3,6 +3,8 @@
 Rows lie in tight clusters, which are called topics. Costs are counted in pages and in table rows.
 """
 
+import re
+
 import pytest
 from support import trained_rows, wait_until
 
@@ -77,8 +79,7 @@ def trainings(cluster):
     logged = len(cluster.log())
 
     def reasons():
-        lines = cluster.log()[logged:].splitlines()
-        return [line.split(", since ")[1].split(":")[0] for line in lines if ", since " in line]
+        return re.findall(r"LOG:  gpuivfpq .*, since ([^:\n]*)", cluster.log()[logged:])
 
     return reasons
 
@@ -128,7 +129,7 @@ def test_new_topic_of_a_few_percent_is_trained_for(connection, trainings):
     assert cost(connection, NEW_TOPIC)[1] < 100
 
 
-def test_smaller_topic_is_trained_for_once_searches_have_paid_as_much(connection, trainings):
+def test_smaller_topic_is_trained_for_once_searches_have_wasted_reads(connection, trainings):
     create_topics(connection)
     add_topic(connection, NEW_TOPIC, 200)
     settle(connection)
@@ -141,7 +142,7 @@ def test_smaller_topic_is_trained_for_once_searches_have_paid_as_much(connection
     assert cost(connection, NEW_TOPIC)[1] < 100
 
 
-def test_crowded_list_is_trained_once_when_searches_have_paid(connection, trainings):
+def test_crowded_list_is_trained_once_when_searches_have_wasted_reads(connection, trainings):
     rows = 6000
     create_topics(connection, rows, topics=rows)
     # These rows are all but copies, so the training does not make searches near them cheaper.
