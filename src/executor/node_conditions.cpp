@@ -34,9 +34,10 @@ void NodeConditions::prepare(CustomScanState* node, const NodePlan& plan) {
   to_scan_tuple_ = build_projection(nullptr);
   if (!has_early()) return;
 
-  early_expressions_ = list_concat_copy(plan.rechecks, early);
-  auto* expressions = reinterpret_cast<Node*>(early_expressions_);
-  early_volatile_ = is_volatile(early_expressions_);
+  List* conditions = list_concat_copy(plan.rechecks, early);
+  auto* expressions = reinterpret_cast<Node*>(conditions);
+  early_volatile_ = is_volatile(conditions);
+  early_parameters_ = pull_paramids(reinterpret_cast<Expr*>(conditions));
   Bitmapset* columns = bms_make_singleton(0);
   pull_varattnos(expressions, static_cast<Index>(INDEX_VAR), &columns);
   to_early_tuple_ = build_projection(columns);
@@ -59,7 +60,7 @@ ProjectionInfo* NodeConditions::build_projection(const Bitmapset* wanted) const 
 }
 
 bool NodeConditions::early_depends_on(const Bitmapset* parameters) const {
-  return bms_overlap(parameters, pull_paramids(reinterpret_cast<Expr*>(early_expressions_)));
+  return bms_overlap(parameters, early_parameters_);
 }
 
 // Makes the node's scan tuple from a table row, and puts it in the expression context.

@@ -40,7 +40,7 @@ class NodeConditions {
   bool counts_rejections_ = false;
   bool early_volatile_ = false;
   bool late_volatile_ = false;
-  List* early_expressions_ = NIL;
+  Bitmapset* early_parameters_ = nullptr;
   ExprState* rechecks_ = nullptr;
   ExprState* early_ = nullptr;
   ExprState* late_ = nullptr;
