@@ -246,8 +246,9 @@ bool is_batch_node(const PlanState* plan) {
 
 void connect_batch_node(PlanState* plan, PlanState* parent, const Demand& demand) {
   BatchState& node = state_of(plan);
-  // WHERE CURRENT OF would not find a scan below this node, nor the row in it.
-  if (demand.shows_position && !node.started && outerPlanState(parent) == plan)
+  // WHERE CURRENT OF would not find a scan below this node, nor the row in it. A node that scrolls
+  // holds no rows, so it can still go after it has started.
+  if (demand.shows_position && (!node.started || node.scrolls) && outerPlanState(parent) == plan)
     outerPlanState(parent) = input_of(node);
   node.demand = demand;
   if (std::exchange(node.connected, true)) return;
