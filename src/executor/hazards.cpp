@@ -23,7 +23,7 @@ bool differs_by_row(const EState* executor, const Node* expression) {
 
 // Judges the node itself, and not its arguments. A leakproof function raises no error that depends
 // on its arguments.
-bool may_fail(const EState* executor, Node* node) {
+bool can_raise_error(Node* node) {
   switch (nodeTag(node)) {
     case T_List:
     case T_TargetEntry:
@@ -44,14 +44,25 @@ bool may_fail(const EState* executor, Node* node) {
     case T_DistinctExpr:
     case T_NullIfExpr:
     case T_ScalarArrayOpExpr:
-      return differs_by_row(executor, node) &&
-             check_functions_in_node(
-                 node, [](Oid function, void*) { return !get_func_leakproof(function); }, nullptr);
-    case T_SubPlan:
-      return true;
+      return check_functions_in_node(
+          node, [](Oid function, void*) { return !get_func_leakproof(function); }, nullptr);
     default:
-      return differs_by_row(executor, node);
+      return true;
   }
+}
+
+// Judges an expression of which some parts may not have been evaluated yet.
+bool may_fail_at_first(const EState* executor, const void* expression) {
+  return pg::any_node(expression, [executor](Node* node) {
+    return can_raise_error(node) || init_plan_of(executor, node) != nullptr;
+  });
+}
+
+// A part that is the same for every row has succeeded for an earlier row, unless it was skipped.
+bool may_fail(const EState* executor, Node* node) {
+  if (IsA(node, BoolExpr) || IsA(node, CaseExpr) || IsA(node, CoalesceExpr))
+    return may_fail_at_first(executor, node);
+  return IsA(node, SubPlan) || (can_raise_error(node) && differs_by_row(executor, node));
 }
 
 // Leaves out the keys of hash joins, merge joins and sorts, which the planner keeps free of
@@ -87,18 +98,24 @@ List* expressions_of(Plan* plan) {
 }
 
 // Judges what a kind of plan does beside evaluating expressions and reading its inputs.
-Hazard hazard_of_kind(const Plan* plan) {
+Hazard hazard_of_kind(const PlanState* state) {
+  Plan* plan = state->plan;
   switch (nodeTag(plan)) {
+    // Each row of a VALUES list, and each branch of a UNION ALL, has expressions of its own.
+    case T_ValuesScan:
+      return may_fail_at_first(state->state, castNode(ValuesScan, plan)->values_lists)
+                 ? Hazard::kIfUnneeded
+                 : Hazard::kNone;
+    case T_Append:
+      return appends_partitions(state) ? Hazard::kNone : Hazard::kIfUnneeded;
     case T_SeqScan:
     case T_IndexScan:
     case T_IndexOnlyScan:
-    case T_ValuesScan:
     case T_NamedTuplestoreScan:
     case T_WorkTableScan:
     case T_CteScan:
     case T_SubqueryScan:
     case T_Result:
-    case T_Append:
     case T_MergeAppend:
     case T_Material:
     case T_Limit:
@@ -134,7 +151,7 @@ Hazard hazard_of_plan(PlanState* state, bool started) {
                                   IsA(plan, TableFuncScan) || IsA(plan, BitmapHeapScan));
   List* expressions = filled ? pg::list_of({plan->targetlist, plan->qual}) : expressions_of(plan);
   Hazard hazard = hazard_of_expression(state->state, expressions);
-  if (!filled) hazard = std::max(hazard, hazard_of_kind(plan));
+  if (!filled) hazard = std::max(hazard, hazard_of_kind(state));
   if (plan->qual != NIL && plan->total_cost > kShortScanCost)
     hazard = std::max(hazard, Hazard::kIfUnneeded);
   if (IsA(plan, CteScan))
@@ -182,6 +199,11 @@ bool is_subquery_of(const PlanState* plan, const PlanState* child) {
     }
   }
   return false;
+}
+
+bool appends_partitions(const PlanState* append) {
+  const int table = bms_next_member(castNode(Append, append->plan)->apprelids, -1);
+  return table > 0 && exec_rt_fetch(table, append->state)->rtekind == RTE_RELATION;
 }
 
 bool reads_input_first(const PlanState* plan) {

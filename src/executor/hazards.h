@@ -27,6 +27,9 @@ const SubPlanState* init_plan_of(const EState* executor, const Node* node);
 // Returns whether the child is one of the plan's subqueries, and not an input.
 bool is_subquery_of(const PlanState* plan, const PlanState* child);
 
+// Returns whether an Append's inputs are the partitions or children of one table.
+bool appends_partitions(const PlanState* append);
+
 // Returns whether the plan reads all of its input before it returns a row.
 bool reads_input_first(const PlanState* plan);
 

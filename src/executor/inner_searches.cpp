@@ -135,10 +135,7 @@ bool may_skip_input(const PlanState* plan) {
     return pull_paramids(reinterpret_cast<Expr*>(count)) != nullptr ||
            contain_volatile_functions(count);
   }
-  if (IsA(plan, AppendState)) {
-    const int table = bms_next_member(castNode(Append, plan->plan)->apprelids, -1);
-    return table < 0 || exec_rt_fetch(table, plan->state)->rtekind != RTE_RELATION;
-  }
+  if (IsA(plan, AppendState)) return !appends_partitions(plan);
   return IsA(plan, HashJoinState);
 }
 
