@@ -304,6 +304,17 @@ def test_small_work_mem_makes_small_batches(session):
     assert max(small.batches) < 16 < max(large.batches)
 
 
+def test_memory_does_not_grow_with_the_outer_rows(session):
+    session.execute("""CREATE FUNCTION pg_temp.used() RETURNS numeric LANGUAGE plpgsql AS $$ BEGIN
+                         RETURN (SELECT sum(used_bytes) FROM pg_backend_memory_contexts
+                                 WHERE name = 'ExecutorState');
+                       END $$""")
+    statement = f"""SELECT CASE WHEN q.id IN (10, 40, 140) THEN pg_temp.used() END
+                    FROM questions q, LATERAL ({top("id <> q.id", limit=1)}) near"""
+    _, early, late = (size for (size,) in session.execute(statement) if size)
+    assert late - early < 1000
+
+
 def test_cpu_reads_no_row_ahead(session):
     with using(session, "cpu"):
         assert counts(session, lateral()) == (0, 0)
@@ -418,6 +429,25 @@ def test_row_that_is_never_reached_raises_no_error(session, case):
     assert found.searches >= 20 and found.rows
 
 
+# After the rows that the query needs, these come to an expression that uses no column, and fails.
+UNSET = "current_setting('app.unset')::real[]"
+NEEDED = ", ".join(f"({id}, vector_for({id}))" for id in range(1, BROKEN_ROW))
+NEVER_EVALUATED = {
+    "or": f"(SELECT * FROM questions WHERE id < {BROKEN_ROW} OR id = (SELECT kind FROM kinds))",
+    "case": f"(SELECT id, CASE WHEN id < {BROKEN_ROW} THEN embedding ELSE {UNSET} END embedding "
+    "FROM questions)",
+    "values": f"(SELECT column1 id, column2 embedding FROM (VALUES {NEEDED}, (0, {UNSET})) v)",
+    "union all": f"(SELECT id, embedding FROM questions WHERE id < {BROKEN_ROW} "
+    f"UNION ALL SELECT 0, {UNSET})",
+}
+
+
+@pytest.mark.parametrize("case", NEVER_EVALUATED)
+def test_expression_that_is_never_reached_raises_no_error(session, case):
+    statement = lateral(outer=NEVER_EVALUATED[case], rest=f"LIMIT {3 * (BROKEN_ROW - 1)}")
+    assert run(session, statement, EXACT).rows == truth(session, statement)
+
+
 def test_cursor_raises_no_error_before_it_comes_to_the_row(session):
     with session.transaction(force_rollback=True):
         session.execute(f"DECLARE walk CURSOR FOR {lateral(top(query=BROKEN), rest='')}")
@@ -433,10 +463,11 @@ def test_cursor_over_a_select_list_still_scrolls(session):
         assert session.execute("FETCH BACKWARD ALL FROM walk").fetchall() == forward[::-1]
 
 
-def test_where_current_of_finds_the_row_that_was_fetched(session):
+@pytest.mark.parametrize("kind, direction", [("NO SCROLL", 20), ("SCROLL", "LAST")])
+def test_where_current_of_finds_the_row_that_was_fetched(session, kind, direction):
     with session.transaction(force_rollback=True):
-        session.execute(f"DECLARE walk NO SCROLL CURSOR FOR {select_list()}")
-        fetched = session.execute("FETCH 20 FROM walk").fetchall()[-1][0]
+        session.execute(f"DECLARE walk {kind} CURSOR FOR {select_list()}")
+        fetched = session.execute(f"FETCH {direction} FROM walk").fetchall()[-1][0]
         assert (
             scalar(session, "DELETE FROM questions WHERE CURRENT OF walk RETURNING id") == fetched
         )
