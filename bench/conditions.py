@@ -1,18 +1,26 @@
-"""Measures searches under filters, distance thresholds and inner product, on a throwaway server."""
+"""Measures filters, thresholds, selected distances and inner product, on a throwaway server."""
 
 from bench.cli import condition_options
 from bench.database.table import IndexSpec
 from bench.harness import points
 from bench.harness.benchmark import Benchmark, start_benchmark
 from bench.reports.formatting import progress
-from bench.scenarios import any_filter, filter_columns, filters, inner_product, tenants, thresholds
+from bench.scenarios import (
+    any_filter,
+    distances,
+    filter_columns,
+    filters,
+    inner_product,
+    tenants,
+    thresholds,
+)
 from scripts import command_line
 
 
 def _on_one_index(bench: Benchmark, wanted: set[str]) -> None:
-    bench.build_index(
-        IndexSpec(options=bench.options.index, filter_columns=list(bench.table.columns))
-    )
+    columns = list(bench.table.columns) if wanted & {"filters", "tenants"} else []
+    bench.build_index(IndexSpec(options=bench.options.index, filter_columns=columns))
+    bench.table.prewarm()
     prepared = filters.prepare(bench) if "filters" in wanted else []
     unfiltered = points.measure(bench, "no condition", bench.client({}))
     scenarios = {
@@ -20,6 +28,8 @@ def _on_one_index(bench: Benchmark, wanted: set[str]) -> None:
         "tenants": tenants.measure(bench, unfiltered),
         "threshold": thresholds.matching_nothing(bench, unfiltered),
         "range": thresholds.in_range(bench),
+        "distances": distances.selected(bench, unfiltered),
+        "exact": distances.exact(bench, unfiltered),
     }
     for name, scenario in scenarios.items():
         if name in wanted:

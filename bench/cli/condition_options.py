@@ -9,14 +9,23 @@ from bench.harness.benchmark import check_metric_suits_scenarios
 from bench.system import host
 from scripts.command_line import positive
 
-SCENARIOS = ("filters", "tenants", "threshold", "range", "inner-product", "any-filter")
+SCENARIOS = (
+    "filters",
+    "tenants",
+    "threshold",
+    "range",
+    "distances",
+    "exact",
+    "inner-product",
+    "any-filter",
+)
 
 
 def _parser(program: str, description: str | None) -> argparse.ArgumentParser:
     parser, group = shared_options.one_index_parser(program, description)
     shared_options.add_k(group)
     add = group.add_argument
-    add("--clients", type=counts, help="for tenants; default the number of cores, and 64")
+    add("--clients", type=counts, help="for throughput; default the number of cores, and 64")
     add(
         "--scenarios", type=names_among(SCENARIOS), help=f"of {','.join(SCENARIOS)}; by default all"
     )
