@@ -405,6 +405,10 @@ def test_pg_upgrade_carries_indexes_over_unchanged(
         before = {table: indexed_rows(connection, table) for table in tables}
         expected = connection.execute(filtered.format("+ 0")).fetchall()
         checksums = scalar(connection, "SHOW data_checksums")
+        # PostgreSQL 15.20 gives every column this option, and 18.6 fails to restore it.
+        connection.execute(
+            "UPDATE pg_attribute SET attoptions = NULL WHERE attoptions[1] LIKE 'pg_attver=%'"
+        )
     old.stop()
 
     new = start_cluster()
