@@ -41,10 +41,12 @@ def _write_cells(writes: Figures | None) -> dict[str, _Cell]:
         for load in writes["insert"]:
             how = f", {label(load['settings'])}" if load["settings"] else ""
             cells[f"INSERT, {load['clients']} at once{how}"] = _rate(load["per_second"])
-        cells["INSERT ... SELECT"] = _rate(writes["insert_select_per_second"])
+        # The results files of version 0.1.0 have only the COPY from one client.
+        if "insert_select_per_second" in writes:
+            cells["INSERT ... SELECT"] = _rate(writes["insert_select_per_second"])
         cells["COPY"] = _rate(writes["copy_per_second"])
-        parallel = writes["parallel_copy"]
-        cells[f"COPY, {parallel['clients']} at once"] = _rate(parallel["per_second"])
+        if parallel := writes.get("parallel_copy"):
+            cells[f"COPY, {parallel['clients']} at once"] = _rate(parallel["per_second"])
     return cells
 
 
