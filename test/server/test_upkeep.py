@@ -129,7 +129,7 @@ def test_new_topic_of_a_few_percent_is_trained_for(connection, trainings):
     assert cost(connection, NEW_TOPIC)[1] < 100
 
 
-def test_smaller_topic_is_trained_for_once_searches_have_wasted_reads(connection, trainings):
+def test_smaller_topic_is_trained_for_after_many_excess_reads(connection, trainings):
     create_topics(connection)
     add_topic(connection, NEW_TOPIC, 200)
     settle(connection)
@@ -142,7 +142,7 @@ def test_smaller_topic_is_trained_for_once_searches_have_wasted_reads(connection
     assert cost(connection, NEW_TOPIC)[1] < 100
 
 
-def test_crowded_list_is_trained_once_when_searches_have_wasted_reads(connection, trainings):
+def test_crowded_list_is_trained_once_after_many_excess_reads(connection, trainings):
     rows = 6000
     create_topics(connection, rows, topics=rows)
     # These rows are all but copies, so the training does not make searches near them cheaper.
