@@ -29,8 +29,8 @@ constexpr uint32_t kFilterGrowth = 8;
 // the same time.
 constexpr size_t kVectorScanGrowth = 2;
 
-// The copies of lists from host memory may take half as much room as the keys.
-constexpr size_t kStagingBytesPerGroup = kWarp * sizeof(Key) / 2;
+// The copies of lists from host memory may take a quarter as much room as the keys.
+constexpr size_t kStagingBytesPerGroup = kWarp * sizeof(Key) / 4;
 
 // Sizes vary from batch to batch; rounding up keeps an array from growing again and again.
 template <class Item>

@@ -22,6 +22,8 @@ constexpr float kStreamedShare = 0.04F;
 // this many centroid distances together. The last two bound its scratch memory.
 constexpr double kBatchLookups = 4e9;
 constexpr size_t kBatchDistances = 4 << 20;
+// A batch that reads host memory may be this many times as large.
+constexpr size_t kStreamedBatchGrowth = 2;
 // A vector scan gets cheaper for each query as its batch grows, so only these close that.
 constexpr double kVectorScanRows = 48 << 20;
 constexpr size_t kVectorScanQueries = 1024;
@@ -320,7 +322,10 @@ bool Service::may_start_large(const Job& job) const {
 // to read the whole index at a low priority, so those never take every stream. And while the other
 // streams keep the card busy, waiting searches gather into a larger batch.
 bool Service::may_start(const StreamSlot& slot, const Job& job) const {
-  if (slot.kind != kSmall) return slot.kind == kStreamed || may_start_large(job);
+  if (slot.kind == kLarge) return may_start_large(job);
+  if (slot.kind == kStreamed) {
+    return gatherer_.may_start(job.index->id(), waiting_[kStreamed].size(), now());
+  }
   const size_t others = std::ranges::count(stream_slots_, kSmall, &StreamSlot::kind) - 1;
   if (job.is_filtered() && other_small_batches(slot, true) == others) return false;
   if (other_small_batches(slot, false) < others) return true;
@@ -345,9 +350,10 @@ void Service::start(StreamSlot& slot) {
   const std::shared_ptr<CachedIndex>& index = first.index;
   const Shape& shape = index->description().shape;
   slot.source = choose_source(waiting, first);
-  const size_t most_queries = kBatchDistances / shape.lists;
+  const size_t growth = slot.kind == kStreamed ? kStreamedBatchGrowth : 1;
+  const size_t most_queries = growth * kBatchDistances / shape.lists;
   const size_t scratch_rows =
-      slot.kind == kLarge ? kLargeScratchRows : StreamOptions().scratch_rows;
+      slot.kind == kLarge ? kLargeScratchRows : growth * StreamOptions().scratch_rows;
   std::vector<EngineQuery> queries;
   double lookups = 0;
   double probed = 0;
@@ -369,6 +375,7 @@ void Service::start(StreamSlot& slot) {
     rows += job.rows;
     return true;
   });
+  if (slot.kind == kStreamed) gatherer_.note_start(waiting.empty(), now());
 
   const StreamPriority priority =
       slot.kind == kSmall ? StreamPriority::kHigh : StreamPriority::kLow;
@@ -400,6 +407,10 @@ void Service::release_idle_streams() {
 }
 
 void Service::finish(StreamSlot& slot) {
+  if (slot.kind == kStreamed) {
+    gatherer_.note_end(slot.jobs.front().index->id(), slot.jobs.size() + waiting_[kStreamed].size(),
+                       now());
+  }
   size_t query = 0;
   for (const Job& job : slot.jobs) {
     Reply reply = job.index->describe(Outcome::kDone);

@@ -64,7 +64,7 @@ class Queue {
   // only the start of a Message, which is enough for a top-10 of up to 1,024 dimensions. There are
   // many of those, so that many clients can share a batch.
   static constexpr uint32_t kPoolSlots = 64;
-  static constexpr uint32_t kSmallPools = 2;
+  static constexpr uint32_t kSmallPools = 4;
   static constexpr uint32_t kLargePool = kSmallPools;
   static constexpr uint32_t kPools = kSmallPools + 1;
   static constexpr uint32_t kSmallSlots = kSmallPools * kPoolSlots;

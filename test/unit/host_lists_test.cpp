@@ -55,7 +55,7 @@ TEST_P(HostLists, AnswersAreThoseOfAnIndexThatIsAllOnTheCard) {
       for (EngineQuery& query : queries) query.refine = shape.fine_bytes() > 0;
       const std::vector<Found> expected = answers(*on_card, queries);
       ASSERT_EQ(expected.back().size(), 50U);
-      for (const size_t scratch_rows : {1 << 22, 1 << 15, 1 << 13}) {
+      for (const size_t scratch_rows : {1 << 22, 1 << 17, 1 << 15, 1 << 13}) {
         EXPECT_EQ(answers(*spilled, queries, scratch_rows), expected)
             << shape.subvectors << " subvectors, " << count << " queries, " << scratch_rows;
       }
@@ -88,7 +88,7 @@ TEST_P(HostLists, SoAreThoseUnderAFilterByInnerProductAndInHalfPrecision) {
     }
     const std::vector<Found> expected = answers(*on_card, queries);
     ASSERT_EQ(expected.back().size(), 50U);
-    EXPECT_EQ(answers(*spilled, queries, 1 << 14), expected) << kind;
+    EXPECT_EQ(answers(*spilled, queries, 1 << 16), expected) << kind;
   }
 }
 

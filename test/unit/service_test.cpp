@@ -224,9 +224,27 @@ TEST_F(Services, SearchesThatReadHostMemoryRunOneBatchAtATime) {
   for (int i = 0; i < 8; ++i) submit(request(Operation::kSearch, 1));
   ASSERT_EQ(batches_.size(), 2U);
   batches_[1].finished = true;
-  service_.advance();
+  // The eighth client does not come back.
+  while (service_.busy() && batches_.size() < 3) service_.advance();
   ASSERT_EQ(batches_.size(), 3U);
   EXPECT_EQ(batches_[2].size, 7U);
+}
+
+TEST(BatchGatherers, ABatchWaitsBrieflyForTheClientsOfTheLastOneOnItsIndex) {
+  const auto at = [](int milliseconds) { return Time(std::chrono::milliseconds(milliseconds)); };
+  constexpr uint64_t kIndex = 7;
+  BatchGatherer gatherer;
+  EXPECT_TRUE(gatherer.may_start(kIndex, 1, at(100)));
+  gatherer.note_start(true, at(100));
+  gatherer.note_end(kIndex, 10, at(120));
+  EXPECT_FALSE(gatherer.may_start(kIndex, 9, at(124)));
+  EXPECT_TRUE(gatherer.may_start(kIndex, 10, at(121)));
+  EXPECT_TRUE(gatherer.may_start(kIndex, 1, at(125)));
+  EXPECT_TRUE(gatherer.may_start(kIndex + 1, 1, at(121)));
+
+  gatherer.note_start(false, at(130));
+  gatherer.note_end(kIndex, 10, at(150));
+  EXPECT_TRUE(gatherer.may_start(kIndex, 1, at(150)));
 }
 
 TEST_F(Services, FilteredSearchesLeaveAStreamForTheOthers) {
