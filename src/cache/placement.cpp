@@ -97,6 +97,7 @@ void Placement::review(WorkerLoads loads, uint64_t bytes, Time time) {
       choose_worker(loads, std::max(bytes, spilled_bytes), copies, true);
   if (!spare || loads[*spare].busy >= kUnhurried) return;
   new_copy = spare;
+  // The mark stays, so that a later review drops these copies once the new one has joined them.
   if (is_spilled) spilled = copies;
 }
 

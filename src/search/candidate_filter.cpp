@@ -24,7 +24,7 @@ double share_of_lists(const OpenIndex& index, uint32_t probes) {
 }
 
 double rows_in(const OpenIndex& index) {
-  return static_cast<double>(index.summary.coded_rows + index.summary.uncoded().rows);
+  return static_cast<double>(index.summary.rows_with_distance());
 }
 
 }  // namespace

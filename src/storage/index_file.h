@@ -26,6 +26,8 @@ struct DirectorySummary {
     return std::accumulate(clocks.begin(), clocks.end(), Clock{0}) - clocks.size() * kBuildClock;
   }
   const ListEntry& uncoded() const { return codeless[static_cast<size_t>(RowKind::kUncoded)]; }
+  // Leaves out NULLs, and zero vectors under cosine.
+  uint64_t rows_with_distance() const { return coded_rows + uncoded().rows; }
   uint64_t rows() const {
     return coded_rows + codeless[0].rows + codeless[1].rows + codeless[2].rows;
   }

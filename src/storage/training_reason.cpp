@@ -164,7 +164,7 @@ const char* reason_to_train(const IndexFile& file, uint64_t excess_reads, const 
 }
 
 bool has_rows_for_training(const DirectorySummary& summary) {
-  return summary.coded_rows + summary.uncoded().rows >= kMinTrainingRows;
+  return summary.rows_with_distance() >= kMinTrainingRows;
 }
 
 bool should_untrain(const IndexFile& file, const DirectorySummary& summary) {
