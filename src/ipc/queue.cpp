@@ -30,9 +30,8 @@ constexpr uint64_t kAllSlots = ~uint64_t{0};
 bool may_spin() { return usable_cores() >= 4; }
 
 Queue::Queue() {
-  ConditionVariableInit(&small_freed_);
-  ConditionVariableInit(&large_freed_);
-  pools_[kLargePool].free = bit(kSlots) - 1;
+  for (ConditionVariable& freed : freed_) ConditionVariableInit(&freed);
+  pools_.back().free = bit(kSlots) - 1;
 }
 
 Queue& Queue::attach(uint32_t worker) {
@@ -47,14 +46,27 @@ Queue& Queue::attach(uint32_t worker) {
   return *queue;
 }
 
+Queue::Size Queue::size_for(const Message& request) {
+  if (request.footprint() <= kSlotBytes[kSmall]) return kSmall;
+  return request.footprint() <= kSlotBytes[kMedium] ? kMedium : kLarge;
+}
+
+Queue::Size Queue::size_of(uint32_t slot) {
+  if (slot < kFirstSlot[kMedium]) return kSmall;
+  return slot < kFirstSlot[kLarge] ? kMedium : kLarge;
+}
+
 Message& Queue::message_in(uint32_t slot) {
-  const size_t offset = slot < kSmallSlots ? slot * kSmallBytes
-                                           : kLargeOffset + (slot - kSmallSlots) * sizeof(Message);
+  const Size size = size_of(slot);
+  const size_t offset = kFirstByte[size] + (slot - kFirstSlot[size]) * kSlotBytes[size];
   return *reinterpret_cast<Message*>(&messages_[offset]);
 }
 
-std::optional<uint32_t> Queue::acquire_among(bool large, uint64_t slots) {
-  for (uint32_t pool = large ? kLargePool : 0; pool < (large ? kPools : kSmallPools); ++pool) {
+// A small message may take a medium slot too. Large slots are few, and so are kept for those that
+// need them.
+std::optional<uint32_t> Queue::acquire_among(Size size, uint64_t slots) {
+  const uint32_t end = size == kLarge ? kPools : kFirstSlot[kLarge] / kPoolSlots;
+  for (uint32_t pool = kFirstSlot[size] / kPoolSlots; pool < end; ++pool) {
     std::atomic<uint64_t>& free_slots = pools_[pool].free;
     for (uint64_t free = free_slots; (free & slots) != 0;) {
       const auto lowest = static_cast<uint32_t>(std::countr_zero(free & slots));
@@ -66,17 +78,17 @@ std::optional<uint32_t> Queue::acquire_among(bool large, uint64_t slots) {
 }
 
 std::optional<uint32_t> Queue::try_acquire(const Message& request) {
-  return acquire_among(is_large(request), kHoldableSlots);
+  return acquire_among(size_for(request), kHoldableSlots);
 }
 
-std::optional<uint32_t> Queue::acquire(bool large, const KeepWaiting& keep_waiting) {
-  std::optional<uint32_t> slot = acquire_among(large, kAllSlots);
+std::optional<uint32_t> Queue::acquire(Size size, const KeepWaiting& keep_waiting) {
+  std::optional<uint32_t> slot = acquire_among(size, kAllSlots);
   if (slot) return slot;
   while (!slot && keep_waiting()) {
     pg::call([&] {
-      ConditionVariableTimedSleep(freed(large), kRecheckMilliseconds, pg::current_wait_event());
+      ConditionVariableTimedSleep(&freed_[size], kRecheckMilliseconds, pg::current_wait_event());
     });
-    slot = acquire_among(large, kAllSlots);
+    slot = acquire_among(size, kAllSlots);
   }
   ConditionVariableCancelSleep();
   return slot;
@@ -84,7 +96,7 @@ std::optional<uint32_t> Queue::acquire(bool large, const KeepWaiting& keep_waiti
 
 void Queue::release(uint32_t slot) {
   pool_of(slot).free |= bit(slot);
-  ConditionVariableSignal(freed(slot >= kSmallSlots));
+  ConditionVariableSignal(&freed_[size_of(slot)]);
 }
 
 void Queue::leave(uint32_t slot) {
@@ -125,7 +137,7 @@ bool Queue::Submission::wait(Message& reply, const KeepWaiting& keep_waiting) co
 }
 
 bool Queue::exchange(Message& message, const KeepWaiting& keep_waiting) {
-  const std::optional<uint32_t> slot = acquire(is_large(message), keep_waiting);
+  const std::optional<uint32_t> slot = acquire(size_for(message), keep_waiting);
   return slot && Submission(*this, *slot, message).wait(message, keep_waiting);
 }
 
@@ -168,9 +180,8 @@ void Queue::finish(uint32_t slot, State outcome) {
 
 void Queue::answer(Message& message) {
   const size_t offset = reinterpret_cast<std::byte*>(&message) - messages_.data();
-  finish(offset < kLargeOffset ? offset / kSmallBytes
-                               : kSmallSlots + (offset - kLargeOffset) / sizeof(Message),
-         State::kAnswered);
+  const size_t size = std::ranges::upper_bound(kFirstByte, offset) - kFirstByte.begin() - 1;
+  finish(kFirstSlot[size] + (offset - kFirstByte[size]) / kSlotBytes[size], State::kAnswered);
 }
 
 void Queue::close() {

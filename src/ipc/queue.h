@@ -60,17 +60,24 @@ class Queue {
   void close();
 
  private:
-  // Slots come in pools, and slot s of pool p has the number p × kPoolSlots + s. A small slot holds
-  // only the start of a Message, which is enough for a top-10 of up to 1,024 dimensions. There are
-  // many of those, so that many clients can share a batch.
+  // Slots come in pools, and slot s of pool p has the number p × kPoolSlots + s. Only a large slot
+  // holds a whole Message. A medium one is enough for a top-10 with values of up to 1,024
+  // dimensions, and a small one for a top-10 without values. There are many of those, so that many
+  // clients can share a batch.
+  enum Size : uint32_t { kSmall, kMedium, kLarge, kSizes };
+  static constexpr std::array<size_t, kSizes> kSlotBytes = {16 << 10, 56 << 10, sizeof(Message)};
   static constexpr uint32_t kPoolSlots = 64;
-  static constexpr uint32_t kSmallPools = 4;
-  static constexpr uint32_t kLargePool = kSmallPools;
-  static constexpr uint32_t kPools = kSmallPools + 1;
-  static constexpr uint32_t kSmallSlots = kSmallPools * kPoolSlots;
-  static constexpr uint32_t kSlots = kSmallSlots + 36;
-  static constexpr size_t kSmallBytes = size_t{56} << 10;
-  static constexpr size_t kLargeOffset = kSmallSlots * kSmallBytes;
+  // [size]: the number of its first slot, and last the number of slots
+  static constexpr std::array<uint32_t, kSizes + 1> kFirstSlot = {0, 128, 256, 292};
+  static constexpr uint32_t kSlots = kFirstSlot[kSizes];
+  static constexpr uint32_t kPools = divide_up(kSlots, kPoolSlots);
+  // [size]: where its first slot starts in `messages_`, and last where they all end
+  static constexpr auto kFirstByte = [] {
+    std::array<size_t, kSizes + 1> first{};
+    for (uint32_t size = 0; size < kSizes; ++size)
+      first[size + 1] = first[size] + (kFirstSlot[size + 1] - kFirstSlot[size]) * kSlotBytes[size];
+    return first;
+  }();
   // A backend that holds one of these slots of a pool may wait for a second. The other slots go
   // only to exchange(), so they always come free, and no deadlock is possible.
   static constexpr uint64_t kHoldableSlots = (uint64_t{1} << 32) - 1;
@@ -94,13 +101,13 @@ class Queue {
 
   Queue();
   static uint64_t bit(uint32_t slot) { return uint64_t{1} << slot % kPoolSlots; }
-  static bool is_large(const Message& request) { return request.footprint() > kSmallBytes; }
+  static Size size_for(const Message& request);
+  static Size size_of(uint32_t slot);
   static void leave_all(dsm_segment* segment, Datum argument);
   Pool& pool_of(uint32_t slot) { return pools_[slot / kPoolSlots]; }
-  ConditionVariable* freed(bool large) { return large ? &large_freed_ : &small_freed_; }
   Message& message_in(uint32_t slot);
-  std::optional<uint32_t> acquire_among(bool large, uint64_t slots);
-  std::optional<uint32_t> acquire(bool large, const KeepWaiting& keep_waiting);
+  std::optional<uint32_t> acquire_among(Size size, uint64_t slots);
+  std::optional<uint32_t> acquire(Size size, const KeepWaiting& keep_waiting);
   void leave(uint32_t slot);
   void release(uint32_t slot);
   void finish(uint32_t slot, State outcome);
@@ -110,12 +117,10 @@ class Queue {
 
   std::atomic<uint32_t> worker_ = 0;
   std::array<Pool, kPools> pools_;
-  ConditionVariable small_freed_;
-  ConditionVariable large_freed_;
+  std::array<ConditionVariable, kSizes> freed_;
   std::atomic<Latch*> worker_latch_ = nullptr;
   std::array<Slot, kSlots> slots_{};
-  alignas(Message)
-      std::array<std::byte, kLargeOffset + (kSlots - kSmallSlots) * sizeof(Message)> messages_;
+  alignas(Message) std::array<std::byte, kFirstByte[kSizes]> messages_;
 };
 
 // Returns whether the machine has enough cores for processes to wait for each other without
