@@ -121,6 +121,29 @@ __device__ inline uint32_t find_probe(const Probe* probes, uint32_t count, uint3
   return low;
 }
 
+// A warp gives one query its share of the batch's keys. The host knows only a loose bound on a
+// query's groups, and equal shares would cut most batches into pieces for nothing.
+__device__ inline void share_keys(const Batch& batch, uint32_t query, size_t room) {
+  const auto sum_over = [&](uint32_t queries, auto of) {
+    size_t sum = 0;
+    for (uint32_t q = threadIdx.x % kWarp; q < queries; q += kWarp)
+      sum += of(batch.tasks[q].groups);
+    for (uint32_t step = kWarp / 2; step > 0; step /= 2) {
+      sum += __shfl_xor_sync(kAllLanes, sum, step);
+    }
+    return sum;
+  };
+  const size_t total = sum_over(batch.size, [](size_t groups) { return groups; });
+  const auto share = [&](size_t groups) {
+    return total <= room ? groups : max(size_t{1}, groups * (room - batch.size) / total);
+  };
+  const size_t first = sum_over(query, share);
+  if (threadIdx.x % kWarp != 0) return;
+  Task& task = batch.tasks[query];
+  task.first_group = first;
+  task.piece_groups = share(task.groups);
+}
+
 // Copies candidates to host memory. The block's threads write adjacent words, because each
 // scattered write would cross the bus separately.
 __device__ inline void copy_to_host(const Candidate* candidates, uint32_t count,

@@ -26,8 +26,12 @@ struct Staging {
   }
 };
 
-// Each block counts the lists of one query's piece. `probed` may be null.
-__global__ void count_probes_kernel(Batch batch, uint32_t* probe_counts, uint32_t* probed) {
+// Each block counts the lists of one query's piece. `probed` may be null. For the first piece, one
+// warp first shares out the keys, because a further piece would copy lists again.
+__global__ void count_probes_kernel(Batch batch, size_t room, uint32_t* probe_counts,
+                                    uint32_t* probed) {
+  if (batch.piece == 0 && threadIdx.x < kWarp) share_keys(batch, blockIdx.x, room);
+  __syncthreads();
   const Task& task = batch.tasks[blockIdx.x];
   const uint32_t begin = task.piece_begin(batch.piece);
   const uint32_t end = task.piece_end(batch.piece);
@@ -134,8 +138,8 @@ void HostListScan::run(const Stream& stream, const GpuResources& resources,
                        size_t staging_bytes) {
   const uint32_t lists = batch.index.shape.lists;
   const auto count_probes = [&](uint32_t* probed) {
-    count_probes_kernel<<<batch.size, kThreads, 0, stream>>>(batch, index.device_probe_counts(),
-                                                             probed);
+    count_probes_kernel<<<batch.size, kThreads, 0, stream>>>(batch, groups.most,
+                                                             index.device_probe_counts(), probed);
     check_launch();
   };
   size_t area_bytes = 0;

@@ -16,29 +16,6 @@ constexpr uint32_t kPassQueries = kMostTiles * kTileQueries;
 constexpr uint32_t kLaneRows = 4;
 constexpr uint32_t kNotVisited = UINT32_MAX;
 
-// A warp gives one query its share of the batch's keys. The host knows only a loose bound on a
-// query's groups, and equal shares would cut most batches into pieces for nothing.
-__device__ void share_keys(const Batch& batch, uint32_t query, size_t room) {
-  const auto sum_over = [&](uint32_t queries, auto of) {
-    size_t sum = 0;
-    for (uint32_t q = threadIdx.x % kWarp; q < queries; q += kWarp)
-      sum += of(batch.tasks[q].groups);
-    for (uint32_t step = kWarp / 2; step > 0; step /= 2) {
-      sum += __shfl_xor_sync(kAllLanes, sum, step);
-    }
-    return sum;
-  };
-  const size_t total = sum_over(batch.size, [](size_t groups) { return groups; });
-  const auto share = [&](size_t groups) {
-    return total <= room ? groups : max(size_t{1}, groups * (room - batch.size) / total);
-  };
-  const size_t first = sum_over(query, share);
-  if (threadIdx.x % kWarp != 0) return;
-  Task& task = batch.tasks[query];
-  task.first_group = first;
-  task.piece_groups = share(task.groups);
-}
-
 // Each block enters one query in the lists that it probes in this piece. For the first piece, one
 // warp first shares out the keys, and another rounds the query.
 __global__ void plan_visits_kernel(Batch batch, size_t room) {

@@ -13,6 +13,7 @@ from bench.system import host
 from scripts.command_line import UserError
 
 _SHARES = (1, 0.9, 0.5, 0.25)
+_SETTLING = 5  # Lists get this many times as long to move as a figure gets to be measured.
 
 
 def _set_limits(client: Client, card_bytes: float, host_bytes: int) -> None:
@@ -36,7 +37,7 @@ def measure(
             _set_limits(client, share * size + 1024, 2 * size)
             progress(f"{share:.0%} of the index on the card")
             # The lists find their places during these searches.
-            client.for_seconds(max(client_counts), seconds)
+            client.for_seconds(max(client_counts), _SETTLING * seconds)
             point = large_search.recall(client, truth)
             if point["cpu_scans"]:
                 raise UserError(f"with {share:.0%} of the index on the card, the CPU was used")

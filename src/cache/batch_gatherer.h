@@ -33,7 +33,7 @@ class BatchGatherer {
 
  private:
   // Clients may not come back, so the wait is at most the last batch's time divided by this.
-  static constexpr int kWaitDivisor = 4;
+  static constexpr int kWaitDivisor = 2;
 
   bool took_all_ = false;
   Time started_;

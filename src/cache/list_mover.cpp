@@ -107,13 +107,17 @@ bool ListMover::is_time_to_stop() const {
   return moved_bytes_ > kMostRebalancedBytes || now() > started_ + kLongestRebalancing;
 }
 
-// Moves lists that are clearly colder than `heat` off the card, until `bytes` more fit.
-bool ListMover::make_room(size_t bytes, float heat) {
+// Moves clearly colder lists off the card, until the index's hottest list in host memory fits.
+bool ListMover::make_room(CachedIndex& index, size_t bytes) {
+  const float heat = index.list_use().heat(index.list_use().next(Location::kCard).value_or(0));
   while (card_bytes_ + bytes > limits_.card) {
     CachedIndex* coldest = with_coldest_list();
     if (coldest == nullptr) return false;
     const ListUse& use = coldest->list_use();
-    if (!is_clearly_hotter(heat, use.heat(use.next(Location::kHost).value_or(0))) ||
+    // Within one index, the even heat would only hide the difference.
+    const float shared = coldest == &index ? use.even_heat() : 0;
+    const float other = use.heat(use.next(Location::kHost).value_or(0));
+    if (!is_clearly_hotter(heat - shared, other - shared) ||
         !move_next(*coldest, Location::kHost) || is_time_to_stop())
       return false;
   }
@@ -127,8 +131,7 @@ void ListMover::rebalance() {
     if (card_bytes_ + bytes > limits_.card && bytes > longest_displacing_list()) {
       use.pass_over(Location::kCard);
       ++passed_over_[hottest];
-    } else if (!make_room(bytes, use.heat(use.next(Location::kCard).value_or(0))) ||
-               !move_next(*hottest, Location::kCard)) {
+    } else if (!make_room(*hottest, bytes) || !move_next(*hottest, Location::kCard)) {
       return;
     }
     if (is_time_to_stop()) return;

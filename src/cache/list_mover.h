@@ -33,7 +33,7 @@ class ListMover {
   CachedIndex* with_hottest_list() const;
   size_t longest_displacing_list() const;
   bool is_time_to_stop() const;
-  bool make_room(size_t bytes, float heat);
+  bool make_room(CachedIndex& index, size_t bytes);
   bool move_next(CachedIndex& index, Location to);
 
   std::vector<CachedIndex*> indexes_;

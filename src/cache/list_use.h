@@ -26,6 +26,8 @@ class ListUse {
   // Returns the share of the recent probes whose lists were in host memory at the last review.
   float host_share() const { return is_spilled() ? host_share_ : 0; }
   float heat(uint32_t list) const { return even_heat_ + (heat_.empty() ? 0 : heat_[list]); }
+  // Returns the part of the heat that all of this index's lists have alike.
+  float even_heat() const { return even_heat_; }
 
   // Returns the list that is next in line to move to `to`: the hottest in host memory, or the
   // coldest on the card.

@@ -105,6 +105,19 @@ TEST_F(Caches, TheListsThatAreProbedMostComeToTheCard) {
   EXPECT_LE(cache_.card_bytes(), cache_.budget());
 }
 
+TEST_F(Caches, SearchesFromBeforeAnIndexSpilledDoNotHideWhichListsAreHot) {
+  cache_.set_limits({room_for(1, 100), room_for(0, 100)});
+  const auto index = load();
+  probe(*index, {}, 1);
+  index->note_search(uint64_t{100'000} * kShape.lists);
+  cache_.set_limits({room_for(1, 32), room_for(0, 100)});
+  const ListUse& use = index->list_use();
+  const uint32_t hot = use.next(Location::kCard).value_or(0);
+  probe(*index, {hot, hot + 1}, 50);
+  settle();
+  EXPECT_NE(use.next(Location::kCard), hot);
+}
+
 TEST_F(Caches, ListsOfAboutEqualUseKeepTheirPlaces) {
   cache_.set_limits({room_for(2, 64), room_for(0, 100)});
   const auto first = load();

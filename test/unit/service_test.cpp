@@ -237,9 +237,9 @@ TEST(BatchGatherers, ABatchWaitsBrieflyForTheClientsOfTheLastOneOnItsIndex) {
   EXPECT_TRUE(gatherer.may_start(kIndex, 1, at(100)));
   gatherer.note_start(true, at(100));
   gatherer.note_end(kIndex, 10, at(120));
-  EXPECT_FALSE(gatherer.may_start(kIndex, 9, at(124)));
+  EXPECT_FALSE(gatherer.may_start(kIndex, 9, at(129)));
   EXPECT_TRUE(gatherer.may_start(kIndex, 10, at(121)));
-  EXPECT_TRUE(gatherer.may_start(kIndex, 1, at(125)));
+  EXPECT_TRUE(gatherer.may_start(kIndex, 1, at(130)));
   EXPECT_TRUE(gatherer.may_start(kIndex + 1, 1, at(121)));
 
   gatherer.note_start(false, at(130));
