@@ -1,4 +1,4 @@
-"""The benchmarks and the demo. docs/benchmarks.md describes the method.
+"""The benchmarks and the demo. docs/benchmarking.md describes the method.
 
 Each module of this folder is a command, and so is the package `demo`. They import the packages
 below, each of which imports only those that are listed after it:

@@ -1,4 +1,4 @@
-"""The recall benchmark's queries, filters and verdicts are what docs/benchmarks.md says."""
+"""The recall benchmark's queries, filters and verdicts are what docs/benchmarking.md says."""
 
 import gzip
 from pathlib import Path
