@@ -151,6 +151,39 @@ def test_more_clients_than_slots_each_get_their_own_answer(cluster, connection, 
         load.advance(5)
 
 
+def test_a_crowd_fills_the_slots_of_every_size_and_each_gets_its_own_answer(make_cluster, cleanup):
+    cluster = make_cluster({"max_connections": 350})
+    connection = cleanup.enter_context(cluster.connect())
+    create_items(connection)
+    # With cached vectors, an approximate answer may depend on its batch.
+    connection.execute("ALTER INDEX items_index SET (cache_vectors = off)")
+    prewarm(connection)
+    connection.execute("SET gpuivfpq.target_recall = 0.9")
+    # A reply's size follows its LIMIT. Each size gets a few more clients than it has slots.
+    sizes = [(ROWS, 36), (100, 128), (10, 128)]
+    searches = [(near, limit) for limit, slots in sizes for near in range(slots + 4)]
+    expected = [search(connection, *each) for each in searches]
+    clients = [cleanup.enter_context(cluster.connect()) for _ in searches]
+    for client in clients:
+        client.execute("SET gpuivfpq.target_recall = 0.9")
+        search(client, 0)
+
+    def queue_length():
+        return scalar(connection, "SELECT queue_length FROM gpuivfpq_device_activity(0)")
+
+    answers = []
+    with answered_by("gpu", connection):
+        with paused(worker_pid(connection)):
+            for _, slots in sizes:
+                full = queue_length() + slots
+                for at in range(len(answers), len(answers) + slots + 4):
+                    answers.append(in_background(search, clients[at], *searches[at]))
+                wait_until_queued(connection, clients[: len(answers)])
+                wait_until(lambda full=full: queue_length() == full, "those slots are full")
+        assert [answer.result() for answer in answers] == expected
+    assert queue_length() == 0
+
+
 def test_worker_encodes_inserts_and_both_engines_find_them(cluster, connection):
     create_items(connection)
     prewarm(connection)
