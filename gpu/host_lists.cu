@@ -5,8 +5,9 @@
 namespace gpuivfpq::gpu {
 namespace {
 
-// Fewer queries share too few lists to repay the launches.
-constexpr uint32_t kLeastQueriesToStage = 8;
+// A batch that probes less than the index's size divided by this shares too few lists to repay the
+// launches, whose number grows with the index.
+constexpr size_t kLeastProbedDivisor = 4;
 // This many blocks have enough reads in flight to fill the bus, and leave most of the card to
 // scans.
 constexpr uint32_t kCopyBlocks = 32;
@@ -145,7 +146,9 @@ void HostListScan::run(const Stream& stream, const GpuResources& resources,
   size_t area_bytes = 0;
   // The batch's first kernels are already queued, so it is too late to fail for lack of memory.
   const bool has_memory = unless_out_of_memory([&] {
-    if (batch.size < kLeastQueriesToStage || staging_bytes == 0) return;
+    if (batch.size == 1 || staging_bytes == 0 ||
+        groups.likely < index.groups() / kLeastProbedDivisor)
+      return;
     const size_t group_bytes = batch.index.group_bytes;
     area_bytes = plan_windows(index, lists, staging_bytes / kAreas / group_bytes) * group_bytes;
     if (area_bytes == 0) return;

@@ -50,6 +50,7 @@ class GpuResidentIndex final : public ResidentIndex {
             vector_format_};
   }
   const float* rotation() const { return encoder_.rotation(); }
+  size_t groups() const { return groups_; }
   size_t max_groups(uint32_t probes);
   size_t max_rows(uint32_t probes) override { return max_groups(probes) * kWarp; }
 

@@ -29,9 +29,6 @@ constexpr uint32_t kFilterGrowth = 8;
 // the same time.
 constexpr size_t kVectorScanGrowth = 2;
 
-// The copies of lists from host memory may take a quarter as much room as the keys.
-constexpr size_t kStagingBytesPerGroup = kWarp * sizeof(Key) / 4;
-
 // Sizes vary from batch to batch; rounding up keeps an array from growing again and again.
 template <class Item>
 Item* reserve_rounded(DeviceArray<Item>& array, size_t size) {
@@ -43,6 +40,7 @@ class GpuSearchStream final : public SearchStream {
   GpuSearchStream(std::shared_ptr<GpuResources> resources, const StreamOptions& options)
       : resources_(std::move(resources)),
         scratch_groups_(divide_up(options.scratch_rows, kWarp)),
+        staging_bytes_(options.staging_bytes),
         vector_scan_groups_(options.priority == StreamPriority::kLow
                                 ? kVectorScanGrowth * scratch_groups_
                                 : scratch_groups_),
@@ -268,8 +266,7 @@ class GpuSearchStream final : public SearchStream {
   void scan_lists(const Stream& stream) {
     if (index_->host_bytes() == 0) return scan_batch(stream, *resources_, batch_, piece_size_);
     // A filtered search reads only the rows that pass, so whole lists are not worth copying.
-    const size_t staging_bytes =
-        tasks().front().query.filter.empty() ? scratch_groups_ * kStagingBytesPerGroup : 0;
+    const size_t staging_bytes = tasks().front().query.filter.empty() ? staging_bytes_ : 0;
     host_list_scan_.run(stream, *resources_, *index_, batch_, piece_size_, staging_bytes);
   }
 
@@ -297,7 +294,8 @@ class GpuSearchStream final : public SearchStream {
 
   std::shared_ptr<GpuResources> resources_;
   size_t scratch_groups_;
-  size_t vector_scan_groups_;  // the same, for a vector scan
+  size_t staging_bytes_;
+  size_t vector_scan_groups_;  // like scratch_groups_, for a vector scan
   Stream stream_;
   // A batch that needs more than one piece is a large one, and goes on at a low priority.
   Stream slow_stream_{resources_->pool()};

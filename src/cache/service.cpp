@@ -24,6 +24,8 @@ constexpr double kBatchLookups = 4e9;
 constexpr size_t kBatchDistances = 4 << 20;
 // A batch that reads host memory may be this many times as large.
 constexpr size_t kStreamedBatchGrowth = 2;
+// Only such a batch copies lists to the card. Other batches read too few to gain from it.
+constexpr size_t kStagingBytes = 128 << 20;
 // A vector scan gets cheaper for each query as its batch grows, so only these close that.
 constexpr double kVectorScanRows = 48 << 20;
 constexpr size_t kVectorScanQueries = 1024;
@@ -379,20 +381,20 @@ void Service::start(StreamSlot& slot) {
 
   const StreamPriority priority =
       slot.kind == kSmall ? StreamPriority::kHigh : StreamPriority::kLow;
-  const auto try_start = [&](size_t scratch) {
+  const auto try_start = [&](const StreamOptions& options) {
     return try_engine_call(*index, [&] {
-      if (!slot.stream) slot.stream = engine_->search_stream({priority, scratch});
+      if (!slot.stream) slot.stream = engine_->search_stream(options);
       // The vectors may just have been dropped to make room.
       if (slot.source == KeySource::kVectors && index->vector_counts().missing > 0)
         slot.source = KeySource::kVectorsAndCodes;
       slot.stream->start(*index->resident(), queries, slot.source);
     });
   };
-  if (try_start(scratch_rows)) return;
+  if (try_start({priority, scratch_rows, slot.kind == kStreamed ? kStagingBytes : 0})) return;
   slot.stream.reset();
   release_idle_streams();
   short_of_memory_ = true;
-  if (!try_start(kReducedScratchRows)) fail(slot);
+  if (!try_start({priority, kReducedScratchRows})) fail(slot);
 }
 
 void Service::fail(StreamSlot& slot) {

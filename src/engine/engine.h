@@ -243,6 +243,8 @@ enum class StreamPriority { kHigh, kLow };
 struct StreamOptions {
   StreamPriority priority = StreamPriority::kHigh;
   size_t scratch_rows = size_t{64} << 20;  // upper bound on the rows of one piece of a batch
+  // Room on the card for copies of lists from host memory. With none, they are read in place.
+  size_t staging_bytes = 0;
 };
 
 class Engine {

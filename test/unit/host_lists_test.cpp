@@ -12,7 +12,8 @@ class HostLists : public EngineTest {
  protected:
   std::vector<Found> answers(ResidentIndex& index, std::span<const EngineQuery> queries,
                              size_t scratch_rows = StreamOptions().scratch_rows) const {
-    const auto stream = engine().search_stream({StreamPriority::kLow, scratch_rows});
+    const auto stream =
+        engine().search_stream({StreamPriority::kLow, scratch_rows, 2 * scratch_rows});
     stream->start(index, queries);
     std::vector<Found> all(queries.size());
     for (size_t q = 0; q < queries.size(); ++q) {
@@ -42,8 +43,8 @@ void move_most(ResidentIndex& index, const Rows& rows, Location to) {
   }
 }
 
-// The scratch sizes give one window, several windows, and several pieces with lists that are too
-// long to be staged.
+// The staging areas grow with the scratch sizes. Those give one window, several windows, and
+// several pieces with lists that are too long to be staged.
 TEST_P(HostLists, AnswersAreThoseOfAnIndexThatIsAllOnTheCard) {
   for (const Shape& shape : {Shape{60, 4, 2}, Shape{30, 70, 1}, Shape{30, 6, 2, 8, 1}}) {
     const Rows rows = random_rows(shape, 4000);
@@ -153,7 +154,7 @@ TEST_P(HostLists, ListsMayMoveWhileABatchRuns) {
   const auto index = rows.load(engine());
   const std::vector<EngineQuery> queries = queries_for(shape, 10, shape.lists);
   const std::vector<RowId> expected = ids_of(search(engine(), *index, queries.back()));
-  const auto stream = engine().search_stream({StreamPriority::kLow, 1 << 15});
+  const auto stream = engine().search_stream({StreamPriority::kLow, 1 << 15, 1 << 18});
   stream->start(*index, queries);
   for (int turn = 0; !stream->finished() || turn < 2; ++turn)
     move_most(*index, rows, turn % 2 == 0 ? Location::kHost : Location::kCard);
@@ -176,6 +177,9 @@ TEST_P(HostLists, EachProbeIsCountedOnce) {
     for (const uint32_t list : std::span(lists).first(5)) ++expected[list];
   }
   answers(*index, queries, 1 << 13);
+  EXPECT_EQ(index->probe_counts(), expected);
+  answers(*index, queries, 1 << 17);  // This time the lists fit the staging areas.
+  for (uint32_t& count : expected) count *= 2;
   EXPECT_EQ(index->probe_counts(), expected);
 }
 
