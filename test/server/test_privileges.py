@@ -34,8 +34,7 @@ RESERVED = {
     "gpuivfpq.shared_quantizers": "1",
     "gpuivfpq.debug_simulate_gpu": None,  # The opposite of the run's.
 }
-SMALL_SLOTS = 256  # The queue has this many for small messages,
-LARGE_SLOTS = 36  # and this many for large ones.
+SLOTS = 128  # Small messages have twice this many slots, and can hold this many during other work.
 LOAD_LIBRARY = "SELECT '{0}'::real[] <-> '{0}'::real[]"
 ROW_FUNCTIONS = (
     "gpuivfpq_search('items_index', vector_for(1), 10)",
@@ -272,7 +271,7 @@ def test_open_cursors_hold_no_slot_of_the_queue(connection, ordinary):
     create_items(connection)
     connection.execute("GRANT SELECT ON items TO ordinary")
     with answered_by("gpu", connection), ordinary.transaction():
-        for near in range(SMALL_SLOTS):
+        for near in range(2 * SLOTS):
             ordinary.execute(
                 f"DECLARE near_{near} CURSOR FOR "
                 f"SELECT id FROM items ORDER BY embedding <-> vector_for({near})"
@@ -291,7 +290,7 @@ def test_searches_nested_in_an_index_expression_leave_slots_for_others(connectio
         DECLARE
           depth integer := current_setting('test.depth');
         BEGIN
-          IF depth = {LARGE_SLOTS + 1} THEN
+          IF depth = {SLOTS + 1} THEN
             PERFORM pg_advisory_lock(1);
           ELSIF depth >= 0 THEN
             PERFORM set_config('test.depth', (depth + 1)::text, true);
