@@ -14,7 +14,8 @@ namespace gpuivfpq {
 
 class BatchGatherer {
  public:
-  // If the batch left requests waiting, the next would be no larger for a wait.
+  // `took_all` is false if the batch left requests in the queue. The next batch then starts at
+  // once.
   void note_start(bool took_all, Time time) {
     took_all_ = took_all;
     started_ = time;

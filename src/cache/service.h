@@ -101,7 +101,7 @@ class Service {
   std::shared_ptr<void> pinned_messages_;  // without this, no search returns values
   std::deque<Job> encodes_;
   std::array<std::deque<Job>, kKinds> waiting_;
-  BatchGatherer gatherer_;        // for the third kind
+  BatchGatherer gatherer_;        // for kStreamed
   bool short_of_memory_ = false;  // whether a stream may have reduced scratch memory
   std::array<StreamSlot, 6> stream_slots_ = {{{kSmall, {}, {}},
                                               {kSmall, {}, {}},
