@@ -75,8 +75,10 @@ TEST_P(ProbeRules, EachQueryOfABatchProbesTheListsWithinItsOwnReach) {
     for (uint32_t q = 0; q < 70; ++q) {
       vectors.push_back(normal(shape.padded(), 100 + q));
       EngineQuery& query = queries.emplace_back(query_for(vectors.back(), 1 + q % 3, 5000));
+      // Racecheck tracks every lookup of a scan, so only a few queries reach thousands of lists.
+      const float step = lists > 1000 && q % 8 != 1 ? 0.08F : 0.3F;
       query.further = {q % 4 == 0 ? std::min(20U, lists) : lists, 3, kRule,
-                       0.3F * static_cast<float>(q % 35)};
+                       step * static_cast<float>(q % 35)};
     }
     for (const bool filtered : {false, true}) {
       for (EngineQuery& query : queries) query.filter = {&even, filtered ? 1U : 0U};
