@@ -12,7 +12,8 @@ from pathlib import Path
 from scripts.command_line import UserError
 
 _MIN_WORDS = 2
-_MAX_WORDS = 7  # Longer passages would number fewer than a million.
+# Cutting at the first length gives just over a million passages, and the second as many again.
+_MAX_WORDS = (7, 4)
 
 # Pronunciations between backslashes, notes in brackets, and attributions such as "--Shak."
 _GCIDE_MARKUP = re.compile(r"\\[^\\]*\\|\[[^\[\]]*\]|--[A-Z][\w. ]*|[{}*`\"]")
@@ -31,11 +32,11 @@ def _wordnet_glosses(paths: Sequence[Path]) -> Iterator[str]:
             yield line.partition(" | ")[2]
 
 
-def _cut(clause: str) -> Iterator[str]:
+def _cut(clause: str, max_words: int) -> Iterator[str]:
     """Cuts a clause into as few pieces as fit, of about equal length and with no overlap."""
     words = _WORD.findall(clause.lower())
     if len(words) >= _MIN_WORDS:
-        pieces = -(-len(words) // _MAX_WORDS)
+        pieces = -(-len(words) // max_words)
         for piece in range(pieces):
             start, end = (len(words) * edge // pieces for edge in (piece, piece + 1))
             yield " ".join(words[start:end]).rstrip(",")
@@ -56,14 +57,20 @@ def passage_sources(share_directory: Path) -> list[Path]:
     return [*_dictionaries(share_directory), Path(__file__)]
 
 
-def read_passages(share_directory: Path) -> list[str]:
-    """Every distinct passage, in the dictionaries' order. Lower case, as the model reads it."""
+def read_passages(share_directory: Path, wanted: int) -> list[str]:
+    """Returns distinct passages in the dictionaries' order, in lower case as the model reads them.
+
+    If there are fewer than `wanted`, shorter cuts of the same text follow.
+    """
     gcide, *wordnet = _dictionaries(share_directory)
-    passages = (
-        passage
+    clauses = [
+        clause
         for source in (_gcide_paragraphs(gcide), _wordnet_glosses(wordnet))
         for text in source
         for clause in _CLAUSE_END.split(text)
-        for passage in _cut(clause)
-    )
-    return list(dict.fromkeys(passages))
+    ]
+    passages: dict[str, None] = {}
+    for max_words in _MAX_WORDS:
+        if len(passages) < wanted:
+            passages |= dict.fromkeys(cut for clause in clauses for cut in _cut(clause, max_words))
+    return list(passages)

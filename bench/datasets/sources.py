@@ -68,7 +68,7 @@ def text(share_directory: Path, cache: Path, model: str, rows: int, queries: int
     start = prefix(model, "passage")
 
     def compute() -> Vectors:
-        passages = read_passages(share_directory)
+        passages = read_passages(share_directory, rows + queries)
         _require(rows + queries, len(passages), "distinct passages")
         order = np.random.default_rng(0).permutation(len(passages))[: rows + queries]
         return embed([start + passages[i] for i in order.tolist()], model)

@@ -8,7 +8,7 @@ import pytest
 
 from bench.database.client import blank_calls
 from bench.database.search_pool import Answers
-from bench.datasets import embedding, query_texts
+from bench.datasets import embedding, passages, query_texts
 from bench.harness.recall_sampling import Sample
 from bench.scenarios import recall_filters
 from scripts.command_line import UserError
@@ -47,6 +47,17 @@ def test_query_texts_are_distinct_and_free_of_markup(
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_bytes(contents)
     assert query_texts.read(kind, tmp_path) == expected
+
+
+def test_passages_are_cut_again_only_if_too_few(tmp_path: Path) -> None:
+    for folder in ("dictd", "wordnet"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "dictd/gcide.dict.dz").write_bytes(gzip.compress(b"A tool that cuts dry wood."))
+    for part_of_speech in ("noun", "verb", "adj", "adv"):
+        (tmp_path / f"wordnet/data.{part_of_speech}").write_text("01 n saw | a toothed blade\n")
+    whole = ["a tool that cuts dry wood", "a toothed blade"]
+    assert passages.read_passages(tmp_path, 2) == whole
+    assert passages.read_passages(tmp_path, 3) == [*whole, "a tool that", "cuts dry wood"]
 
 
 def test_only_e5_models_get_prefixes() -> None:
