@@ -17,6 +17,7 @@ K = 10
 _USABLE_MEMORY = 0.8  # The rest is for the processes and their page tables.
 _INDEX_SHARE = 0.2  # A generous size for the index, as a share of the table's.
 _MIN_CACHE_BYTES = 2**28
+_BUFFERS_SHARE = 0.95  # of a large server's shared memory; the rest is headers, locks and the like
 
 
 def server_settings(clients: int) -> dict[str, str]:
@@ -63,6 +64,15 @@ def load(table: Table, dataset: StreamedDataset, truth_queries: int) -> tuple[Ne
     return truth, {"rows": rows, "bytes": size, "copy_seconds": copy_seconds, "seconds": seconds}
 
 
+def cache_bytes(needed: int, available: int, huge_pages: int) -> int:
+    """Returns the size for shared buffers. The bytes `available` include those of `huge_pages`.
+
+    A server that does not fit in the huge pages uses none of them, and must fit beside them.
+    """
+    room = max(int(_BUFFERS_SHARE * huge_pages), available - huge_pages)
+    return max(min(needed, available, room), _MIN_CACHE_BYTES)
+
+
 def default_shared_buffers(table: Table) -> str:
     """Returns enough for the table and its index, or else what memory allows.
 
@@ -72,7 +82,7 @@ def default_shared_buffers(table: Table) -> str:
     available = int(_USABLE_MEMORY * host.memory_bytes())
     if host.is_in_memory(table.cluster.directory):
         available -= needed
-    return f"{max(min(needed, available), _MIN_CACHE_BYTES) >> 20}MB"
+    return f"{cache_bytes(needed, available, host.huge_page_bytes()) >> 20}MB"
 
 
 def restart_and_warm(table: Table, settings: Mapping[str, str | None]) -> None:

@@ -33,6 +33,11 @@ def memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def huge_page_bytes() -> int:
+    """Returns the memory that is reserved as huge pages, which nothing else can use."""
+    return int((_field("/proc/meminfo", "Hugetlb") or "0").split()[0]) * 1024
+
+
 def free_shared_memory_bytes() -> int:
     try:
         return shutil.disk_usage("/dev/shm").free
