@@ -8,6 +8,7 @@
 
 #include "client/residency.h"
 #include "postgres/database.h"
+#include "postgres/row_id.h"
 #include "search/search.h"
 #include "statistics/statistics.h"
 #include "watcher/brute_force.h"
@@ -53,7 +54,8 @@ class Repeater {
   Repeater(Relation table, Relation index)
       : column_(index),
         search_(table, index, GetActiveSnapshot(), CurrentMemoryContext),
-        resident_(residency(pg::file_name(index)).index_bytes > 0) {}
+        resident_(residency(pg::file_name(index)).index_bytes > 0),
+        table_end_(pg::is_heap(table) ? pg::block_count(table) : InvalidBlockNumber) {}
 
   uint32_t generation() { return search_.file().meta().generation; }
 
@@ -109,8 +111,11 @@ class Repeater {
     return found;
   }
 
-  // Since the scan, the row may have been deleted, and its TID given to another.
+  // Since the scan, the row may have been deleted, and its TID given to another. VACUUM may even
+  // have truncated its block, which a fetch would report as damage.
   bool is_unchanged(const NearestRows::Row& row, std::span<const float> query) {
+    const ItemPointerData tid = to_tid(row.id);
+    if (ItemPointerGetBlockNumberNoCheck(&tid) >= table_end_) return false;
     const std::optional<Datum> value = search_.reranker().vector(row.id);
     if (!value) return false;
     const std::span<const float> vector = column_.read(*value);
@@ -146,6 +151,7 @@ class Repeater {
   VectorColumn column_;
   Search search_;
   bool resident_;
+  BlockNumber table_end_;  // Another kind of table than a heap may number its rows in any way.
 };
 
 void warn(Relation index, const Shortfall& shortfall) {

@@ -182,6 +182,26 @@ def test_rows_that_change_during_a_pass_are_no_misses(cluster, connection):
     assert await_samples(connection, 20) == (pytest.approx(1, abs=0.01), 20)
 
 
+def test_rows_that_vacuum_truncates_during_a_pass_are_no_damage(cluster, connection):
+    connection.execute("SET gpuivfpq.probes = 300; SET gpuivfpq.target_recall = 0.9999")
+    create_lossy(connection, "other")
+    with stopped_at_last_row(cluster, connection) as await_stop:
+        for near in range(-20, 0):
+            top_ten(connection, near)
+        terminate(connection, await_stop())
+    await_rest(connection)
+    logged, size = len(cluster.log()), "SELECT pg_relation_size('items')"
+    before = scalar(connection, size)
+    connection.execute("DELETE FROM items WHERE id > 1500")
+    wait_until(
+        lambda: connection.execute("VACUUM items") and scalar(connection, size) < before,
+        "the table is truncated",
+    )
+    wait_until(lambda: top_ten(connection, 1, "other") or observed(connection)[1], "it has gone on")
+    assert "ERROR" not in cluster.log()[logged:]
+    assert await_samples(connection, 20) == (pytest.approx(1, abs=0.01), 20)
+
+
 def test_functions_of_an_index_run_as_the_owner_in_a_restricted_operation(make_cluster):
     cluster = make_cluster(SETTINGS)
     with cluster.connect() as connection:
