@@ -64,12 +64,12 @@ def load(table: Table, dataset: StreamedDataset, truth_queries: int) -> tuple[Ne
     return truth, {"rows": rows, "bytes": size, "copy_seconds": copy_seconds, "seconds": seconds}
 
 
-def cache_bytes(needed: int, available: int, huge_pages: int) -> int:
+def cache_bytes(needed: int, available: int, huge_pages: int, free_huge_pages: int) -> int:
     """Returns the size for shared buffers. The bytes `available` include those of `huge_pages`.
 
-    A server that does not fit in the huge pages uses none of them, and must fit beside them.
+    A server that does not fit in the free huge pages uses none, and must fit beside them all.
     """
-    room = max(int(_BUFFERS_SHARE * huge_pages), available - huge_pages)
+    room = max(int(_BUFFERS_SHARE * free_huge_pages), available - huge_pages)
     return max(min(needed, available, room), _MIN_CACHE_BYTES)
 
 
@@ -82,7 +82,7 @@ def default_shared_buffers(table: Table) -> str:
     available = int(_USABLE_MEMORY * host.memory_bytes())
     if host.is_in_memory(table.cluster.directory):
         available -= needed
-    return f"{cache_bytes(needed, available, host.huge_page_bytes()) >> 20}MB"
+    return f"{cache_bytes(needed, available, *host.huge_page_bytes()) >> 20}MB"
 
 
 def restart_and_warm(table: Table, settings: Mapping[str, str | None]) -> None:

@@ -33,9 +33,13 @@ def memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def huge_page_bytes() -> int:
-    """Returns the memory that is reserved as huge pages, which nothing else can use."""
-    return int((_field("/proc/meminfo", "Hugetlb") or "0").split()[0]) * 1024
+def huge_page_bytes() -> tuple[int, int]:
+    """Returns the memory that is set aside as huge pages, and the part that nobody has claimed."""
+    total, free, claimed, kilobytes = (
+        int((_field("/proc/meminfo", name) or "0").split()[0])
+        for name in ("HugePages_Total", "HugePages_Free", "HugePages_Rsvd", "Hugepagesize")
+    )
+    return total * kilobytes * 1024, (free - claimed) * kilobytes * 1024
 
 
 def free_shared_memory_bytes() -> int:

@@ -21,4 +21,9 @@ GB = 2**30
 def test_shared_buffers_fit_in_the_huge_pages_or_beside_them(
     needed, available, huge_pages, least, most
 ):
-    assert least <= cache_bytes(needed * GB, int(available * GB), huge_pages * GB) / GB <= most
+    size = cache_bytes(needed * GB, int(available * GB), huge_pages * GB, huge_pages * GB)
+    assert least <= size / GB <= most
+
+
+def test_shared_buffers_leave_out_the_huge_pages_of_another_server():
+    assert cache_bytes(67 * GB, 50 * GB, 36 * GB, free_huge_pages=0) == 14 * GB
