@@ -180,6 +180,9 @@ def test_update_keeps_a_view_over_the_search_of_the_first_release(cluster, conne
 def test_recall_is_that_of_the_merged_answers(connection):
     queries, k = 30, 10
     create_items(connection)
+    # Otherwise a search may find one more neighbour than it did before, as the cache fills.
+    for leaf in ("a", "b"):
+        connection.execute(f"ALTER INDEX {leaf}_index SET (cache_vectors = off)")
     recall = f"SELECT gpuivfpq_recall('items_index', {QUERIES.format(queries)}, {k})"
     assert scalar(connection, recall) == 1
     connection.execute("SET gpuivfpq.target_recall = 0.5; SET gpuivfpq.probes = 1")
