@@ -151,7 +151,9 @@ class Repeater {
   VectorColumn column_;
   Search search_;
   bool resident_;
-  BlockNumber table_end_;  // Another kind of table than a heap may number its rows in any way.
+  // A heap has no row from this block on. KnownBlocks would not do, since relpages lags behind a
+  // truncation. Other kinds of table number their rows in any way, and so get no limit.
+  BlockNumber table_end_;
 };
 
 void warn(Relation index, const Shortfall& shortfall) {
