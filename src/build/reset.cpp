@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/residency.h"
 #include "storage/generations.h"
 #include "storage/index_file.h"
 #include "storage/index_writer.h"
@@ -41,7 +42,7 @@ void copy_rows(const IndexFile& from, uint32_t list, IndexWriter& to) {
   }
 }
 
-// The caller holds the GenerationLock exclusively, and afterwards calls recycle_pages().
+// The caller holds the GenerationLock exclusively, and afterwards calls release_old_generation().
 void write_untrained_generation(Relation index, uint32_t dimensions) {
   const IndexFile from(index);
   Meta base = first_generation(from.meta().metric, from.meta().words);
@@ -54,6 +55,11 @@ void write_untrained_generation(Relation index, uint32_t dimensions) {
   for (uint32_t list = 0; list < from.meta().all_lists(); ++list) copy_rows(from, list, writer);
   writer.finish_lists(dimensions);
   change_meta(index, [&](MetaPage& page) { page = writer.page(); });
+}
+
+void release_old_generation(Relation index) {
+  recycle_pages(index);
+  evict_if_untrained(IndexFile(index));
 }
 
 }  // namespace
@@ -71,7 +77,7 @@ bool reset_if_no_vector_lives(Relation table, Relation index) {
     change_meta(index, [](MetaPage& page) { page.meta.dimensions = 0; });
   } else if (dead && was_trained) {
     write_untrained_generation(index, 0);
-    recycle_pages(index);
+    release_old_generation(index);
   }
   if (was_trained) pg::call([&] { UnlockRelationOid(table_id, ShareUpdateExclusiveLock); });
   return dead;
@@ -89,7 +95,7 @@ bool untrain_if_due(Relation index) {
     if (due) write_untrained_generation(index, file.meta().dimensions);
   }
   VacuumCostActive = throttled;
-  if (due) recycle_pages(index);
+  if (due) release_old_generation(index);
   return due;
 }
 

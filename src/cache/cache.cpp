@@ -30,6 +30,13 @@ bool dropped(const char* path) {
   return stat(path, &status) == 0 ? status.st_size == 0 : errno == ENOENT;
 }
 
+// Returns whether the first key names an earlier generation of the second's index.
+bool precedes(IndexKey earlier, const IndexKey& later) {
+  if (earlier.generation >= later.generation) return false;
+  earlier.generation = later.generation;
+  return earlier == later;
+}
+
 bool any(const CachedIndex& /*index*/) { return true; }
 
 bool is_idle(const CachedIndex& index, Time last_used) {
@@ -194,9 +201,7 @@ std::shared_ptr<CachedIndex> Cache::admit(const Request& request) {
     return nullptr;
   }
   for (const auto& [cached_key, index] : indexes_) {
-    IndexKey earlier = cached_key;
-    earlier.generation = request.key.generation;
-    if (earlier != request.key || cached_key.generation < earlier.generation) continue;
+    if (!precedes(request.key, cached_key)) continue;
     refusal_ = "the index has been trained again";
     return nullptr;
   }
@@ -221,6 +226,10 @@ std::shared_ptr<CachedIndex> Cache::admit(const Request& request) {
   auto index = std::make_shared<CachedIndex>(engine_, ++next_id_, request.key, description);
   indexes_[request.key] = index;
   return keep_within_budget(*index, request.role) ? index : nullptr;
+}
+
+void Cache::evict_earlier(const IndexKey& key) {
+  std::erase_if(indexes_, [&](const auto& entry) { return precedes(entry.first, key); });
 }
 
 bool Cache::keep_within_budget(const CachedIndex& grown, uint32_t role) {

@@ -35,6 +35,8 @@ class Cache {
   std::shared_ptr<CachedIndex> find(const IndexKey& key) const;
   // Makes room for the index and adds it, still empty. Otherwise returns null and sets refusal().
   std::shared_ptr<CachedIndex> admit(const Request& request);
+  // Evicts any generation of the key's index that is earlier than the key's own.
+  void evict_earlier(const IndexKey& key);
   // Call this after an index has grown. Returns false, and sets refusal(), if that index itself had
   // to be evicted.
   bool keep_within_budget(const CachedIndex& grown, uint32_t role);

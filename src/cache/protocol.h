@@ -73,6 +73,7 @@ enum class Operation : uint32_t {
   kReserveVectors,  // make room for the vectors of Request::list
   kOfferVectors,    // cache the vectors that follow, each as a RowSlot, its prepared floats and its
                     // value
+  kEvictEarlier,    // evict any generation of the index before the key's
   // Reports memory use. It needs only the database, tablespace and file of the Request's key.
   kStatus,
 };

@@ -149,6 +149,10 @@ void Service::accept(Message& message) {
   Message::Reader reader(message);
   const auto& request = reader.item<Request>();
   if (request.operation == Operation::kStatus) return report_status(message);
+  if (request.operation == Operation::kEvictEarlier) {
+    cache_.evict_earlier(request.key);
+    return answer(message, {});
+  }
 
   std::shared_ptr<CachedIndex> index = cache_.find(request.key);
   const auto needed = reader.array<Clock>(request.clocks);

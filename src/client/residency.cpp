@@ -1,5 +1,9 @@
 #include "client/residency.h"
 
+#include <variant>
+#include <vector>
+
+#include "client/backend_cache.h"
 #include "client/gpu_request.h"
 #include "ipc/cards.h"
 #include "postgres/settings.h"
@@ -8,10 +12,29 @@ namespace gpuivfpq {
 namespace {
 
 constexpr std::chrono::seconds kCountsLifetime(1);
-// A plan may not need the worker at all. So the planner waits only this long for it, and after
-// waiting in vain does not ask for a while.
-constexpr std::chrono::milliseconds kPlannerWait(50);
-constexpr std::chrono::seconds kPlannerPause(5);
+// Neither a plan nor an untrained index depends on the worker. So a backend waits only this long on
+// their behalf, and after waiting in vain does not ask for a while.
+constexpr std::chrono::milliseconds kBriefWait(50);
+constexpr std::chrono::seconds kPauseAfterWait(5);
+constexpr size_t kMostEvictionsRemembered = 1024;
+
+// Returns whether the host has answered.
+bool exchange_briefly(Host& host, Message& message) {
+  static Time paused_until;
+  if (now() < paused_until) return false;
+  if (host.exchange_until(message, now() + kBriefWait)) return true;
+  paused_until = now() + kPauseAfterWait;
+  return false;
+}
+
+std::vector<Host*> all_hosts() {
+  std::vector<Host*> hosts;
+  hosts.reserve(worker_count() + 1);
+  for (uint32_t worker = 0; worker < worker_count(); ++worker)
+    hosts.push_back(&shared_host(worker));
+  hosts.push_back(&local_host());
+  return hosts;
+}
 
 Message& status_request(const pg::FileName& file) {
   Request request;
@@ -26,14 +49,8 @@ Message& status_request(const pg::FileName& file) {
 void refresh_vector_counts(const IndexFile& file, Model& model) {
   Host& host = host_for(file);
   if (!host.running()) return model.note_vector_counts({});
-  static Time paused_until;
-  if (now() < paused_until) return;
   Message& message = status_request(pg::file_name(file.relation()));
-  if (host.exchange_until(message, now() + kPlannerWait)) {
-    model.note_vector_counts(message.head<Reply>().vectors);
-  } else {
-    paused_until = now() + kPlannerPause;
-  }
+  if (exchange_briefly(host, message)) model.note_vector_counts(message.head<Reply>().vectors);
 }
 
 }  // namespace
@@ -52,14 +69,29 @@ uint64_t prewarm(const OpenIndex& index) {
   return 0;
 }
 
+void evict_if_untrained(const IndexFile& file) {
+  if (file.meta().trained() || file.meta().generation == kFirstGeneration) return;
+  static BackendCache<std::monostate> evicted(kMostEvictionsRemembered);
+  if (evicted.find(file)) return;
+  Request request;
+  request.operation = Operation::kEvictEarlier;
+  request.key = file.key();
+  bool all_answered = true;
+  for (Host* host : all_hosts()) {
+    if (!host->running()) continue;
+    message_buffer().reset(request);
+    all_answered &= exchange_briefly(*host, message_buffer());
+  }
+  if (all_answered) evicted.add(file, std::make_shared<std::monostate>(), 1);
+}
+
 Residency residency(const pg::FileName& file, std::optional<int> card) {
   Residency total;
-  for (uint32_t worker = 0; worker <= worker_count(); ++worker) {
-    Host& host = worker < worker_count() ? shared_host(worker) : local_host();
-    const std::optional<Card> own = host.card();
+  for (Host* host : all_hosts()) {
+    const std::optional<Card> own = host->card();
     if (!own || own->number != card.value_or(own->number)) continue;
     Message& message = status_request(file);
-    if (!host.exchange(message)) continue;
+    if (!host->exchange(message)) continue;
     const Reply& reply = message.head<Reply>();
     total.index_bytes += reply.bytes;
     total.host_bytes += reply.host_bytes;

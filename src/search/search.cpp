@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/residency.h"
 #include "postgres/settings.h"
 #include "search/ordered_scan.h"
 #include "search/range_scan.h"
@@ -41,6 +42,7 @@ const std::shared_ptr<const OpenIndex>& Search::open_index() {
   if (!open_index_) {
     open_index_ = retry_if_replaced([&] { return std::make_shared<OpenIndex>(index_); });
     note_index_use(index_);
+    evict_if_untrained(open_index_->file);
     if (awaits_training(reranker_.table(), open_index_->file, open_index_->summary))
       suggest_training(index_);
   }

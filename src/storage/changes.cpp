@@ -97,7 +97,7 @@ void free_slots(const IndexFile& file, uint32_t list, BlockNumber block,
 uint32_t read_used_slots(const IndexFile& file, const LockedPage& page,
                          std::vector<UsedSlot>& slots) {
   const auto [kind, generation] = contents_of<PageTag>(page.page());
-  if (generation != file.meta().generation && generation >= 1 &&
+  if (generation != file.meta().generation && generation >= kFirstGeneration &&
       generation <= file.meta().last_generation)
     return 0;
   // A page stays new if a crash came between extending the file and logging the page.

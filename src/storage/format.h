@@ -25,6 +25,7 @@ namespace gpuivfpq {
 
 inline constexpr uint32_t kOldestFormatVersion = 1;
 inline constexpr uint32_t kFormatVersion = 2;  // the version of every new generation
+inline constexpr uint32_t kFirstGeneration = 1;
 inline constexpr BlockNumber kMetaBlock = 0;
 inline constexpr size_t kPageBytes = BLCKSZ - MAXALIGN(SizeOfPageHeaderData);
 inline constexpr uint32_t kMaxStripes = 512;

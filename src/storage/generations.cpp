@@ -34,7 +34,7 @@ void change_meta(Relation index, const std::function<void(MetaPage&)>& change) {
 
 LockedPage take_page(Relation index) {
   const Meta meta = read_meta(index);
-  while (meta.last_generation > 1) {
+  while (meta.last_generation > kFirstGeneration) {
     const BlockNumber block = pg::call([&] { return GetFreeIndexPage(index); });
     if (block == InvalidBlockNumber) break;
     if (block == kMetaBlock || block >= pg::block_count(index)) continue;

@@ -63,7 +63,7 @@ void IndexFile::check_meta() const {
       meta_.layout(0).capacity() > 0;
   const bool valid = meta_.metric >= Metric::kEuclidean && meta_.metric <= Metric::kCosine &&
                      meta_.dimensions <= kMaxDimensions && shape.lists <= kMaxLists &&
-                     meta_.words <= kMaxWords && meta_.generation >= 1 &&
+                     meta_.words <= kMaxWords && meta_.generation >= kFirstGeneration &&
                      meta_.generation <= meta_.last_generation && (codes_fit || !meta_.trained()) &&
                      directory_fits(meta_);
   if (!valid) corrupt(kMetaBlock, "its sizes are out of range");

@@ -13,7 +13,7 @@ Meta first_generation(Metric metric, uint32_t words) {
   if (!pg_strong_random(&meta.nonce, sizeof meta.nonce)) {
     pg::fail(ERRCODE_INTERNAL_ERROR, "could not generate a random number");
   }
-  meta.generation = meta.last_generation = 1;
+  meta.generation = meta.last_generation = kFirstGeneration;
   meta.metric = metric;
   meta.words = words;
   return meta;

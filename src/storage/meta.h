@@ -73,7 +73,8 @@ struct Meta {
   }
   // Whether a page is left over from a replaced or abandoned generation, and so may be reused.
   bool has_retired(const PageTag& tag) const {
-    return tag.generation >= 1 && tag.generation != generation && tag.generation < last_generation;
+    return tag.generation >= kFirstGeneration && tag.generation != generation &&
+           tag.generation < last_generation;
   }
 };
 

@@ -115,6 +115,41 @@ def test_memory_returns_after_drop_reindex_and_a_rolled_back_build(client):
     assert statistics(client, "kept").gpu_bytes + vector_bytes(client, "kept") == kept
 
 
+def shrink_until_untrained(connection):
+    connection.execute("DELETE FROM items WHERE id >= 100")
+    connection.execute("VACUUM items")
+    connection.execute("SELECT gpuivfpq_train('items_index')")
+
+
+def refill_with_another_dimension(connection):
+    connection.execute("DELETE FROM items")
+    connection.execute("INSERT INTO items VALUES (1, '{1,2}')")
+
+
+@pytest.mark.usefixtures("empty_gpu")
+@pytest.mark.parametrize("untrain", [shrink_until_untrained, refill_with_another_dimension])
+def test_memory_returns_when_an_index_becomes_untrained(client, untrain):
+    create_items(client, "kept")
+    kept = prewarmed_bytes(client, "kept")
+    create_items(client)
+    assert prewarm(client) > 0
+    untrain(client)
+    assert resident_bytes(client) == kept
+
+
+def test_standby_frees_an_untrained_index_when_it_scans_it(make_cluster, make_standby):
+    primary = make_cluster()
+    with primary.connect() as writer:
+        create_items(writer)
+        standby = make_standby(primary)
+        with standby.connect() as reader:
+            assert prewarm(reader) > 0
+            shrink_until_untrained(writer)
+            standby.catch_up(primary)
+            assert_exact(reader, "cpu")
+            assert resident_bytes(reader) == 0
+
+
 @pytest.mark.usefixtures("empty_gpu")
 def test_index_that_outgrows_the_limit_makes_way_for_others(client, configure):
     create_items(client, lists=1)

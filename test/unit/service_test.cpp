@@ -147,6 +147,18 @@ class Services : public testing::Test {
                    [](const std::string& /*line*/) {}};
 };
 
+TEST_F(Services, OnlyALaterGenerationOfTheSameIndexEvictsACachedOne) {
+  const auto bytes_after_eviction_by = [&](const IndexKey& key) {
+    Message& message = request(Operation::kEvictEarlier, 1);
+    message.head<Request>().key = key;
+    complete(message);
+    return complete(request(Operation::kStatus, 1)).bytes;
+  };
+  EXPECT_GT(bytes_after_eviction_by({}), 0U);
+  EXPECT_GT(bytes_after_eviction_by({.generation = 1, .file = 1}), 0U);
+  EXPECT_EQ(bytes_after_eviction_by({.generation = 1}), 0U);
+}
+
 TEST_F(Services, ASearchIsNotAnsweredFromACachedIndexThatIsBehindItsClock) {
   EXPECT_EQ(rows_found(request(Operation::kSearch, 1)), 10U);
   EXPECT_EQ(complete(request(Operation::kSearch, 2)).outcome, Outcome::kStale);
