@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/residency.h"
+#include "client/eviction.h"
 #include "storage/generations.h"
 #include "storage/index_file.h"
 #include "storage/index_writer.h"
@@ -42,7 +42,8 @@ void copy_rows(const IndexFile& from, uint32_t list, IndexWriter& to) {
   }
 }
 
-// The caller holds the GenerationLock exclusively, and afterwards calls release_old_generation().
+// The caller holds the GenerationLock exclusively, and afterwards calls release_old_generation()
+// without it.
 void write_untrained_generation(Relation index, uint32_t dimensions) {
   const IndexFile from(index);
   Meta base = first_generation(from.meta().metric, from.meta().words);
@@ -59,7 +60,7 @@ void write_untrained_generation(Relation index, uint32_t dimensions) {
 
 void release_old_generation(Relation index) {
   recycle_pages(index);
-  evict_if_untrained(IndexFile(index));
+  evict_earlier_generations(IndexFile(index));
 }
 
 }  // namespace
@@ -67,19 +68,22 @@ void release_old_generation(Relation index) {
 bool reset_if_no_vector_lives(Relation table, Relation index) {
   // A wrong dimension is usually a mistake, which is reported without waiting for any lock.
   if (holds_live_vector(table, index)) return false;
-  // A trained index needs a new generation, and so the lock that keeps out VACUUM and trainings.
-  const bool was_trained = read_meta(index).trained();
+  // This lock keeps out VACUUM, and any training, which would publish the old dimension again.
   const Oid table_id = RelationGetRelid(table);
-  if (was_trained) pg::call([&] { LockRelationOid(table_id, ShareUpdateExclusiveLock); });
-  const GenerationLock lock(index, ExclusiveLock);
-  const bool dead = !holds_live_vector(table, index);
-  if (dead && !read_meta(index).trained()) {
-    change_meta(index, [](MetaPage& page) { page.meta.dimensions = 0; });
-  } else if (dead && was_trained) {
-    write_untrained_generation(index, 0);
-    release_old_generation(index);
+  pg::call([&] { LockRelationOid(table_id, ShareUpdateExclusiveLock); });
+  const bool was_trained = read_meta(index).trained();
+  bool dead = false;
+  {
+    const GenerationLock lock(index, ExclusiveLock);
+    dead = !holds_live_vector(table, index);
+    if (dead && was_trained) {
+      write_untrained_generation(index, 0);
+    } else if (dead) {
+      change_meta(index, [](MetaPage& page) { page.meta.dimensions = 0; });
+    }
   }
-  if (was_trained) pg::call([&] { UnlockRelationOid(table_id, ShareUpdateExclusiveLock); });
+  if (dead && was_trained) release_old_generation(index);
+  pg::call([&] { UnlockRelationOid(table_id, ShareUpdateExclusiveLock); });
   return dead;
 }
 

@@ -3,9 +3,22 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/eviction.h"
 #include "storage/stripe_cursor.h"
 
 namespace gpuivfpq {
+namespace {
+
+// A scan may outlast its generation, whose pages stay readable until they are reused. A host has by
+// now made room for that generation, and nothing else might ever free it.
+void refuse_to_load_if_replaced(const IndexFile& file) {
+  const IndexFile current(file.relation());
+  if (current.meta().generation <= file.meta().generation) return;
+  evict_earlier_generations(current);
+  throw GenerationReplaced();
+}
+
+}  // namespace
 
 CacheSync::CacheSync(Host& host, const IndexFile& file, const Request& request,
                      std::span<const Clock> clocks, std::span<const EngineQuery> queries)
@@ -76,6 +89,7 @@ std::optional<Reply> CacheSync::ask(Time deadline) {
     begin();
     return exchange();
   }
+  if (last_->quantizer_bytes == 0) refuse_to_load_if_replaced(file_);
   request_.cached_index_id = last_->cached_index_id;
   begin();
   bool wanted = send_quantizer(last_->quantizer_bytes);

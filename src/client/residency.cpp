@@ -1,40 +1,16 @@
 #include "client/residency.h"
 
-#include <variant>
-#include <vector>
-
-#include "client/backend_cache.h"
 #include "client/gpu_request.h"
-#include "ipc/cards.h"
 #include "postgres/settings.h"
 
 namespace gpuivfpq {
 namespace {
 
 constexpr std::chrono::seconds kCountsLifetime(1);
-// Neither a plan nor an untrained index depends on the worker. So a backend waits only this long on
-// their behalf, and after waiting in vain does not ask for a while.
-constexpr std::chrono::milliseconds kBriefWait(50);
-constexpr std::chrono::seconds kPauseAfterWait(5);
-constexpr size_t kMostEvictionsRemembered = 1024;
-
-// Returns whether the host has answered.
-bool exchange_briefly(Host& host, Message& message) {
-  static Time paused_until;
-  if (now() < paused_until) return false;
-  if (host.exchange_until(message, now() + kBriefWait)) return true;
-  paused_until = now() + kPauseAfterWait;
-  return false;
-}
-
-std::vector<Host*> all_hosts() {
-  std::vector<Host*> hosts;
-  hosts.reserve(worker_count() + 1);
-  for (uint32_t worker = 0; worker < worker_count(); ++worker)
-    hosts.push_back(&shared_host(worker));
-  hosts.push_back(&local_host());
-  return hosts;
-}
+// A plan may not need the worker at all. So the planner waits only this long for it, and after
+// waiting in vain does not ask for a while.
+constexpr std::chrono::milliseconds kPlannerWait(50);
+constexpr std::chrono::seconds kPlannerPause(5);
 
 Message& status_request(const pg::FileName& file) {
   Request request;
@@ -49,8 +25,14 @@ Message& status_request(const pg::FileName& file) {
 void refresh_vector_counts(const IndexFile& file, Model& model) {
   Host& host = host_for(file);
   if (!host.running()) return model.note_vector_counts({});
+  static Time paused_until;
+  if (now() < paused_until) return;
   Message& message = status_request(pg::file_name(file.relation()));
-  if (exchange_briefly(host, message)) model.note_vector_counts(message.head<Reply>().vectors);
+  if (host.exchange_until(message, now() + kPlannerWait)) {
+    model.note_vector_counts(message.head<Reply>().vectors);
+  } else {
+    paused_until = now() + kPlannerPause;
+  }
 }
 
 }  // namespace
@@ -67,22 +49,6 @@ uint64_t prewarm(const OpenIndex& index) {
   if (settings().device() == DeviceChoice::kGpu) fail_without_gpu(reason);
   pg::report(NOTICE, format("index \"%s\" was not loaded: %s", index.file.name(), reason.c_str()));
   return 0;
-}
-
-void evict_if_untrained(const IndexFile& file) {
-  if (file.meta().trained() || file.meta().generation == kFirstGeneration) return;
-  static BackendCache<std::monostate> evicted(kMostEvictionsRemembered);
-  if (evicted.find(file)) return;
-  Request request;
-  request.operation = Operation::kEvictEarlier;
-  request.key = file.key();
-  bool all_answered = true;
-  for (Host* host : all_hosts()) {
-    if (!host->running()) continue;
-    message_buffer().reset(request);
-    all_answered &= exchange_briefly(*host, message_buffer());
-  }
-  if (all_answered) evicted.add(file, std::make_shared<std::monostate>(), 1);
 }
 
 Residency residency(const pg::FileName& file, std::optional<int> card) {

@@ -1,5 +1,4 @@
-// Loads an index onto the GPU ahead of its first search, evicts it once it is untrained, and
-// reports what the GPU holds.
+// Loads an index onto the GPU ahead of its first search, and reports what the GPU holds.
 #pragma once
 
 #include <optional>
@@ -11,10 +10,6 @@ namespace gpuivfpq {
 
 // Loads a trained index onto the GPU, and returns its size there.
 uint64_t prewarm(const OpenIndex& index);
-
-// A trained generation replaces the GPU's copy of the one before it when it is loaded. An untrained
-// one is never loaded, so whoever writes or opens one calls this. It starts no host.
-void evict_if_untrained(const IndexFile& file);
 
 struct Residency {
   uint64_t index_bytes = 0;

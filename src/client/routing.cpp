@@ -148,6 +148,13 @@ void finish_new_copy(const IndexFile& file, uint32_t worker, bool loaded) {
   });
 }
 
+std::vector<Host*> all_hosts() {
+  std::vector<Host*> hosts(worker_count() + 1, &local_host());
+  for (uint32_t worker = 0; worker + 1 < hosts.size(); ++worker)
+    hosts[worker] = &shared_host(worker);
+  return hosts;
+}
+
 void start_workers() {
   for (uint32_t worker = 0; worker < worker_count(); ++worker) shared_host(worker).start();
 }

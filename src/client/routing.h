@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "client/host.h"
 #include "storage/index_file.h"
@@ -24,6 +25,8 @@ std::optional<uint32_t> claim_new_copy(const IndexFile& file);
 // Has that worker serve searches from now on, or else gives the copy up.
 void finish_new_copy(const IndexFile& file, uint32_t worker, bool loaded);
 
+// Returns the workers and then this backend, whether they are running or not.
+std::vector<Host*> all_hosts();
 void start_workers();
 
 }  // namespace gpuivfpq

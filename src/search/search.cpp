@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "client/residency.h"
+#include "client/eviction.h"
 #include "postgres/settings.h"
 #include "search/ordered_scan.h"
 #include "search/range_scan.h"

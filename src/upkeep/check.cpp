@@ -174,7 +174,12 @@ class RowChecker {
     const std::span<const Word> words = filters_.read(values.data(), nulls.data());
     MemoryContextSwitchTo(before);
     if (!std::ranges::equal(words, copy.words)) reject(index, copy, "has other filter values");
-    vectors.add(std::move(copy), nulls[0] ? std::span<const float>() : column_.read(values[0]));
+    const auto vector = nulls[0] ? std::span<const float>() : column_.read(values[0]);
+    // The primary changes the dimension without regard to the snapshots of a standby.
+    if (!vector.empty() && vector.size() != index.file.meta().dimensions &&
+        !snapshot_->takenDuringRecovery)
+      reject(index, copy, "has another dimension");
+    vectors.add(std::move(copy), vector);
   }
 
   Relation table_;

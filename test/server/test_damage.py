@@ -168,6 +168,17 @@ def test_damage_is_reported_harms_nothing_and_is_mended_by_reindex(damaged, name
             assert_exact(connection, "cpu", table)
 
 
+def test_check_finds_an_uncoded_row_of_another_dimension(connection):
+    define = "CREATE OR REPLACE FUNCTION shape(id int) RETURNS real[] IMMUTABLE RETURN {}::real[]"
+    connection.execute(define.format("ARRAY[id, 1]"))
+    connection.execute("CREATE TABLE items AS SELECT generate_series(1, 10) AS id")
+    build(connection, "CREATE INDEX items_index ON items USING gpuivfpq (shape(id))")
+    connection.execute(define.format("ARRAY[id, 1, 2]"))
+    connection.execute("ALTER INDEX items_index RENAME TO renamed")  # This reloads the expression.
+    with pytest.raises(psycopg.errors.IndexCorrupted, match="has another dimension"):
+        connection.execute("SELECT gpuivfpq_check('renamed')")
+
+
 class FileWithLeaves(Pages):
     """The pages of an index whose stripes have leaves. `root` and `leaf` are the first of each."""
 

@@ -4,6 +4,7 @@ Room for a load is reserved by the page. Where sizes matter, an index has one li
 pages are full and it takes about what was reserved.
 """
 
+import time
 from contextlib import ExitStack
 
 import psycopg
@@ -23,6 +24,7 @@ from support import (
     resident_bytes,
     search,
     statistics,
+    table_scan,
     using,
     vector_bytes,
     wait_until,
@@ -135,6 +137,36 @@ def test_memory_returns_when_an_index_becomes_untrained(client, untrain):
     assert prewarm(client) > 0
     untrain(client)
     assert resident_bytes(client) == kept
+
+
+def test_untraining_waits_for_a_worker_that_is_slow_to_answer(cluster, connection):
+    create_items(connection)
+    prewarm(connection)
+    with cluster.connect() as trainer:
+        with paused(worker_pid(connection)):
+            untraining = in_background(shrink_until_untrained, trainer)
+            wait_until_queued(connection, [trainer])
+            time.sleep(0.3)
+        untraining.result()
+    assert statistics(connection).gpu_bytes == 0
+
+
+def test_join_that_outlasts_the_untraining_does_not_load_the_index_again(cluster, connection):
+    create_items(connection)
+    connection.execute("DELETE FROM items WHERE id >= 100")
+    connection.execute("VACUUM items")
+    prewarm(connection)
+    with cluster.connect() as reader, reader.transaction():
+        reader.execute(
+            "DECLARE pairs CURSOR FOR SELECT n, id FROM generate_series(0, 1999) n, LATERAL "
+            "(SELECT id FROM items ORDER BY embedding <-> vector_for(n % 100) LIMIT 1) nearest"
+        )
+        pairs = reader.execute("FETCH 1 FROM pairs").fetchall()
+        connection.execute("SELECT gpuivfpq_train('items_index')")
+        assert search(reader, 1) == table_scan(reader, 1)
+        pairs += reader.execute("FETCH ALL FROM pairs").fetchall()
+    assert pairs == [(n, n % 100) for n in range(2000)]
+    assert statistics(connection).gpu_bytes == 0
 
 
 def test_standby_frees_an_untrained_index_when_it_scans_it(make_cluster, make_standby):

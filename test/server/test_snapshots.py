@@ -108,6 +108,7 @@ def test_standby_keeps_rows_whose_dimension_the_primary_has_forgotten(
                 writer.execute("INSERT INTO items VALUES (0, '{1,2}')")
             standby.catch_up(primary)
             assert search(reader, 1) == expected
+            reader.execute("SELECT gpuivfpq_check('items_index')")
 
 
 def test_snapshot_past_old_snapshot_threshold_fails_once_rows_are_removed(connection, make_cluster):

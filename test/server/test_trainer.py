@@ -2,7 +2,9 @@
 
 import os
 import signal
+from contextlib import suppress
 
+import psycopg
 import pytest
 from gate import closed_gate, create_gated_items
 from support import (
@@ -148,6 +150,19 @@ def test_trainer_gives_way_to_ddl_and_comes_back(cluster, connection):
     connection.execute("ALTER TABLE items SET (autovacuum_vacuum_cost_delay = 0), ADD note text")
     assert "another process waits for it" in cluster.log()[logged:]
     await_training(connection, ROWS)
+
+
+def test_first_training_does_not_undo_a_change_of_dimension(connection):
+    def inserts_another_dimension():
+        with suppress(psycopg.errors.DataException):
+            return connection.execute("INSERT INTO items VALUES (1, '{1,2}')")
+        return None
+
+    start_crawling(connection)
+    connection.execute("DELETE FROM items")
+    wait_until(inserts_another_dimension, "the trainer's snapshot has let the old rows go")
+    wait_until(lambda: not scalar(connection, TRAINERS), "the trainer has left")
+    assert scalar(connection, "SELECT dimensions FROM gpuivfpq_info('items_index')") == 2
 
 
 def test_trainer_gives_way_to_a_concurrent_build_on_another_table(cluster, connection):
