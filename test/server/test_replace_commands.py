@@ -394,8 +394,11 @@ def test_searches_and_writes_go_on_while_a_transaction_delays_it(cluster, databa
         plan = str(reader.execute(f"EXPLAIN {SEARCH}").fetchall())
         assert "Index Scan" in plan or "Custom Scan (gpuivfpq" in plan
 
+    # HNSW returns too few rows if its 40 nearest entries are dead, so the writes keep far away.
     def write(number):
-        writer.execute(f"UPDATE items SET embedding = '[1,1,{number}]' WHERE id = {number % 60}")
+        writer.execute(
+            f"UPDATE items SET embedding = '[1,1,-{number + 9}]' WHERE id = {number % 20}"
+        )
 
     with Load(search, write) as load:
         with slow.transaction():
@@ -407,8 +410,12 @@ def test_searches_and_writes_go_on_while_a_transaction_delays_it(cluster, databa
         assert "ERROR" not in replacement.result()
         load.advance(2)
     assert indexes(database) == replaced(before)
-    exact = SEARCH.replace("embedding <=> '[1,2,3]'", "(embedding <=> '[1,2,3]') + 0")
-    assert database.execute(SEARCH).fetchall() == database.execute(exact).fetchall()
+    distances = "SELECT {0} FROM items ORDER BY {0} LIMIT 60"
+    found, exact = (
+        database.execute(distances.format(f"(embedding <=> '[1,2,3]'){tail}")).fetchall()
+        for tail in ("", " + 0")
+    )
+    assert found == exact
 
 
 def test_a_lock_timeout_of_the_users_ends_the_wait_for_a_partitioned_table(cluster, database):
