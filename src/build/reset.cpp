@@ -42,8 +42,7 @@ void copy_rows(const IndexFile& from, uint32_t list, IndexWriter& to) {
   }
 }
 
-// The caller holds the GenerationLock exclusively, and afterwards calls release_old_generation()
-// without it.
+// The caller holds the GenerationLock exclusively, and afterwards calls recycle_pages().
 void write_untrained_generation(Relation index, uint32_t dimensions) {
   const IndexFile from(index);
   Meta base = first_generation(from.meta().metric, from.meta().words);
@@ -56,11 +55,6 @@ void write_untrained_generation(Relation index, uint32_t dimensions) {
   for (uint32_t list = 0; list < from.meta().all_lists(); ++list) copy_rows(from, list, writer);
   writer.finish_lists(dimensions);
   change_meta(index, [&](MetaPage& page) { page = writer.page(); });
-}
-
-void release_old_generation(Relation index) {
-  recycle_pages(index);
-  evict_earlier_generations(IndexFile(index));
 }
 
 }  // namespace
@@ -82,8 +76,10 @@ bool reset_if_no_vector_lives(Relation table, Relation index) {
       change_meta(index, [](MetaPage& page) { page.meta.dimensions = 0; });
     }
   }
-  if (dead && was_trained) release_old_generation(index);
+  const bool untrained = dead && was_trained;
+  if (untrained) recycle_pages(index);
   pg::call([&] { UnlockRelationOid(table_id, ShareUpdateExclusiveLock); });
+  if (untrained) evict_earlier_generations(IndexFile(index));
   return dead;
 }
 
@@ -99,8 +95,10 @@ bool untrain_if_due(Relation index) {
     if (due) write_untrained_generation(index, file.meta().dimensions);
   }
   VacuumCostActive = throttled;
-  if (due) release_old_generation(index);
-  return due;
+  if (!due) return false;
+  recycle_pages(index);
+  evict_earlier_generations(IndexFile(index));
+  return true;
 }
 
 }  // namespace gpuivfpq

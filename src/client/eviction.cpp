@@ -5,6 +5,7 @@
 #include "client/backend_cache.h"
 #include "client/message_buffer.h"
 #include "client/routing.h"
+#include "postgres/settings.h"
 
 namespace gpuivfpq {
 namespace {
@@ -25,7 +26,9 @@ void evict_earlier_generations(const IndexFile& file) {
 }
 
 void evict_if_untrained(const IndexFile& file) {
-  if (file.meta().trained() || file.meta().generation == kFirstGeneration) return;
+  if (file.meta().trained() || file.meta().generation == kFirstGeneration ||
+      settings().device() == DeviceChoice::kCpu)
+    return;
   static BackendCache<std::monostate> evicted(kMostIndexesRemembered);
   if (evicted.find(file)) return;
   evict_earlier_generations(file);

@@ -10,7 +10,8 @@ namespace gpuivfpq {
 // no host.
 void evict_earlier_generations(const IndexFile& file);
 
-// The same, but only for an untrained index, and once for each backend and generation.
+// The same for a scan, but only if the index is untrained, and once for each backend and
+// generation. A scan that is confined to the CPU asks no host.
 void evict_if_untrained(const IndexFile& file);
 
 }  // namespace gpuivfpq

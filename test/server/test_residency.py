@@ -151,6 +151,16 @@ def test_untraining_waits_for_a_worker_that_is_slow_to_answer(cluster, connectio
     assert statistics(connection).gpu_bytes == 0
 
 
+def test_scan_of_an_untrained_index_on_the_cpu_does_not_ask_the_worker(cluster, connection):
+    create_items(connection)
+    prewarm(connection)
+    shrink_until_untrained(connection)
+    logged = len(cluster.log())
+    with paused(worker_pid(connection)), using(connection, "cpu"):
+        assert search(connection, 1) == table_scan(connection, 1)
+    assert "not answering" not in cluster.log()[logged:]
+
+
 def test_join_that_outlasts_the_untraining_does_not_load_the_index_again(cluster, connection):
     create_items(connection)
     connection.execute("DELETE FROM items WHERE id >= 100")
