@@ -410,12 +410,11 @@ def test_searches_and_writes_go_on_while_a_transaction_delays_it(cluster, databa
         assert "ERROR" not in replacement.result()
         load.advance(2)
     assert indexes(database) == replaced(before)
-    distances = "SELECT {0} FROM items ORDER BY {0} LIMIT 60"
-    found, exact = (
-        database.execute(distances.format(f"(embedding <=> '[1,2,3]'){tail}")).fetchall()
-        for tail in ("", " + 0")
-    )
-    assert found == exact
+    distance = "embedding <=> '[1,2,3]'"
+    # Only the second query reaches the rows that were written.
+    for query in (SEARCH, f"SELECT {distance} FROM items ORDER BY {distance} LIMIT 60"):
+        exact = query.replace(distance, f"({distance}) + 0")
+        assert database.execute(query).fetchall() == database.execute(exact).fetchall()
 
 
 def test_a_lock_timeout_of_the_users_ends_the_wait_for_a_partitioned_table(cluster, database):

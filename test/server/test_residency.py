@@ -146,7 +146,7 @@ def test_untraining_waits_for_a_worker_that_is_slow_to_answer(cluster, connectio
         with paused(worker_pid(connection)):
             untraining = in_background(shrink_until_untrained, trainer)
             wait_until_queued(connection, [trainer])
-            time.sleep(0.3)
+            time.sleep(0.3)  # This is longer than a planner would wait.
         untraining.result()
     assert statistics(connection).gpu_bytes == 0
 
