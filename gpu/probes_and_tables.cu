@@ -132,35 +132,41 @@ __device__ void fill_table_piece(const Batch& batch, uint32_t piece) {
   }
 }
 
-// The first `choosers` blocks each choose one query's probes. The others each fill a piece of a
-// plane.
-__global__ void __launch_bounds__(kSelectThreads, 2)
-    probes_and_tables_kernel(Batch batch, uint32_t choosers) {
-  if (blockIdx.x < choosers) {
+// The first blocks each choose one query's probes. The others each fill a piece of a plane. This
+// kernel uses every register that it may have: even one more parameter makes it spill.
+__global__ void __launch_bounds__(kSelectThreads, 2) probes_and_tables_kernel(Batch batch) {
+  if (blockIdx.x < batch.size) {
     select_query_probes(batch, blockIdx.x);
   } else {
-    fill_table_piece(batch, blockIdx.x - choosers);
+    fill_table_piece(batch, blockIdx.x - batch.size);
   }
 }
 
-void launch(cudaStream_t stream, const Batch& batch, bool probes, bool tables) {
-  const uint32_t choosers = probes ? batch.size : 0;
-  const uint32_t pieces = divide_up(batch.size, kQueries) * kBlocksPerPlane *
-                          plane_count(batch.index.shape.subvectors, batch.precision);
-  probes_and_tables_kernel<<<choosers + (tables ? pieces : 0), kSelectThreads, 0, stream>>>(
-      batch, choosers);
-  check_launch();
+__global__ void __launch_bounds__(kSelectThreads) tables_kernel(Batch batch) {
+  fill_table_piece(batch, blockIdx.x);
+}
+
+uint32_t table_pieces(const Batch& batch) {
+  return divide_up(batch.size, kQueries) * kBlocksPerPlane *
+         plane_count(batch.index.shape.subvectors, batch.precision);
 }
 
 }  // namespace
 
 void select_probes_and_fill_tables(cudaStream_t stream, const Batch& batch) {
-  launch(stream, batch, true, true);
+  probes_and_tables_kernel<<<batch.size + table_pieces(batch), kSelectThreads, 0, stream>>>(batch);
+  check_launch();
 }
 
-void select_probes(cudaStream_t stream, const Batch& batch) { launch(stream, batch, true, false); }
+void select_probes(cudaStream_t stream, const Batch& batch) {
+  probes_and_tables_kernel<<<batch.size, kSelectThreads, 0, stream>>>(batch);
+  check_launch();
+}
 
-void fill_tables(cudaStream_t stream, const Batch& batch) { launch(stream, batch, false, true); }
+void fill_tables(cudaStream_t stream, const Batch& batch) {
+  tables_kernel<<<table_pieces(batch), kSelectThreads, 0, stream>>>(batch);
+  check_launch();
+}
 
 void refresh_probes(cudaStream_t stream, const Batch& batch) {
   refresh_probes_kernel<<<batch.size, kSelectThreads, 0, stream>>>(batch);
