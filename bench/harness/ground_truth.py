@@ -4,13 +4,14 @@ import contextlib
 import copy
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bench import Figures
 from bench.database.client import Calls
-from bench.datasets.dataset import Dataset, Vectors
+from bench.datasets.dataset import Dataset, Vectors, lengths_of
 from bench.system import host
 from bench.system.child_process import in_child_process
 from scripts.command_line import UserError
@@ -22,6 +23,9 @@ _SPARE_CANDIDATES = 16
 # to the size of the terms.
 _ROUNDING = 1e-5
 
+# The same bound for the search in double precision.
+_DOUBLE_ROUNDING = 1e-13
+
 # With fewer multiplications than this, numpy finishes before torch would have loaded.
 _MIN_GPU_MULTIPLICATIONS = 1e11
 
@@ -29,12 +33,16 @@ _BLOCK_QUERIES = 512
 _BLOCK_ROWS = 32_768
 
 
-def _score_terms(rows: Vectors, metric: str) -> tuple[Vectors, Vectors]:
+_Floats = NDArray[np.floating]
+_Precision = type[np.floating]
+
+
+def _score_terms(rows: Vectors, metric: str, precision: _Precision) -> tuple[_Floats, _Floats]:
     """Returns a scale and an offset for each row.
 
     The score `(query . row) * scale + offset` orders the rows as the distance does.
     """
-    squares = np.einsum("ij,ij->i", rows, rows)
+    squares = np.einsum("ij,ij->i", rows, rows, dtype=precision)
     ones = np.ones_like(squares)
     if metric == "l2":
         return -2 * ones, squares
@@ -42,8 +50,9 @@ def _score_terms(rows: Vectors, metric: str) -> tuple[Vectors, Vectors]:
 
 
 def nearest_first(rows: Vectors, point: Vectors, metric: str) -> NDArray[np.intp]:
-    scale, offset = _score_terms(rows, metric)
-    return np.argsort((rows @ point) * scale + offset, kind="stable")
+    scale, offset = _score_terms(rows, metric, np.float64)
+    products = np.einsum("ij,j->i", rows, point, dtype=np.float64)
+    return np.argsort(products * scale + offset, kind="stable")
 
 
 def _batches(queries: Vectors, size: int) -> list[Vectors]:
@@ -51,12 +60,12 @@ def _batches(queries: Vectors, size: int) -> list[Vectors]:
 
 
 def _nearest_on_cpu(
-    queries: Vectors, rows: Vectors, terms: tuple[Vectors, Vectors], count: int
+    queries: _Floats, rows: Vectors, terms: tuple[_Floats, _Floats], count: int
 ) -> NDArray[np.int64]:
     """Goes through the rows in blocks, and sorts only the few that beat a query's best so far."""
 
-    def scores_of(part: slice) -> Vectors:
-        scores = queries @ rows[part].T
+    def scores_of(part: slice) -> _Floats:
+        scores = queries @ rows[part].astype(queries.dtype, copy=False).T
         scores *= terms[0][part]
         scores += terms[1][part]
         return scores
@@ -77,11 +86,14 @@ def _nearest_on_cpu(
     return ids
 
 
-def _candidates(dataset: Dataset, metric: str, count: int) -> NDArray[np.int64]:
+def _candidates(
+    dataset: Dataset, metric: str, count: int, precision: _Precision
+) -> NDArray[np.int64]:
     """Returns the ids of the nearest rows as [query][count], in no order."""
-    terms = _score_terms(dataset.rows, metric)
+    terms = _score_terms(dataset.rows, metric, precision)
     torch = None
-    if dataset.rows.size * len(dataset.queries) > _MIN_GPU_MULTIPLICATIONS:
+    multiplications = dataset.rows.size * len(dataset.queries)
+    if precision is np.float32 and multiplications > _MIN_GPU_MULTIPLICATIONS:
         with contextlib.suppress(ImportError):
             import torch  # type: ignore[no-redef]
 
@@ -94,7 +106,7 @@ def _candidates(dataset: Dataset, metric: str, count: int) -> NDArray[np.int64]:
             found.append(scores.topk(count, largest=False).indices.cpu().numpy())
     else:
         for batch in _batches(dataset.queries, _BLOCK_QUERIES):
-            found.append(_nearest_on_cpu(batch, dataset.rows, terms, count))
+            found.append(_nearest_on_cpu(batch.astype(precision), dataset.rows, terms, count))
     return np.concatenate(found)
 
 
@@ -111,7 +123,7 @@ class GroupFilter:
 
 
 def _candidates_within(
-    groups: GroupFilter, dataset: Dataset, metric: str, count: int
+    groups: GroupFilter, dataset: Dataset, metric: str, count: int, precision: _Precision
 ) -> NDArray[np.int64]:
     """Like `_candidates`, among the rows that pass. Pads with -1 where too few do."""
     found = np.full((len(dataset.queries), count), -1)
@@ -119,7 +131,9 @@ def _candidates_within(
         ids = np.flatnonzero((groups.of_rows == group) != groups.negated)
         in_group = groups.of_queries == group
         part = replace(dataset, rows=dataset.rows[ids], queries=dataset.queries[in_group])
-        found[in_group, : len(ids)] = ids[_candidates(part, metric, min(count, len(ids)))]
+        found[in_group, : len(ids)] = ids[
+            _candidates(part, metric, min(count, len(ids)), precision)
+        ]
     return found
 
 
@@ -183,18 +197,36 @@ class GroundTruth:
         self._metric = metric
         self._k = k
         self._groups = groups
-        count = min(k + _SPARE_CANDIDATES, len(dataset.rows))
-        candidates = in_child_process(
-            lambda: (
-                _candidates_within(groups, dataset, metric, count)
-                if groups
-                else _candidates(dataset, metric, count)
-            )
-        )
-        distances, tolerance = self._distances(np.arange(len(dataset.queries)), candidates)
-        distances[candidates < 0] = np.inf
+        distances, tolerance = self._search(np.arange(len(dataset.queries)), np.float32)
+        # For each query, how much nearer than the k-th neighbour a missed row can be.
+        self._uncertainty = tolerance.max(axis=1)
+        if metric == "l2":
+            # A score is the difference of terms that can be far larger than the distance. Where
+            # their rounding reaches past the spare candidates, a neighbour may have been missed.
+            kth, last = np.sort(distances)[:, [k - 1, -1]].T
+            kth = np.where(np.isfinite(kth), kth, 0)
+            terms = np.square(lengths_of(dataset.queries) + np.sqrt(kth))
+            if len(unsure := np.flatnonzero((kth > 0) & (last - kth < _ROUNDING * terms))):
+                distances[unsure], tolerance[unsure] = self._search(unsure, np.float64)
+            self._uncertainty = _DOUBLE_ROUNDING * terms
         self._true_distances = np.sort(distances)[:, :k]
         self._nearest_distances = np.min(distances - tolerance, axis=1)
+
+    def _search(
+        self, queries: NDArray[np.integer], precision: _Precision
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Returns `_distances` to these queries' candidates, infinite where too few rows pass."""
+        dataset = replace(self._dataset, queries=self._dataset.queries[queries])
+        count = min(self._k + _SPARE_CANDIDATES, len(dataset.rows))
+        find = _candidates
+        if groups := self._groups:
+            find = partial(
+                _candidates_within, replace(groups, of_queries=groups.of_queries[queries])
+            )
+        candidates = in_child_process(lambda: find(dataset, self._metric, count, precision))
+        distances, tolerance = self._distances(queries, candidates)
+        distances[candidates < 0] = np.inf
+        return distances, tolerance
 
     def nearest_distances(self) -> NDArray[np.float64]:
         """Returns each query's distance to its nearest row, as the SQL operator would give it.
@@ -228,8 +260,19 @@ class GroundTruth:
             violates_filter = valid & (in_group == groups.negated)
         valid &= ~violates_filter
 
-        expected_rows = np.isfinite(self._true_distances[queries, : self._k]).sum(axis=1)
-        near = valid & (distances <= self._true_distances[queries, expected_rows - 1, None])
+        true_distances = self._true_distances[queries, : self._k]
+        expected_rows = np.isfinite(true_distances).sum(axis=1)
+        kth = self._true_distances[queries, expected_rows - 1, None]
+        # The distances come from the data set, so this holds whatever rows the table has.
+        limit = kth - self._uncertainty[queries, None]
+        nearer = _distinct(ids, valid & (distances + tolerance < limit))
+        if len(beaten := queries[nearer > (true_distances < limit).sum(axis=1)]):
+            raise UserError(
+                "the ground truth is wrong, so recall cannot be measured: an answer to query "
+                f"{beaten[0]} has nearer rows than brute force found"
+            )
+
+        near = valid & (distances <= kth)
         # An answer of more than k rows, as bench.engine has, can have more than k ties.
         recall = np.minimum(_distinct(ids, near) / expected_rows, 1)
         in_order = (np.diff(distances) >= -tolerance[:, 1:]) | ~valid[:, 1:]
