@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -178,6 +179,15 @@ class Evaluation:
         )
 
 
+def _tie_width(dimensions: int) -> float:
+    """Returns the largest gap between distances that the server swaps, relative to the terms.
+
+    `_ROUNDING` is a safe bound, and this is a close one, because it adds to the recall. pgvector
+    was seen to swap rows 1.4 units of rounding apart at 384 dimensions, and 3.5 at 4,096.
+    """
+    return float(np.finfo(np.float32).eps) * (2 + math.sqrt(dimensions) / 32)
+
+
 def _distinct(ids: NDArray[np.integer], counted: NDArray[np.bool_]) -> NDArray[np.intp]:
     steps = np.diff(np.sort(np.where(counted, ids, -1)), prepend=-1)
     return np.asarray(np.count_nonzero(steps, axis=1))
@@ -244,7 +254,7 @@ class GroundTruth:
         return smaller
 
     def evaluate(self, calls: Calls) -> Evaluation:
-        """A row as near as the true k-th neighbour counts towards recall, so ties cost nothing."""
+        """A row counts towards recall if it is as near as the k-th neighbour, but for rounding."""
         # A long run repeats its answers, and each needs to be evaluated only once.
         answers = np.column_stack([calls["query"], calls["ids"]])
         keys = answers.view(f"V{answers.itemsize * answers.shape[1]}").ravel()
@@ -272,7 +282,8 @@ class GroundTruth:
                 f"{beaten[0]} has nearer rows than brute force found"
             )
 
-        near = valid & (distances <= kth)
+        allowance = tolerance / _ROUNDING * _tie_width(self._dataset.dimensions)
+        near = valid & (distances <= kth + allowance)
         # An answer of more than k rows, as bench.engine has, can have more than k ties.
         recall = np.minimum(_distinct(ids, near) / expected_rows, 1)
         in_order = (np.diff(distances) >= -tolerance[:, 1:]) | ~valid[:, 1:]

@@ -78,5 +78,17 @@ def test_an_answer_that_beats_the_ground_truth_stops_the_run(monkeypatch):
 def test_ties_and_repeated_rows_do_not_beat_the_ground_truth(shape, metric):
     dataset = make(shape)
     order, truth = distances(dataset, metric).argsort(), GroundTruth(dataset, metric, K)
-    assert recall(truth, order[:, :K]) > 0.9
+    assert recall(truth, order[:, :K]) == 1
     assert recall(truth, order[:, [0] * K]) == pytest.approx(1 / K)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "ip"])
+def test_rows_that_single_precision_cannot_tell_apart_are_ties(metric):
+    random = np.random.default_rng(0)
+    centre = random.normal(size=384)
+    for noise, are_ties in ((1e-4, True), (2e-2, False)):
+        vectors = centre + noise * random.normal(size=(120, 384))
+        vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+        dataset = Dataset("near copies", vectors[20:], vectors[:20])
+        farthest = distances(dataset, metric).argsort()[:, -K:]
+        assert recall(GroundTruth(dataset, metric, K), farthest) == are_ties
