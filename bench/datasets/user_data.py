@@ -87,8 +87,9 @@ def _held_out(options: argparse.Namespace, vectors: int) -> int:
 def _open_rows(options: argparse.Namespace) -> AbstractContextManager[Source]:
     if options.table is not None:
         return open_table(options.database or "", options.table, options.column)
-    # A folder's file of queries gives no rows, unless the two come from different columns.
-    queries = options.query_file if options.query_column in (None, options.column) else None
+    # A folder's file of queries gives no rows, unless the options name two different columns.
+    columns = {options.column, options.query_column} - {None}
+    queries = options.query_file if len(columns) < 2 else None
     return open_file(options.dataset, options.column, "--column", leave_out=queries)
 
 

@@ -286,3 +286,12 @@ def test_more_rows_than_memory_holds_are_refused(monkeypatch):
     with pytest.raises(UserError, match="take fewer with --rows"):
         load_file("mine.npy")
     assert len(load_file("mine.npy", "--rows", "80").rows) == 80
+
+
+def test_a_folders_query_file_gives_rows_only_from_another_column():
+    Path("set").mkdir()
+    write_parquet("set/train.parquet", emb=list(VECTORS[7:]))
+    write_parquet("set/valid.parquet", emb=list(VECTORS[:7]), asked=list(QUERIES))
+    words = "set", "--query-file", "set/valid.parquet", "--query-column"
+    assert ordered(load_file(*words, "emb").rows) == ordered(VECTORS[7:])
+    assert ordered(load_file(*words, "asked", "--column", "emb").rows) == ordered(VECTORS)
