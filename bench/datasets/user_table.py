@@ -28,16 +28,29 @@ _VECTOR_COLUMNS = """
       AND relnamespace <> 'pg_catalog'::regnamespace
 """
 
-# Lists the indexes that start with a column, and the operator by which each orders.
+# Lists the operators by which indexes order a column, in the table or its partitions, each with
+# one such index. An expression other than a cast may change the metric, so it is named too.
 _ORDERING_OPERATORS = """
-    SELECT indexrelid::regclass::text, oprname::text
-    FROM pg_index
-      JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+    WITH RECURSIVE tables (oid) AS (
+      SELECT %s::regclass::oid
+      UNION SELECT inhrelid FROM pg_inherits JOIN tables ON inhparent = tables.oid)
+    SELECT min(indexrelid::regclass::text),
+           oprname || CASE WHEN indkey[0] <> 0 OR expression = plain_cast THEN ''
+                           ELSE ' on ' || expression END
+    FROM tables
+      JOIN pg_index ON indrelid = tables.oid AND indisvalid
+      JOIN pg_attribute vectors ON vectors.attrelid = indrelid AND vectors.attname = %s
+      JOIN pg_attribute key ON key.attrelid = indexrelid AND key.attnum = 1
       JOIN pg_opclass ON pg_opclass.oid = indclass[0]
       JOIN pg_amop ON amopfamily = opcfamily AND amoppurpose = 'o'
-      JOIN pg_operator ON pg_operator.oid = amopopr
-    WHERE indrelid = %s::regclass AND attname = %s AND indisvalid
-    GROUP BY 1, 2 ORDER BY 1
+      JOIN pg_operator ON pg_operator.oid = amopopr,
+      pg_get_indexdef(indexrelid, 1, true) expression,
+      format('(%%I::%%s)', vectors.attname, format_type(key.atttypid, key.atttypmod)) plain_cast
+    WHERE indkey[0] = vectors.attnum OR indkey[0] = 0 AND EXISTS (
+      SELECT FROM pg_depend
+      WHERE (classid, objid) = ('pg_class'::regclass, indexrelid)
+        AND (refclassid, refobjid, refobjsubid) = (classid, indrelid, vectors.attnum))
+    GROUP BY 2 ORDER BY 1
 """
 
 _PRIMARY_KEY = """

@@ -114,6 +114,33 @@ def test_the_metric_is_that_of_the_index_or_is_asked_for(connection, read):
         read("items")
 
 
+def test_an_index_on_an_expression_of_the_column_counts(pgvector, connection, read):
+    connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
+    fill(connection, "vector(6)")
+    create = "CREATE INDEX {} ON items USING hnsw ({})".format
+    connection.execute(create("halves", "(embedding::halfvec(6)) halfvec_cosine_ops"))
+    assert read("items").metric == "cosine"
+    connection.execute(create("old", "embedding vector_l2_ops"))
+    with pytest.raises(UserError, match="is meant for <=> and <->"):
+        read("items")
+    connection.execute("DROP INDEX halves, old")
+    connection.execute(create("units", "(l2_normalize(embedding)::vector(6)) vector_ip_ops"))
+    with pytest.raises(UserError, match=r"is meant for <#> on .l2_normalize\(embedding\)"):
+        read("items")
+
+
+def test_an_index_on_a_partition_counts(connection, read):
+    fill(connection, key="")
+    connection.execute(
+        """CREATE TABLE parted (embedding real[], id int) PARTITION BY RANGE (id);
+        CREATE TABLE middle PARTITION OF parted DEFAULT PARTITION BY RANGE (id);
+        ALTER TABLE middle ATTACH PARTITION items DEFAULT;
+        CREATE INDEX ON items USING gpuivfpq (embedding real_cosine_ops)"""
+    )
+    assert read("parted").metric == "cosine"
+    connection.execute("DROP TABLE parted")
+
+
 def test_a_view_that_writes_is_stopped(connection, read):
     fill(connection)
     connection.execute("CREATE SEQUENCE reads")
