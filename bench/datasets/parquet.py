@@ -97,19 +97,31 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Yields the Parquet files below a folder. Follows links, but enters no folder twice."""
+    real = folder.resolve()
+    if real in seen:
+        return
+    seen.add(real)
+    for table in (real, *real.parents):
+        if (table / "_delta_log").exists():
+            raise UserError(
+                f"{table} is a Delta table, whose files also hold deleted rows; "
+                "export it to plain Parquet"
+            )
+    for entry in sorted(folder.iterdir()):
+        if _is_hidden(entry.name):
+            continue
+        if not entry.exists():
+            raise UserError(f"{entry} is a broken link")
+        if entry.is_dir():
+            yield from _walk(entry, seen)
+        elif entry.suffix.lower() == ".parquet":
+            yield entry
+
+
 def _files_in(folder: Path, leave_out: Path | None) -> list[Path]:
-    if (folder / "_delta_log").exists():
-        raise UserError(
-            f"{folder} is a Delta table, whose files also hold deleted rows; "
-            "export it to plain Parquet"
-        )
-    files = sorted(
-        file
-        for file in folder.rglob("*")
-        if file.suffix.lower() == ".parquet"
-        and file.is_file()
-        and not any(map(_is_hidden, file.relative_to(folder).parts))
-    )
+    files = list(_walk(folder, set()))
     if not files:
         raise UserError(f"{folder} is a folder with no .parquet file")
     if leave_out is None:

@@ -295,3 +295,25 @@ def test_a_folders_query_file_gives_rows_only_from_another_column():
     words = "set", "--query-file", "set/valid.parquet", "--query-column"
     assert ordered(load_file(*words, "emb").rows) == ordered(VECTORS[7:])
     assert ordered(load_file(*words, "asked", "--column", "emb").rows) == ordered(VECTORS)
+
+
+def test_linked_subfolders_are_read_once():
+    for folder, vectors in (("set", VECTORS[:50]), ("elsewhere", VECTORS[50:])):
+        Path(folder).mkdir()
+        write_parquet(f"{folder}/part.parquet", emb=list(vectors))
+    for link, target in (("more", "../elsewhere"), ("again", "../elsewhere"), ("loop", ".")):
+        Path("set", link).symlink_to(target)
+    dataset = load_file("set")
+    assert ordered(dataset.rows, dataset.queries) == ordered(VECTORS)
+    Path("set/broken").symlink_to("../missing")
+    with pytest.raises(UserError, match="set/broken"):
+        load_file("set")
+
+
+@pytest.mark.parametrize("folder", ["lake", "lake/delta/day=1"])
+def test_a_folder_above_or_inside_a_delta_table_is_refused(folder):
+    Path("lake/delta/_delta_log").mkdir(parents=True)
+    Path("lake/delta/day=1").mkdir()
+    write_parquet("lake/delta/day=1/part.parquet", emb=list(VECTORS))
+    with pytest.raises(UserError, match="lake/delta is a Delta table"):
+        load_file(folder)
