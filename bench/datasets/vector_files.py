@@ -52,7 +52,9 @@ def _among_arrays(path: Path, arrays: Mapping[str, Any], column: str | None, opt
     }
     if not matrices:
         raise UserError(f"{path} has no two-dimensional array of numbers among {sorted(arrays)}")
-    if column in (None, _ROWS) and _ROWS in matrices:
+    # In a file of queries, only an array `test` shows which array is meant.
+    has_default = option == "--column" or _QUERIES in arrays
+    if column in (None, _ROWS) and _ROWS in matrices and has_default:
         if _QUERIES in arrays and _QUERIES not in matrices:
             raise UserError(f"{_QUERIES!r} in {path} is not a two-dimensional array of numbers")
         return replace(matrices[_ROWS], queries=matrices.get(_QUERIES))

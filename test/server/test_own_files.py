@@ -317,3 +317,13 @@ def test_a_folder_above_or_inside_a_delta_table_is_refused(folder):
     write_parquet("lake/delta/day=1/part.parquet", emb=list(VECTORS))
     with pytest.raises(UserError, match="lake/delta is a Delta table"):
         load_file(folder)
+
+
+def test_an_array_of_rows_is_not_taken_for_the_queries():
+    np.savez("mine.npz", train=VECTORS, queries=QUERIES)
+    words = "mine.npz", "--query-file", "mine.npz"
+    with pytest.raises(UserError, match="'train', 'queries'; choose with --query-column"):
+        load_file(*words)
+    assert ordered(load_file(*words, "--query-column", "queries").queries) == ordered(QUERIES)
+    np.savez("mine.npz", train=VECTORS, test=QUERIES)
+    assert ordered(load_file(*words).queries) == ordered(QUERIES)
