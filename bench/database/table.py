@@ -20,6 +20,7 @@ from scripts.command_line import UserError
 INDEX = "items_embedding"
 OPERATORS = {"l2": "<->", "ip": "<#>", "cosine": "<=>"}
 PAGE_BYTES = 8192
+MIN_TRAINING_ROWS = 1024  # The extension does not train an index with fewer rows.
 
 Columns = Mapping[str, NDArray[np.integer]]  # Maps a further column to its value for each id.
 

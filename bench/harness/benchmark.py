@@ -14,7 +14,15 @@ from bench.database.client import Client
 from bench.database.peers import Peer
 from bench.database.plans import USES_INDEX
 from bench.database.sessions import connect, select_dictionaries
-from bench.database.table import PAGE_BYTES, Columns, IndexSpec, Table, as_stored, rounded
+from bench.database.table import (
+    MIN_TRAINING_ROWS,
+    PAGE_BYTES,
+    Columns,
+    IndexSpec,
+    Table,
+    as_stored,
+    rounded,
+)
 from bench.datasets import user_data
 from bench.datasets.dataset import Dataset, Vectors
 from bench.datasets.sources import load_dataset
@@ -142,6 +150,17 @@ def _check_cache_limit(limit: int, dataset: Dataset) -> None:
         raise UserError(f"--cache-limit needs at least {cache_limit.MIN_QUERIES} queries")
 
 
+def _load(options: argparse.Namespace, growing: bool) -> Dataset:
+    """A `growing` table may be small, because one of its scenarios is about an untrained index."""
+    dataset = load_dataset(options)
+    if len(dataset.rows) < MIN_TRAINING_ROWS and not growing:
+        raise UserError(
+            f"{len(dataset.rows):,} rows are too few to measure: below {MIN_TRAINING_ROWS:,} "
+            "an index stays untrained, and reads every row"
+        )
+    return dataset
+
+
 def _default_type(dataset: Dataset, installation: Installation) -> str:
     if installation.has_pgvector:
         return "halfvec" if dataset.half_precision else "vector"
@@ -220,7 +239,7 @@ def start_benchmark(
     """
     output = results_file.choose_path(options.output, Path(options.dataset).stem)
     # The user's database may need the PG* variables, which an Installation drops.
-    dataset = load_dataset(options) if user_data.is_named(options) else None
+    dataset = _load(options, growing) if user_data.is_named(options) else None
     with Installation(options.pg_config, options.build_dir) as installation:
         if options.type in ("vector", "halfvec") and not installation.has_pgvector:
             raise UserError(f"--type {options.type} needs pgvector, which this PostgreSQL lacks")
@@ -234,7 +253,7 @@ def start_benchmark(
             cache_limit.check(check_server, options.cache_limit)
         check_server.remove()
 
-        dataset = dataset or load_dataset(options)
+        dataset = dataset or _load(options, growing)
         element_type = options.type or _default_type(dataset, installation)
         dataset = as_stored(dataset, element_type)
         check_metric_suits_scenarios(options)

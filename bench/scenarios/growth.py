@@ -10,7 +10,7 @@ import numpy as np
 import psycopg
 
 from bench import Figures
-from bench.database.table import INDEX, IndexSpec, Table, index_info
+from bench.database.table import INDEX, MIN_TRAINING_ROWS, IndexSpec, Table, index_info
 from bench.harness import points
 from bench.harness.benchmark import Benchmark
 from bench.reports import point_tables
@@ -38,7 +38,6 @@ HEADINGS = {
     ),
 }
 
-_MIN_TRAINING_ROWS = 1024  # The extension does not train an index with fewer rows.
 
 # The extension retrains when the table has tripled. It goes by a sample of the rows, whose estimate
 # may be low, so this factor has a margin.
@@ -72,7 +71,7 @@ def _state(connection: Connection) -> Figures:
 
 
 def _needs_training(info: Figures) -> bool:
-    enough = _RETRAINING_GROWTH * info["trained_rows"] if info["trained"] else _MIN_TRAINING_ROWS
+    enough = _RETRAINING_GROWTH * info["trained_rows"] if info["trained"] else MIN_TRAINING_ROWS
     return bool(info["rows"] >= enough)
 
 
@@ -94,8 +93,8 @@ def _await_training(connection: Connection, timeout: float) -> Figures:
 
 
 def _start_empty(bench: Benchmark) -> None:
-    if len(bench.dataset.rows) < _MIN_TRAINING_ROWS:
-        raise UserError(f"an index is trained only from {_MIN_TRAINING_ROWS:,} rows")
+    if len(bench.dataset.rows) < MIN_TRAINING_ROWS:
+        raise UserError(f"an index is trained only from {MIN_TRAINING_ROWS:,} rows")
     bench.table.create(bench.options.plain_storage)
     bench.table.build_index(IndexSpec(options=bench.options.index, auto_train=True))
 

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench.cli import data_options
+from bench.cli import data_options, search_options
 from bench.database import peers
 from bench.datasets.sources import load_dataset
+from bench.harness.benchmark import start_benchmark
 from bench.system import host
 from scripts.command_line import UserError
 
@@ -327,3 +328,13 @@ def test_an_array_of_rows_is_not_taken_for_the_queries():
     assert ordered(load_file(*words, "--query-column", "queries").queries) == ordered(QUERIES)
     np.savez("mine.npz", train=VECTORS, test=QUERIES)
     assert ordered(load_file(*words).queries) == ordered(QUERIES)
+
+
+def test_too_few_rows_to_train_an_index_are_refused(pytestconfig, monkeypatch):
+    np.save("mine.npy", VECTORS)
+    words = ["--dataset=mine.npy", "--metric=l2", "--output=out.json", "--device=cpu"]
+    words += [f"{name}={pytestconfig.getoption(name)}" for name in ("--pg-config", "--build-dir")]
+    monkeypatch.setattr("sys.argv", ["search", *words])
+    options = search_options.parse("search", None)
+    with pytest.raises(UserError, match="190 rows are too few"), start_benchmark(options):
+        pass
