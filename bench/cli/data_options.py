@@ -31,7 +31,7 @@ def add_share_directory(parser: argparse._ActionsContainer) -> None:
 
 def add(parser: argparse.ArgumentParser) -> None:
     # A command may change the first two. Unlike --rows and --queries, they yield to a small file.
-    parser.set_defaults(default_rows=None, default_queries=10_000, metrics=None)
+    parser.set_defaults(default_rows=None, default_queries=10_000, metrics=None, type=None)
     group = parser.add_argument_group("data")
     choose = group.add_mutually_exclusive_group().add_argument
     choose("--dataset", type=_dataset, help=f"{', '.join(DATASETS)}, {_FILES}")

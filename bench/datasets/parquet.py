@@ -22,19 +22,24 @@ from scripts.command_line import UserError
 
 _BATCH_ROWS = 4096
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-_TEXTS = (pa.string(), pa.large_string())
 
 # Exporters that do not know pgvector's types write them as text: [1,2,3], or {1,2,3} for an array.
 _NUMBER = r" *-?(\d+\.?\d*(e[-+]?\d+)?|nan|inf|infinity) *"
 _VECTOR_TEXT = rf"(?i)^[\[{{]{_NUMBER}(,{_NUMBER})*[\]}}]$"
 
 
+def _is_text(column_type: Any) -> bool:
+    if pa.types.is_dictionary(column_type):
+        column_type = column_type.value_type
+    return str(column_type) in ("string", "large_string", "string_view")
+
+
 def _holds_vectors(path: Path, field: Any) -> bool:
-    """A column of text is judged by its first value."""
+    """A column of text is judged by its first value that is not blank."""
     column_type = field.type
-    if column_type in _TEXTS:
+    if _is_text(column_type):
         for texts in _batches([path], field.name):
-            if len(first := texts.drop_null()[:1]):
+            if len(first := texts.filter(pc.not_equal(texts, ""))[:1]):
                 return bool(pc.match_substring_regex(first, _VECTOR_TEXT)[0].as_py())
     if isinstance(column_type, pa.BaseExtensionType):
         column_type = column_type.storage_type
@@ -48,6 +53,8 @@ def _batches(files: list[Path], column: str) -> Iterator[Any]:
         with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
             for batch in file.iter_batches(_BATCH_ROWS, columns=[column]):
                 lists = batch.column(column)
+                if _is_text(lists.type):
+                    lists = pc.ascii_trim_whitespace(lists.cast(pa.large_string()))
                 yield lists.storage if isinstance(lists, pa.ExtensionArray) else lists
 
 
@@ -66,7 +73,7 @@ def _read(files: list[Path], column: str, name: str, limit: int | None) -> Conte
         present = np.flatnonzero(lists.is_valid())[: len(places) - filled]
         if len(present):
             taken = lists.take(present)
-            if taken.type in _TEXTS:
+            if _is_text(taken.type):
                 is_vector = np.asarray(pc.match_substring_regex(taken, _VECTOR_TEXT))
                 if not is_vector.all():
                     place = place_name(passed + present[is_vector.argmin()])
@@ -75,6 +82,8 @@ def _read(files: list[Path], column: str, name: str, limit: int | None) -> Conte
                 taken = pc.split_pattern(numbers, ",").cast(pa.list_(pa.float64()))
             lengths = taken.value_lengths().to_numpy()
             if filled == 0:
+                if lengths[0] == 0:
+                    raise UserError(f"{name}: {place_name(passed + present[0])} has an empty list")
                 vectors = allocate(name, len(places), int(lengths[0]))
             if len(odd := np.flatnonzero(lengths != vectors.shape[1])):
                 raise UserError(
@@ -133,9 +142,17 @@ def _files_in(folder: Path, leave_out: Path | None) -> list[Path]:
 def open_column(path: Path, column: str | None, option: str, leave_out: Path | None) -> Source:
     """`leave_out` is a file or subfolder to skip, unless the folder has nothing else."""
     files = _files_in(path, leave_out) if path.is_dir() else [path]
-    for file in files:
-        schema = pq.read_schema(file)
-        candidates = [field.name for field in schema if _holds_vectors(file, field)]
+    schemas = {file: pq.read_schema(file) for file in files}
+    found = {
+        file: {field.name for field in schema if _holds_vectors(file, field)}
+        for file, schema in schemas.items()
+    }
+    found_anywhere = set().union(*found.values())
+    for file, schema in schemas.items():
+        # A column of text or NULLs may have no value to judge by, so the other files decide.
+        untyped = {f.name for f in schema if _is_text(f.type) or pa.types.is_null(f.type)}
+        holding = found[file] | (untyped & found_anywhere)
+        candidates = [name for name in schema.names if name in holding]
         if not candidates:
             columns = ", ".join(f"{field.name!r} ({field.type})" for field in [*schema][:10])
             raise UserError(f"{file} has no column of lists of numbers; it starts with {columns}")

@@ -20,6 +20,7 @@ _METRICS = {
 
 _VECTORS_PER_QUERY = 20  # By default, at most one vector in so many is held out.
 _NAMED_ROWS = 5
+_HALFVEC_OVERFLOW = 65_520  # The smallest value that half precision rounds to infinity.
 
 
 def is_named(options: argparse.Namespace) -> bool:
@@ -50,7 +51,7 @@ def _listed(contents: Contents, positions: list[int]) -> str:
 
 
 def _usable(
-    source: Source, contents: Contents, metric: str, skip: bool
+    source: Source, contents: Contents, metric: str, halfvec: bool, skip: bool
 ) -> tuple[Vectors, list[str]]:
     """Returns the vectors that can be measured, and notes on the others."""
     vectors = contents.vectors
@@ -60,6 +61,11 @@ def _usable(
     with np.errstate(over="ignore", invalid="ignore"):
         squares = np.einsum("ij,ij->i", vectors, vectors)
     invalid = {"NaN, NULL, infinity or too large a value in a vector": ~np.isfinite(squares)}
+    if halfvec:
+        largest = np.maximum(vectors.max(axis=1, initial=0), -vectors.min(axis=1, initial=0))
+        invalid["a value too large for halfvec, though not for --type vector"] = np.isfinite(
+            squares
+        ) & (largest >= _HALFVEC_OVERFLOW)
     if metric == "cosine":
         invalid["a vector of length zero, which has no cosine distance"] = squares == 0
     elif zeros := np.flatnonzero(squares == 0).tolist():
@@ -123,13 +129,14 @@ def load(options: argparse.Namespace) -> Dataset:
             f"{source.name} has {found:,} vectors, too few for {options.rows:,} rows{queries_too}; "
             "lower --rows, or leave it out"
         )
-    rows, notes = _usable(source, contents, metric, options.skip_invalid)
+    halfvec = options.type == "halfvec" if options.type else source.half_precision
+    rows, notes = _usable(source, contents, metric, halfvec, options.skip_invalid)
     is_whole = not wanted or found < wanted + held_out
     origin = f"the rows are {'those' if is_whole else 'the first'} of {source.name}"
 
     random = np.random.default_rng(0)
     if given:
-        queries, query_notes = _usable(*given, metric, options.skip_invalid)
+        queries, query_notes = _usable(*given, metric, halfvec, options.skip_invalid)
         if queries.shape[1] != rows.shape[1]:
             raise UserError(
                 f"{source.name} has {rows.shape[1]:,} dimensions, "

@@ -29,6 +29,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def load(*words):
     parser = argparse.ArgumentParser()
     data_options.add(parser)
+    parser.add_argument("--type")
     options = parser.parse_args(words)
     data_options.check(parser, options)
     return load_dataset(options)
@@ -338,3 +339,38 @@ def test_too_few_rows_to_train_an_index_are_refused(pytestconfig, monkeypatch):
     options = search_options.parse("search", None)
     with pytest.raises(UserError, match="190 rows are too few"), start_benchmark(options):
         pass
+
+
+@pytest.mark.parametrize("layout", ["newline", "dictionary", "view"])
+def test_parquet_text_of_any_layout_is_read_beside_files_with_no_vector(layout):
+    pa = pytest.importorskip("pyarrow")
+    if layout == "view" and int(pa.__version__.split(".")[0]) < 21:
+        pytest.skip("needs a pyarrow that writes string_view to Parquet")
+    texts = [*map(str, VECTORS.tolist()), None]
+    Path("parts").mkdir()
+    match layout:
+        case "newline":
+            write_parquet("parts/b.parquet", emb=[text and f"{text}\n" for text in texts])
+        case "dictionary":
+            write_parquet("parts/b.parquet", emb=pa.array(texts).dictionary_encode())
+        case "view":
+            write_parquet("parts/b.parquet", emb=pa.array(texts, pa.string_view()))
+    write_parquet("parts/a.parquet", emb=pa.array([], pa.string()))
+    write_parquet("parts/c.parquet", emb=pa.array([None], pa.string()))
+    write_parquet("parts/d.parquet", emb=[None])
+    dataset = load_file("parts")
+    assert ordered(dataset.rows, dataset.queries) == ordered(VECTORS)
+
+
+@pytest.mark.parametrize("values", [[None, [], [1.0]], [None, "", "[1]"]])
+def test_an_empty_first_vector_in_parquet_is_named_by_its_row(values):
+    write_parquet("rows.parquet", emb=values)
+    with pytest.raises(UserError, match=r"row 1 \("):
+        load_file("rows.parquet")
+
+
+def test_a_value_too_large_for_halfvec_is_named_by_its_row():
+    np.save("mine.npy", np.insert(VECTORS, [3, 3], [[65_519], [-65_520]], axis=0))
+    assert len(load_file("mine.npy", "--type", "vector").rows) == 192
+    with pytest.raises(UserError, match=r"too large for halfvec.*: row 4 \(counting from 0\);"):
+        load_file("mine.npy", "--type", "halfvec")
