@@ -284,11 +284,11 @@ void Service::encode_waiting() {
   }
 }
 
-// Counts the batches of small searches, with or without filters, that run on the other streams.
-size_t Service::other_small_batches(const StreamSlot& slot, bool filtered) const {
-  return std::ranges::count_if(stream_slots_, [&](const StreamSlot& other) {
-    return &other != &slot && other.kind == kSmall && !other.jobs.empty() &&
-           other.jobs.front().is_filtered() == filtered;
+// Returns whether every other stream for small searches runs a batch, with or without filters.
+bool Service::others_all_run(const StreamSlot& slot, bool filtered) const {
+  return std::ranges::all_of(stream_slots_, [&](const StreamSlot& other) {
+    return &other == &slot || other.kind != kSmall ||
+           (!other.jobs.empty() && other.jobs.front().is_filtered() == filtered);
   });
 }
 
@@ -324,28 +324,38 @@ bool Service::may_start_large(const Job& job) const {
           choose_source(waiting_[kLarge], job) != KeySource::kCodes);
 }
 
-// The last free stream for small searches is held back in two cases. A filtered search may turn out
-// to read the whole index at a low priority, so those never take every stream. And while the other
-// streams keep the card busy, waiting searches gather into a larger batch.
+// A filtered search may turn out to read the whole index at a low priority, so those never take
+// every stream for small searches.
 bool Service::may_start(const StreamSlot& slot, const Job& job) const {
   if (slot.kind == kLarge) return may_start_large(job);
   if (slot.kind == kStreamed) {
     return gatherer_.may_start(job.index->id(), waiting_[kStreamed].size(), now());
   }
-  const size_t others = std::ranges::count(stream_slots_, kSmall, &StreamSlot::kind) - 1;
-  if (job.is_filtered() && other_small_batches(slot, true) == others) return false;
-  if (other_small_batches(slot, false) < others) return true;
-  double lookups = 0;
+  return !job.is_filtered() || !others_all_run(slot, true);
+}
+
+// While the other streams keep the card busy, waiting searches gather until they fill a batch.
+bool Service::gathers_small(const StreamSlot& slot) const {
+  if (slot.kind != kSmall || !others_all_run(slot, false)) return false;
+  double running_lookups = 0;
   for (const StreamSlot& other : stream_slots_) {
     if (other.kind != kSmall) continue;
-    for (const Job& running : other.jobs) lookups += running.lookups;
+    for (const Job& job : other.jobs) running_lookups += job.lookups;
   }
-  return lookups < kBusyLookups;
+  double lookups = 0;
+  size_t rows = 0;
+  for (const Job& job : waiting_[kSmall]) {
+    lookups += job.lookups;
+    rows += job.rows;
+  }
+  return running_lookups >= kBusyLookups && lookups < kBatchLookups &&
+         rows < StreamOptions().scratch_rows;
 }
 
 // Starts the oldest waiting search, in one batch with others that can share its launches.
 void Service::start(StreamSlot& slot) {
   std::deque<Job>& waiting = waiting_[slot.kind];
+  if (gathers_small(slot)) return;
   // No large search overtakes another, so none waits for ever.
   const auto eligible =
       slot.kind == kLarge && !waiting.empty() ? waiting.begin() + 1 : waiting.end();

@@ -79,7 +79,8 @@ class Service {
   void enqueue(Message& message, std::shared_ptr<CachedIndex> index,
                std::vector<EngineQuery> queries);
   void encode_waiting();
-  size_t other_small_batches(const StreamSlot& slot, bool filtered) const;
+  bool others_all_run(const StreamSlot& slot, bool filtered) const;
+  bool gathers_small(const StreamSlot& slot) const;
   bool may_start_large(const Job& job) const;
   template <class Jobs>
   static double probed_with(const Job& job, const Jobs& jobs);
