@@ -70,18 +70,19 @@ Demand demand_on(const PlanState* input, const PlanState* plan, const Demand& ab
 
 // `reader` is the node that has the plan's rows for its outer rows, if there is one. An Append
 // passes rows on unchanged.
-void connect_below(PlanState* plan, const Demand& above, PlanState* reader = nullptr) {
+void connect_below(PlanState* statement, PlanState* plan, const Demand& above,
+                   PlanState* reader = nullptr) {
   pg::for_each_child(plan, [&](PlanState* input) {
     PlanState* next_reader = input == outerPlanState(plan) ? plan : nullptr;
     if (IsA(plan, AppendState) && !is_subquery_of(plan, input)) next_reader = reader;
-    connect_below(input, demand_on(input, plan, above), next_reader);
+    connect_below(statement, input, demand_on(input, plan, above), next_reader);
   });
-  if (is_batch_node(plan) && reader != nullptr) connect_batch_node(plan, reader, above);
+  if (is_batch_node(plan) && reader != nullptr) connect_batch_node(plan, reader, statement, above);
 }
 
 void on_start(QueryDesc* query, int flags) {
   (previous_start_hook != nullptr ? previous_start_hook : standard_ExecutorStart)(query, flags);
-  if (batch_nodes_exist()) connect_below(query->planstate, {});
+  if (batch_nodes_exist()) connect_below(query->planstate, query->planstate, {});
 }
 
 // A count other than 0 comes from a cursor, or from a caller that wants only the first rows. Before
@@ -89,7 +90,8 @@ void on_start(QueryDesc* query, int flags) {
 template <class... More>
 void on_run(QueryDesc* query, ScanDirection direction, uint64 count, More... more) {
   if (batch_nodes_exist())
-    connect_below(query->planstate, {count != 0, count != 0 && !IsParallelWorker()});
+    connect_below(query->planstate, query->planstate,
+                  {count != 0, count != 0 && !IsParallelWorker()});
   (previous_run_hook != nullptr ? previous_run_hook : standard_ExecutorRun)(query, direction, count,
                                                                             more...);
 }

@@ -48,6 +48,7 @@ struct BatchState {
   Demand demand;
   InnerSearches searches;
   Hazard hazard;  // of reading rows ahead, and of evaluating their searches' arguments
+  bool settings_change;
 
   // While the rows of one batch are returned, the GPU works on the next.
   Batch current;
@@ -68,6 +69,7 @@ PlanState* input_of(BatchState& node) { return outerPlanState(&node.custom); }
 const char* obstacle_of(const BatchState& node) {
   if (node.searches.empty()) return "the search's arguments cannot be evaluated early";
   if (node.scrolls) return "the cursor can scroll";
+  if (node.settings_change) return "the statement calls set_config";
   if (node.hazard == Hazard::kSideEffects) return "reading outer rows may have side effects";
   if (node.hazard == Hazard::kIfUnneeded && node.demand.may_stop)
     return "the query may stop early, and further outer rows could fail or take long";
@@ -244,7 +246,8 @@ bool is_batch_node(const PlanState* plan) {
          reinterpret_cast<const CustomScanState*>(plan)->methods == &kExecutorMethods;
 }
 
-void connect_batch_node(PlanState* plan, PlanState* parent, const Demand& demand) {
+void connect_batch_node(PlanState* plan, PlanState* parent, PlanState* statement,
+                        const Demand& demand) {
   BatchState& node = state_of(plan);
   // WHERE CURRENT OF would not find a scan below this node, nor the row in it. A node that scrolls
   // holds no rows, so it can still go after it has started.
@@ -254,6 +257,7 @@ void connect_batch_node(PlanState* plan, PlanState* parent, const Demand& demand
   if (std::exchange(node.connected, true)) return;
   MemoryContext before = MemoryContextSwitchTo(plan->state->es_query_cxt);
   node.searches.find(parent);
+  node.settings_change = calls_set_config(statement);
   node.hazard = std::max(hazard_of_reading(input_of(node)),
                          node.searches.may_fail() ? Hazard::kIfUnneeded : Hazard::kNone);
   MemoryContextSwitchTo(before);

@@ -27,6 +27,8 @@ bool is_batch_node(const PlanState* plan);
 
 // Tells the node who reads its rows, and how. Until then it only passes them on. The first call
 // must come before the query runs. The node may put its input in its own place in the parent.
-void connect_batch_node(PlanState* node, PlanState* parent, const Demand& demand);
+// `statement` is the top of the whole plan.
+void connect_batch_node(PlanState* node, PlanState* parent, PlanState* statement,
+                        const Demand& demand);
 
 }  // namespace gpuivfpq

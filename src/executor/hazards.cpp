@@ -6,6 +6,10 @@
 
 #include "executor/node_plan.h"
 
+extern "C" {
+#include <utils/fmgroids.h>
+}
+
 namespace gpuivfpq {
 namespace {
 
@@ -185,6 +189,15 @@ Hazard hazard_of_expression(const EState* executor, const void* expression) {
 }
 
 Hazard hazard_of_reading(PlanState* plan) { return hazard_of_plan(plan, true); }
+
+bool calls_set_config(PlanState* plan) {
+  check_stack_depth();
+  bool calls = pg::any_node(expressions_of(plan->plan), [](const Node* node) {
+    return IsA(node, FuncExpr) && reinterpret_cast<const FuncExpr*>(node)->funcid == F_SET_CONFIG;
+  });
+  pg::for_each_child(plan, [&](PlanState* child) { calls = calls || calls_set_config(child); });
+  return calls;
+}
 
 const SubPlanState* init_plan_of(const EState* executor, const Node* node) {
   const auto* parameter = reinterpret_cast<const Param*>(node);

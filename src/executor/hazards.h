@@ -21,6 +21,10 @@ Hazard hazard_of_expression(const EState* executor, const void* expression);
 // Judges reading further rows from a plan that has returned its first.
 Hazard hazard_of_reading(PlanState* plan);
 
+// Returns whether the plan or any of its children calls set_config. A stable function, such as
+// current_setting, may then give another value if it is called early.
+bool calls_set_config(PlanState* plan);
+
 // Returns the init plan that is yet to set this node's value, if the node is a parameter; or null.
 const SubPlanState* init_plan_of(const EState* executor, const Node* node);
 

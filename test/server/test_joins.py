@@ -396,6 +396,26 @@ def test_query_vector_is_computed_once(session, form):
     assert_batched(found)
 
 
+SET_FOR_EACH_ROW = "set_config('app.id', q.id::text, true)"
+SETTING = "current_setting('app.id')::integer"
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        f"SELECT {SET_FOR_EACH_ROW}, ARRAY({top('id <> -q.id', query=f'vector_for({SETTING})')}) "
+        "FROM questions q",
+        f"SELECT {SET_FOR_EACH_ROW}, near.id FROM questions q, LATERAL ({top(limit=1)}) near "
+        f"WHERE q.id > {SETTING} + 1 AND q.embedding IS NOT NULL",
+    ],
+    ids=["query vector", "outer filter"],
+)
+def test_setting_that_the_statement_changes_is_not_read_early(session, statement):
+    session.execute("SET app.id = 0")
+    assert run(session, statement).rows == truth(session, statement)
+    assert "Not Batched: the statement calls set_config" in plan_of(session, statement)
+
+
 BROKEN_ROW = 22
 BROKEN = f"broken_at(q.id, {BROKEN_ROW})"
 NEVER_REACHED = {
