@@ -23,6 +23,7 @@ class CacheSync {
 
   // Sends the first attempt ahead of ask(), if the host can take it without blocking.
   void submit();
+  bool is_under_way() const { return submitted_ && submitted_->is_under_way(); }
   // Makes one attempt. After kStale, the next attempt also sends the missing pages; at the deadline
   // it stops sending, and is kStale again. Returns nothing if the host stopped.
   std::optional<Reply> ask(Time deadline = Time::max());

@@ -39,19 +39,6 @@ EngineQuery fit_to_reply(const OpenIndex& index, EngineQuery query) {
   return query;
 }
 
-// Returns the largest share that a query takes of any of a message's limits.
-double share_of_message(const OpenIndex& index, const EngineQuery& query) {
-  const Shape& shape = index.file.meta().shape;
-  const auto request =
-      static_cast<double>(Message::query_bytes(shape.padded(), query.filter.bytes()));
-  const auto reply = static_cast<double>(result_bytes(index, query));
-  const bool scans_vectors =
-      query.vectors.scan != VectorScan::kNever && index.model->has_most_vectors_cached();
-  return std::max(
-      {request / Message::kQueryBytes, reply / Message::kResultBytes,
-       rows_read(index, query) / (scans_vectors ? kRowsPerVectorScan : kRowsPerMessage)});
-}
-
 Seconds cpu_time(const OpenIndex& index, const EngineQuery& query) {
   const Shape& shape = index.file.meta().shape;
   const double lookups = rows_in(index, query.likely_probes()) * shape.subvectors +
@@ -92,6 +79,18 @@ size_t result_bytes(const OpenIndex& index, const EngineQuery& query) {
   const EngineQuery fitted = fit_to_reply(index, query);
   return Message::result_bytes(fitted.count) +
          fitted.vectors.values * index.model->vector_format().returned_bytes();
+}
+
+double share_of_message(const OpenIndex& index, const EngineQuery& query) {
+  const Shape& shape = index.file.meta().shape;
+  const auto request =
+      static_cast<double>(Message::query_bytes(shape.padded(), query.filter.bytes()));
+  const auto reply = static_cast<double>(result_bytes(index, query));
+  const bool scans_vectors =
+      query.vectors.scan != VectorScan::kNever && index.model->has_most_vectors_cached();
+  return std::max(
+      {request / Message::kQueryBytes, reply / Message::kResultBytes,
+       rows_read(index, query) / (scans_vectors ? kRowsPerVectorScan : kRowsPerMessage)});
 }
 
 size_t queries_per_message(const OpenIndex& index, const EngineQuery& query) {

@@ -29,6 +29,8 @@ struct EngineResult {
 
 // Returns an upper bound on the bytes of a query's result from the GPU.
 size_t result_bytes(const OpenIndex& index, const EngineQuery& query);
+// Returns the largest share that a query takes of any of a message's limits.
+double share_of_message(const OpenIndex& index, const EngineQuery& query);
 // Returns how many queries like this one fit in one message to the GPU.
 size_t queries_per_message(const OpenIndex& index, const EngineQuery& query);
 // Returns the size of the largest RowBloom that fits in a message beside this filter.
@@ -47,6 +49,8 @@ class EngineBatch {
 
   // Lets the GPU begin while the caller does other work. It is optional, and never blocks.
   void submit();
+  // Returns whether the GPU is still working on what submit() sent.
+  bool is_under_way() const { return request_ && request_->is_under_way(); }
   // Returns a result for each query, in order.
   std::vector<EngineResult> wait();
 

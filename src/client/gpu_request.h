@@ -32,6 +32,7 @@ class GpuRequest {
 
   // Lets a running host begin before run() is called.
   void submit();
+  bool is_under_way() const { return sync_.is_under_way(); }
   // Returns nothing, and sets reason(), if the GPU did not serve the request.
   std::optional<Reply> run();
 

@@ -24,6 +24,8 @@ struct Readiness {
 class PendingReply {
  public:
   virtual ~PendingReply() = default;
+  // Returns whether wait() would block.
+  virtual bool is_under_way() const = 0;
   // Copies the reply into the message. Returns false if the host stopped first.
   virtual bool wait(Message& reply) = 0;
 };

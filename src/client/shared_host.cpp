@@ -67,6 +67,7 @@ class QueuedReply final : public PendingReply {
  public:
   QueuedReply(uint32_t worker, uint32_t slot, const Message& request)
       : worker_(worker), request_(Queue::attach(worker), slot, request) {}
+  bool is_under_way() const override { return !request_.finished(); }
   bool wait(Message& reply) override {
     const pg::WaitScope waiting(pg::WaitEvent::kRequest);
     return request_.wait(reply, while_worker_answers(worker_));

@@ -33,6 +33,7 @@ class Queue {
     Submission(const Submission&) = delete;
     Submission& operator=(const Submission&) = delete;
 
+    bool finished() const { return queue_.slots_[slot_].finished(); }
     // Copies the reply into the message. Returns false if the worker stopped.
     bool wait(Message& reply, const KeepWaiting& keep_waiting) const;
 

@@ -26,6 +26,9 @@ class OrderedScan final : public Scan {
 
   const EngineQuery* first_round() const override { return prepared_ ? &round_ : nullptr; }
   void accept(EngineResult result) override;
+  bool has_started_over() const override {
+    return result_.candidates.empty() && !result_.exhausted;
+  }
   std::optional<RankedRow> next() override;
 
  private:
@@ -93,6 +96,7 @@ class OrderedScan final : public Scan {
   void prefetch_candidates();
 
   // ordered_scan_deferral.cpp
+  void rank_by_fine_codes();
   bool may_defer_at_once(uint64_t k) const;
   size_t gather_cached_front(size_t k);
   void sort_candidates();

@@ -1,4 +1,5 @@
-// The part of OrderedScan that puts off reading the rows that have cached vectors.
+// The part of OrderedScan that puts off reading the rows that have cached vectors, or fine
+// codes.
 #include "search/ordered_scan.h"
 
 #include <algorithm>
@@ -13,6 +14,11 @@ constexpr size_t kSampledKeyErrors = 24;
 size_t likely_reads(size_t k) { return k + k / 8 + 3; }
 
 }  // namespace
+
+// A fine code stands in for a cached vector, except that the distance which it gives is final.
+void OrderedScan::rank_by_fine_codes() {
+  for (Candidate& candidate : result_.candidates) candidate.cached = to_key(candidate.refined);
+}
 
 // A top-k whose candidates the GPU has ranked need not go through them one by one, unless it has to
 // test or to prefetch their rows. A later round may be full of copies of one vector, whose ties
@@ -37,6 +43,7 @@ size_t OrderedScan::gather_cached_front(size_t k) {
                         std::partition(candidates.begin(), candidates.end() - 1, is_cached));
   // The choice of these must not depend on their true distances.
   sampled_.clear();
+  sampled_.reserve(kSampledKeyErrors);
   for (size_t at = 0; at < front.size(); at += divide_up(front.size(), kSampledKeyErrors))
     sampled_.push_back(front[at]);
   const auto likely = front.first(std::min(front.size(), likely_reads(k) + 1));
@@ -60,7 +67,7 @@ void OrderedScan::sort_candidates() {
 bool OrderedScan::may_defer(size_t place) const {
   const Candidate& candidate = result_.candidates[place];
   const Key key = candidate.position.key;
-  return candidate.cached != kExcluded && candidate.cached != key &&
+  return !uses_fine_codes_ && candidate.cached != kExcluded && candidate.cached != key &&
          (place == 0 || result_.candidates[place - 1].position.key != key);
 }
 
@@ -73,21 +80,24 @@ void OrderedScan::count_deferred_rows() {
 
 // Returns whether the row may still be returned.
 bool OrderedScan::defer(const Candidate& candidate) {
-  const Distance bound(prepared_->bound(round_.scoring, candidate.cached));
-  if (!spec_.admits(bound) || !passes_filter(candidate.id)) return false;
-  reranked_.push({.distance = bound, .id = candidate.id, .bounded = true});
+  const Distance least(uses_fine_codes_ ? prepared_->distance(candidate.refined)
+                                        : prepared_->bound(round_.scoring, candidate.cached));
+  if (!spec_.admits(least) || !passes_filter(candidate.id)) return false;
+  reranked_.push({least, candidate.id, uses_fine_codes_, !uses_fine_codes_});
   return true;
 }
 
 void OrderedScan::defer_at_once() {
   const auto front = std::span(result_.candidates).first(cached_front_);
   const auto wanted = front.first(spec_.k.value_or(1));
-  for (const Candidate& candidate : wanted) reranker_.table().prefetch(candidate.id);
+  if (!uses_fine_codes_) {
+    for (const Candidate& candidate : wanted) reranker_.table().prefetch(candidate.id);
+    uncounted_rows_ += std::ranges::count_if(
+        front, [&](const Candidate& row) { return row.position.key <= wanted.back().cached; });
+  }
   std::sort(sampled_.begin(), sampled_.end());
   for (const Candidate& candidate : sampled_)
     key_errors_->add(round_.scoring, candidate, from_key(candidate.cached));
-  uncounted_rows_ += std::ranges::count_if(
-      front, [&](const Candidate& row) { return row.position.key <= wanted.back().cached; });
   taken_ = cached_front_;
   const size_t likely = std::min(front.size(), likely_reads(wanted.size()));
   for (const Candidate& candidate : front.first(likely)) defer(candidate);

@@ -56,8 +56,7 @@ void OrderedScan::prefetch_batch(size_t limit) {
     if (!spec_.admits(bound)) break;
     const bool is_farther = candidate.cached != kExcluded && candidate.cached > last_cached;
     if (candidate.cached == kExcluded || spec_.row_filter != nullptr) {
-      // A row that is ranked by its fine code is read only if it is returned.
-      const bool is_likely = last_wanted && (reads_on || bound < *last_wanted) && !uses_fine_codes_;
+      const bool is_likely = last_wanted && (reads_on || bound < *last_wanted);
       if (ids.size() >= most || (ids.size() >= missing && !is_likely)) break;
     } else if (is_farther) {
       // In a vector scan all further ones are too, and the caller may yet come to want them.

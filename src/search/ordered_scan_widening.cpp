@@ -223,6 +223,7 @@ void OrderedScan::accept(EngineResult result) {
   statistics_.add_round(result);
   reranker_.accept(index_, result);
   replace_result(std::move(result));
+  if (uses_fine_codes_) rank_by_fine_codes();
   sort_candidates();
 
   const uint32_t lists = file().meta().shape.lists;
@@ -237,8 +238,10 @@ void OrderedScan::accept(EngineResult result) {
   // was made large to get past dead rows may never come to those, and the rule covers the others.
   if (lists_ran_out() && !(stage_.rule && meets_many_dead_rows())) {
     multiply_lists();
-  } else if (stage_.rule && !result_.candidates.empty() && !spec_.radius) {
-    // The keys may already show that more lists are needed, which saves reranking for nothing.
+  } else if (stage_.rule && !result_.candidates.empty() && !spec_.radius &&
+             reranked_.size() < rows_still_wanted()) {
+    // The keys may already show that more lists are needed, which saves reranking for nothing. If
+    // enough rows are reranked, their own distances will tell.
     widen_for_rank(likely_last_rank(1));
   }
   if (cached_front_ > 0) defer_at_once();

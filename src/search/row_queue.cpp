@@ -7,6 +7,7 @@
 namespace gpuivfpq {
 namespace {
 
+constexpr size_t kFirstCapacity = 32;  // enough for most top-10s
 constexpr size_t kReloadedRows = 64;
 // A spill sorts the heap and cannot be interrupted, so a larger heap would delay a cancel.
 constexpr size_t kMaxHeapBytes = size_t{32} << 20;
@@ -24,6 +25,7 @@ std::optional<Distance> RowQueue::distance_covering(size_t rows) const {
 }
 
 void RowQueue::push_to_heap(const RankedRow& row) {
+  heap_.reserve(kFirstCapacity);
   heap_.push_back(row);
   std::ranges::push_heap(heap_, std::greater<>());
 }

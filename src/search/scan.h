@@ -21,6 +21,8 @@ class Scan {
   // the round. The first returns null if the scan needs no engine.
   virtual const EngineQuery* first_round() const = 0;
   virtual void accept(EngineResult result) = 0;
+  // Returns whether accept() found the round too narrow, so that there is a new first round.
+  virtual bool has_started_over() const { return false; }
 
   virtual std::optional<RankedRow> next() = 0;
   // The search's snapshot must still be held. A scan that ends with an error is never finished.

@@ -35,6 +35,7 @@ Search::Search(Relation table, Relation index, Snapshot snapshot, MemoryContext 
   // A search keeps no pin that would stop VACUUM from reusing a TID that it holds.
   if (!IsMVCCSnapshot(snapshot))
     pg::fail(ERRCODE_FEATURE_NOT_SUPPORTED, "a gpuivfpq scan needs an MVCC snapshot");
+  spec_.query_count = 0;
 }
 
 // The snapshot never changes, so clocks that were read once after it serve every later search too.
@@ -55,6 +56,7 @@ void Search::start(SearchSpec spec, std::optional<Delivery> delivery) {
   stop();
   spec_ = std::move(spec);
   delivery_ = delivery;
+  prepare();
   submit();
 }
 
@@ -121,52 +123,88 @@ bool Search::take_batched_round(Scan& scan) {
   return true;
 }
 
-// Reads as many queries as fit in one message to the GPU.
+// No message has more than kMostBatchQueries queries.
+double Search::message_share(const Query& query) const {
+  return std::max(share_of_message(*open_index_, *query.scan->first_round()),
+                  1.0 / kMostBatchQueries);
+}
+
+// Reads further queries until the unsent rounds fill a message to the GPU.
 void Search::prepare() {
-  if (!prepared_.empty()) return;
-  for (size_t most = kMostBatchQueries;
-       queries_read_ < spec_.query_count && prepared_.size() < most;) {
-    const Query& query = *prepared_.emplace_back(read_query(queries_read_++));
-    if (const EngineQuery* round = query.scan->first_round())
-      most = std::min(most, queries_per_message(*open_index_, *round));
+  const size_t end = std::min(spec_.query_count, queries_read_ + kMostBatchQueries);
+  double share = 0;
+  for (const Query* query : unsent_) share += query->message_share;
+  while (queries_read_ < end && share < 1) {
+    Query& query = *queries_.emplace_back(read_query(queries_read_++));
+    query.awaits_round = query.scan->first_round() != nullptr;
+    if (!query.awaits_round) continue;
+    share += query.message_share = message_share(query);
+    unsent_.push_back(&query);
   }
 }
 
+// Sends as many of the unsent rounds as fit in one message.
 void Search::submit() {
-  prepare();
-  submitted_.swap(prepared_);
-  batch_scans_.clear();
-  for (const auto& query : submitted_) {
-    if (query->scan->first_round() != nullptr) batch_scans_.push_back(query->scan.get());
+  if (unsent_.empty()) return;
+  if (spec_.batched_round != nullptr && take_batched_round(*unsent_.front()->scan)) {
+    unsent_.front()->awaits_round = false;
+    return unsent_.clear();
   }
-  if (batch_scans_.empty()) return;
-  if (spec_.batched_round != nullptr && take_batched_round(*batch_scans_.front())) return;
+  auto end = unsent_.begin() + 1;
+  for (double share = unsent_.front()->message_share; end != unsent_.end(); ++end) {
+    share += (*end)->message_share;
+    if (share > 1) break;
+  }
+  sent_.assign(unsent_.begin(), end);
+  unsent_.erase(unsent_.begin(), end);
   // The queries of one message must have one precision, and agree on a vector scan.
-  std::ranges::sort(batch_scans_, {}, [](const Scan* scan) {
-    return std::pair(scan->first_round()->precision, scan->first_round()->vectors.scan);
+  std::ranges::sort(sent_, {}, [](const Query* query) {
+    const EngineQuery& round = *query->scan->first_round();
+    return std::pair(round.precision, round.vectors.scan);
   });
-  std::vector<EngineQuery> rounds(batch_scans_.size());
-  std::ranges::transform(batch_scans_, rounds.begin(),
-                         [](const Scan* scan) { return *scan->first_round(); });
+  std::vector<EngineQuery> rounds(sent_.size());
+  std::ranges::transform(sent_, rounds.begin(),
+                         [](const Query* query) { return *query->scan->first_round(); });
   batch_.emplace(*open_index_, std::move(rounds)).submit();
 }
 
-void Search::wait() {
+// Returns a result for each query of sent_.
+std::vector<EngineResult> Search::wait() {
+  if (!batch_) return {};
+  while (spec_.while_waiting && batch_->is_under_way() && spec_.while_waiting()) pg::poll();
   try {
-    std::vector<EngineResult> results = batch_ ? batch_->wait() : std::vector<EngineResult>();
+    std::vector<EngineResult> results = batch_->wait();
     batch_.reset();
-    if (!results.empty()) credit_.note_first_round(results.front(), false);
-    for (size_t i = 0; i < results.size(); ++i) batch_scans_[i]->accept(std::move(results[i]));
-    answered_.swap(submitted_);
+    credit_.note_first_round(results.front(), false);
+    return results;
   } catch (const GenerationReplaced&) {
     // A training has replaced the pages. Each scan that exists finds that out for itself, and
     // starts over, while later queries use the new generation from the start.
     batch_.reset();
-    answered_.swap(submitted_);
-    std::ranges::move(prepared_, std::back_inserter(answered_));
-    prepared_.clear();
+    sent_.clear();
+    unsent_.clear();
+    for (const auto& query : queries_) query->awaits_round = false;
     open_index_.reset();
+    return {};
   }
+}
+
+// Waits for the message that is under way, and sends the next one before it hands out the results.
+void Search::exchange() {
+  prepare();
+  std::vector<EngineResult> results = wait();
+  const std::vector<Query*> answered = std::exchange(sent_, {});
+  submit();
+  for (size_t i = 0; i < answered.size(); ++i) {
+    Query& query = *answered[i];
+    query.scan->accept(std::move(results[i]));
+    // A lone scan runs its further rounds itself, and only if its rows are still wanted.
+    query.awaits_round = spec_.query_count > 1 && query.scan->has_started_over();
+    if (!query.awaits_round) continue;
+    query.message_share = message_share(query);
+    unsent_.insert(std::ranges::upper_bound(unsent_, query.number, {}, &Query::number), &query);
+  }
+  if (!batch_) submit();
 }
 
 // Only an answer that an engine's candidates made is approximate. The watcher cannot read another
@@ -196,8 +234,8 @@ void Search::offer_to_watcher(const Query& query) {
 }
 
 void Search::finish_query() {
-  const std::unique_ptr<Query> query = std::move(answered_.front());
-  answered_.pop_front();
+  const std::unique_ptr<Query> query = std::move(queries_.front());
+  queries_.pop_front();
   query->scan->finish();
   const ScanStatistics& statistics = query->scan->statistics();
   finished_ += statistics;
@@ -222,13 +260,10 @@ void Search::test_for_old_snapshot() {
 }
 
 std::optional<Search::Row> Search::next() {
-  while (!answered_.empty() || !submitted_.empty()) {
-    if (answered_.empty()) {
-      prepare();
-      wait();
-      submit();
-    }
-    Query& query = *answered_.front();
+  while (!queries_.empty() || queries_read_ < spec_.query_count) {
+    while (queries_.empty() || queries_.front()->awaits_round) exchange();
+    Query& query = *queries_.front();
+    query.begun = true;
     const std::optional<RankedRow> row = query.scan->next();
     if (pg::is_past_threshold(snapshot_)) test_for_old_snapshot();
     if (row) {
@@ -244,8 +279,10 @@ std::optional<Search::Row> Search::next() {
 
 void Search::stop() {
   batch_.reset();
-  if (!answered_.empty()) finish_query();
-  for (Queries* queries : {&prepared_, &submitted_, &answered_}) queries->clear();
+  sent_.clear();
+  unsent_.clear();
+  if (is_reading_rows()) finish_query();
+  queries_.clear();
   queries_read_ = spec_.query_count = 0;
 }
 
@@ -256,7 +293,7 @@ void Search::close() {
 
 ScanStatistics Search::statistics() const {
   ScanStatistics totals = finished_;
-  if (!answered_.empty()) totals += answered_.front()->scan->statistics();
+  if (is_reading_rows()) totals += queries_.front()->scan->statistics();
   totals.pages_prefetched = reranker_.pages_prefetched();
   return totals;
 }

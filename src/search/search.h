@@ -57,20 +57,25 @@ class Search {
     size_t number;
     std::vector<char> value;  // a copy of the detoasted query, or empty for NULL
     std::unique_ptr<Scan> scan;
+    bool awaits_round = false;  // whether it is in unsent_ or sent_
+    double message_share = 0;   // of that round
+    bool begun = false;         // whether its scan has been asked for a row
     uint64_t returned = 0;
     bool exhausted = false;
   };
-  using Queries = std::deque<std::unique_ptr<Query>>;
 
   const std::shared_ptr<const OpenIndex>& open_index();
   bool has_wrong_dimensions(std::span<const float> query);
   std::unique_ptr<Scan> make_scan(const SearchSpec& spec, std::span<const float> query,
                                   QueryReranker reranker);
   std::unique_ptr<Query> read_query(size_t number);
+  double message_share(const Query& query) const;
   void prepare();
   bool take_batched_round(Scan& scan);
   void submit();
-  void wait();
+  std::vector<EngineResult> wait();
+  void exchange();
+  bool is_reading_rows() const { return !queries_.empty() && queries_.front()->begun; }
   void offer_to_watcher(const Query& query);
   void finish_query();
   void test_for_old_snapshot();
@@ -86,13 +91,12 @@ class Search {
   BatchCredit credit_;
   std::optional<double> recent_reranks_;  // about the most rows that a recent query reranked
 
-  // Queries go through these three in turn, a batch at a time. While the engine works on one batch,
-  // the rows of the batch before it are read, and the batch after it is prepared.
+  // While the engine works on one batch, the rows of earlier queries are read, and the next batch
+  // is prepared. A query whose round was too narrow joins that one.
   size_t queries_read_ = 0;
-  Queries prepared_;
-  Queries submitted_;
-  Queries answered_;
-  std::vector<Scan*> batch_scans_;  // those of submitted_ that need an engine
+  std::deque<std::unique_ptr<Query>> queries_;  // those that are read but not finished, in order
+  std::vector<Query*> unsent_;                  // in order
+  std::vector<Query*> sent_;                    // as in batch_
   std::optional<EngineBatch> batch_;
 };
 

@@ -67,6 +67,9 @@ struct SearchSpec {
   uint64_t max_table_reads = 0;
   // This is called before each table row of an ordered search is read. It may throw.
   std::function<void()> before_read;
+  // This is called over and over while the GPU works on a batch of first rounds, until it returns
+  // false. It may read the table.
+  std::function<bool()> while_waiting;
   // Whether the search is added to pg_stat_user_indexes and gpuivfpq_stats.
   bool counted = true;
   // The search takes this for its first round, if that turns out to be the same request.

@@ -19,7 +19,7 @@ constexpr size_t kLeastDeferredQueries = 64;
 constexpr size_t kNeighbourBytes = sizeof(Neighbour) + 12;
 
 // Sorts by counting, with a bucket for each table page unless there are more pages than rows.
-std::vector<Neighbour*> in_table_order(std::vector<Neighbour>& rows) {
+std::vector<Neighbour*> in_table_order(std::span<Neighbour> rows) {
   if (rows.empty()) return {};
   const auto block = [](const Neighbour& row) {
     return ItemPointerGetBlockNumberNoCheck(&row.tid);
@@ -100,17 +100,28 @@ class BatchSearch {
     return version != nullptr;
   }
 
-  // Ranks every query's rows without reading the table, and then checks them all in the table's
-  // order, which visits each page once. A query that has an invisible row is searched again.
+  // Ranks every query's rows without reading the table. Time that would be spent waiting for the
+  // GPU goes to checking the first rows. The rest are then checked in the table's order, which
+  // visits each page once. A query that has an invisible row is searched again.
   void answer_with_deferred_visibility(std::span<const int> numbers) {
     std::vector<Neighbour> rows;
     rows.reserve(numbers.size() * k_);
-    find(spec_for(numbers), numbers, [&](const Neighbour& row) { rows.push_back(row); });
-
     std::vector<int> again;
-    for (Neighbour* row : in_table_order(rows)) {
+    const auto check = [&](Neighbour& row) {
+      if (!locate(row)) again.push_back(row.query);
+    };
+    size_t checked = 0;
+    SearchSpec first = spec_for(numbers);
+    first.while_waiting = [&] {
+      // Pages that are not in memory are best read in order.
+      if (checked == rows.size() || search_.reranker().prefetch_limit() > 0) return false;
+      check(rows[checked++]);
+      return true;
+    };
+    find(std::move(first), numbers, [&](const Neighbour& row) { rows.push_back(row); });
+    for (Neighbour* row : in_table_order(std::span(rows).subspan(checked))) {
       pg::poll();
-      if (!locate(*row)) again.push_back(row->query);
+      check(*row);
     }
     std::ranges::sort(again);
     again.erase(std::unique(again.begin(), again.end()), again.end());
