@@ -226,7 +226,8 @@ BEGIN
 
   FOR root IN
     SELECT c.oid::regclass AS index, c.relnamespace::regnamespace AS schema, c.relname AS name,
-           c.relkind, i.indisvalid, class.opcname, successor.oid IS NOT NULL AS swapped
+           c.relkind, i.indisvalid, class.opcname, successor.oid IS NOT NULL AS swapped,
+           c.relowner::regrole AS owner
     FROM pg_index i
     JOIN pg_class c ON c.oid = i.indexrelid
     JOIN pg_am am ON am.oid = c.relam
@@ -240,11 +241,14 @@ BEGIN
         AND c.relname = (substring(c.relname, '^gpuivfpq_old_[0-9]+_') || sibling.relname)::name
       ORDER BY sibling.oid = index DESC LIMIT 1) successor ON true
     WHERE am.amname IN ('hnsw', 'ivfflat') AND NOT c.relispartition
-      AND pg_has_role(c.relowner, 'USAGE') AND NOT pg_is_other_temp_schema(c.relnamespace)
+      AND NOT pg_is_other_temp_schema(c.relnamespace)
       AND (index IS NULL OR index IN (c.oid, successor.oid))
     ORDER BY c.oid
   LOOP
-    IF root.swapped THEN
+    IF NOT pg_has_role(root.owner, 'USAGE') THEN
+      RAISE NOTICE 'index % is left as it is, because it belongs to %', root.index, root.owner;
+      CONTINUE;
+    ELSIF root.swapped THEN
       RETURN NEXT format('DROP INDEX CONCURRENTLY IF EXISTS %s;', root.index);
       CONTINUE;
     END IF;

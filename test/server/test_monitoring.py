@@ -156,6 +156,19 @@ def test_alerts_on_indexes_come_and_go(cluster, connection):
         assert alerts(cluster) == usual
 
 
+def test_training_that_finds_no_worker_slot_raises_an_alert(make_cluster):
+    cluster = make_cluster({"gpuivfpq.device": "cpu", "max_worker_processes": "0"})
+    with cluster.connect() as connection:
+        connection.execute(
+            "CREATE TABLE items AS SELECT ARRAY[0::real] embedding LIMIT 0; "
+            "CREATE INDEX items_index ON items USING gpuivfpq (embedding); "
+            "INSERT INTO items SELECT ARRAY[n] FROM generate_series(1, 10000) n"
+        )
+        connection.execute("ANALYZE items")
+        assert scalar(connection, "SELECT training FROM gpuivfpq_stats") == "queued"
+    assert ("untrained", "items_index") in alerts(cluster)
+
+
 def test_alerts_on_low_recall_and_a_missing_gpu(make_cluster):
     cluster = make_cluster(WATCHED)
     start_sampling(cluster)

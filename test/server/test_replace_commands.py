@@ -254,7 +254,8 @@ def test_a_role_replaces_its_own_indexes_and_no_others(cluster, database, cleanu
     assert "must be owner of index public.nearest" in replace_indexes(
         cluster, "'public.nearest'", user="app"
     )
-    assert replace_indexes(cluster, user="app") == ""
+    (notice,) = replace_indexes(cluster, user="app").splitlines()
+    assert "index public.nearest is left as it is, because it belongs to postgres" in notice
     left = {name for name, method in methods(database).items() if method == "hnsw"}
     assert left == {"public.nearest", "nearest"}  # The second is another session's temporary one.
 
