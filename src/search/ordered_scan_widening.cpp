@@ -239,9 +239,9 @@ void OrderedScan::accept(EngineResult result) {
   if (lists_ran_out() && !(stage_.rule && meets_many_dead_rows())) {
     multiply_lists();
   } else if (stage_.rule && !result_.candidates.empty() && !spec_.radius &&
-             reranked_.size() < rows_still_wanted()) {
-    // The keys may already show that more lists are needed, which saves reranking for nothing. If
-    // enough rows are reranked, their own distances will tell.
+             (reranked_.empty() || !uses_fine_codes_)) {
+    // The keys may already show that more lists are needed, which saves reranking for nothing. Fine
+    // codes need no reranking, so after the first round their rows' own distances decide.
     widen_for_rank(likely_last_rank(1));
   }
   if (cached_front_ > 0) defer_at_once();
