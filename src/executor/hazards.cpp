@@ -94,6 +94,11 @@ List* expressions_of(Plan* plan) {
       return with(castNode(TableFuncScan, plan)->tablefunc);
     case T_SampleScan:
       return with(castNode(SampleScan, plan)->tablesample);
+    case T_ModifyTable: {
+      const auto* change = castNode(ModifyTable, plan);
+      return with(pg::list_of({change->onConflictSet, change->onConflictWhere}),
+                  change->mergeActionLists);
+    }
     case T_Limit:
       return with(castNode(Limit, plan)->limitCount, castNode(Limit, plan)->limitOffset);
     default:

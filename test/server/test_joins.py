@@ -416,6 +416,23 @@ def test_setting_that_the_statement_changes_is_not_read_early(session, statement
     assert "Not Batched: the statement calls set_config" in plan_of(session, statement)
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "INSERT INTO answers SELECT id FROM ({}) found (id) ON CONFLICT (id) DO UPDATE SET {}",
+        "MERGE INTO answers a USING ({} OFFSET 0) found (id) ON a.id = found.id "
+        "WHEN MATCHED THEN UPDATE SET {}",
+    ],
+    ids=["on conflict", "merge"],
+)
+def test_set_config_is_seen_in_the_action_of_a_write(session, statement):
+    statement = statement.format(lateral(), "note = set_config('app.id', '1', true)")
+    with session.transaction(force_rollback=True):
+        session.execute("CREATE TABLE answers (id integer PRIMARY KEY, note text)")
+        plan = "\n".join(line for (line,) in session.execute(f"EXPLAIN {statement}"))
+    assert "Not Batched: the statement calls set_config" in plan
+
+
 BROKEN_ROW = 22
 BROKEN = f"broken_at(q.id, {BROKEN_ROW})"
 NEVER_REACHED = {
