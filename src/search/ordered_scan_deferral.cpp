@@ -50,6 +50,11 @@ size_t OrderedScan::gather_cached_front(size_t k) {
   std::ranges::nth_element(front, likely.end() - 1, {}, &Candidate::cached);
   std::ranges::nth_element(likely.first(likely.size() - 1),
                            likely.begin() + static_cast<ptrdiff_t>(k - 1), {}, &Candidate::cached);
+  // Where near rows lie deep among the keys, a sample is too little to check the margin on.
+  const Key deepest = std::ranges::max(likely, std::less()).position.key;
+  const auto depth = std::ranges::count_if(
+      front, [deepest](const Candidate& row) { return row.position.key <= deepest; });
+  if (uses_fine_codes_ && std::cmp_greater(2 * depth, front.size())) return 0;
   // If the last row has many copies, all would be read. Taken one by one, they are seen to tie.
   const auto copies = std::ranges::count(front, front[k - 1].cached, &Candidate::cached);
   return std::cmp_greater(copies, kTiesBeforeReturning) ? 0 : front.size();

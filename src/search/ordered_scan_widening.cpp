@@ -238,10 +238,8 @@ void OrderedScan::accept(EngineResult result) {
   // was made large to get past dead rows may never come to those, and the rule covers the others.
   if (lists_ran_out() && !(stage_.rule && meets_many_dead_rows())) {
     multiply_lists();
-  } else if (stage_.rule && !result_.candidates.empty() && !spec_.radius &&
-             (reranked_.empty() || !uses_fine_codes_)) {
-    // The keys may already show that more lists are needed, which saves reranking for nothing. Fine
-    // codes need no reranking, so after the first round their rows' own distances decide.
+  } else if (stage_.rule && !result_.candidates.empty() && !spec_.radius) {
+    // The keys may already show that more lists are needed, which saves reranking for nothing.
     widen_for_rank(likely_last_rank(1));
   }
   if (cached_front_ > 0) defer_at_once();
