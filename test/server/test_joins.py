@@ -419,8 +419,9 @@ def test_setting_that_the_statement_changes_is_not_read_early(session, statement
 @pytest.mark.parametrize(
     "statement",
     [
-        "INSERT INTO answers SELECT id FROM ({}) found (id) ON CONFLICT (id) DO UPDATE SET {}",
-        "MERGE INTO answers a USING ({} OFFSET 0) found (id) ON a.id = found.id "
+        "INSERT INTO answers SELECT id FROM ({}) found (id, near) "
+        "ON CONFLICT (id) DO UPDATE SET {}",
+        "MERGE INTO answers a USING ({} OFFSET 0) found (id, near) ON a.id = found.id "
         "WHEN MATCHED THEN UPDATE SET {}",
     ],
     ids=["on conflict", "merge"],
