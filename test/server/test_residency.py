@@ -139,6 +139,7 @@ def test_memory_returns_when_an_index_becomes_untrained(client, untrain):
     assert resident_bytes(client) == kept
 
 
+@pytest.mark.usefixtures("worker_pass")
 def test_untraining_waits_for_a_worker_that_is_slow_to_answer(cluster, connection):
     create_items(connection)
     prewarm(connection)
@@ -151,6 +152,7 @@ def test_untraining_waits_for_a_worker_that_is_slow_to_answer(cluster, connectio
     assert statistics(connection).gpu_bytes == 0
 
 
+@pytest.mark.usefixtures("worker_pass")
 def test_scan_of_an_untrained_index_on_the_cpu_does_not_ask_the_worker(cluster, connection):
     create_items(connection)
     prewarm(connection)
