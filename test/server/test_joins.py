@@ -412,7 +412,7 @@ SETTING = "current_setting('app.id')::integer"
 )
 def test_setting_that_the_statement_changes_is_not_read_early(session, statement):
     session.execute("SET app.id = 0")
-    assert run(session, statement).rows == truth(session, statement)
+    assert run(session, statement, EXACT).rows == truth(session, statement)
     assert "Not Batched: the statement calls set_config" in plan_of(session, statement)
 
 
