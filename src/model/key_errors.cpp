@@ -62,8 +62,12 @@ void KeyErrors::add(const Scoring& scoring, const Candidate& candidate, double t
   const bool same_cosine =
       std::abs(cosine - std::exchange(last_cosine_, cosine)) < kSameCosine * random_deviation_;
   if (same_error && same_cosine) return;
-  const double spread = std::max(random_deviation_, std::sqrt(squares_ / count_));
-  const double bounded = std::clamp(cosine, -std::min(1.0, kMostDeviationsBelow * spread), 1.0);
+  double bounded = std::clamp(cosine, -1.0, 1.0);
+  // Few rows are this far off, so the others are spared the square root.
+  if (bounded < -kMostDeviationsBelow * random_deviation_) {
+    const double spread = std::max(random_deviation_, std::sqrt(squares_ / count_));
+    bounded = std::max(bounded, -kMostDeviationsBelow * spread);
+  }
   ++count_;
   sum_ += bounded;
   squares_ += bounded * bounded;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "model/candidate_order.h"
+
 namespace gpuivfpq {
 namespace {
 
@@ -47,14 +49,14 @@ size_t OrderedScan::gather_cached_front(size_t k) {
   for (size_t at = 0; at < front.size(); at += divide_up(front.size(), kSampledKeyErrors))
     sampled_.push_back(front[at]);
   const auto likely = front.first(std::min(front.size(), likely_reads(k) + 1));
-  std::ranges::nth_element(front, likely.end() - 1, {}, &Candidate::cached);
-  std::ranges::nth_element(likely.first(likely.size() - 1),
-                           likely.begin() + static_cast<ptrdiff_t>(k - 1), {}, &Candidate::cached);
+  partial_sort_by_cached_key(front, likely.size());
   // Where near rows lie deep among the keys, a sample is too little to check the margin on.
-  const Key deepest = std::ranges::max(likely, std::less()).position.key;
-  const auto depth = std::ranges::count_if(
-      front, [deepest](const Candidate& row) { return row.position.key <= deepest; });
-  if (uses_fine_codes_ && std::cmp_greater(2 * depth, front.size())) return 0;
+  if (uses_fine_codes_) {
+    const Key deepest = std::ranges::max(likely, std::less()).position.key;
+    const auto depth = std::ranges::count_if(
+        front, [deepest](const Candidate& row) { return row.position.key <= deepest; });
+    if (std::cmp_greater(2 * depth, front.size())) return 0;
+  }
   // If the last row has many copies, all would be read. Taken one by one, they are seen to tie.
   const auto copies = std::ranges::count(front, front[k - 1].cached, &Candidate::cached);
   return std::cmp_greater(copies, kTiesBeforeReturning) ? 0 : front.size();
