@@ -15,10 +15,10 @@ namespace {
 // never written take no memory.
 std::array<Buffer, 1 << 20> slots;
 
-Buffer& slot_of(Relation index, BlockNumber block) {
+Buffer& slot_of(Relation relation, BlockNumber block) {
   constexpr uint32_t kScatter = 2654435761;
   const size_t used = std::min(slots.size(), std::bit_ceil(static_cast<size_t>(NBuffers)));
-  return slots[(file_name(index).number * kScatter + block) & (used - 1)];
+  return slots[(file_name(relation).number * kScatter + block) & (used - 1)];
 }
 
 // ReadRecentBuffer does not raise the usage count, which keeps a page in the cache. So it replaces
@@ -30,15 +30,19 @@ bool is_in_constant_use(Buffer buffer) {
 
 }  // namespace
 
-Buffer read_recent_buffer(Relation index, BlockNumber block) {
-  if (RelationUsesLocalBuffers(index)) return ReadBuffer(index, block);
-  Buffer& recent = slot_of(index, block);
+Buffer read_recent_buffer(Relation relation, BlockNumber block) {
+  if (RelationUsesLocalBuffers(relation)) return ReadBuffer(relation, block);
+  Buffer& recent = slot_of(relation, block);
   if (recent != InvalidBuffer && is_in_constant_use(recent) &&
-      ReadRecentBuffer(locator(index), MAIN_FORKNUM, block, recent)) {
-    count_buffer_hit(index);
+      ReadRecentBuffer(locator(relation), MAIN_FORKNUM, block, recent)) {
+    count_buffer_hit(relation);
     return recent;
   }
-  return recent = ReadBuffer(index, block);
+  return recent = ReadBuffer(relation, block);
+}
+
+Buffer recent_buffer(Relation relation, BlockNumber block) {
+  return RelationUsesLocalBuffers(relation) ? InvalidBuffer : slot_of(relation, block);
 }
 
 std::span<const std::byte> probable_page(Relation index, BlockNumber block) {

@@ -97,8 +97,11 @@ bool OrderedScan::defer(const Candidate& candidate) {
 void OrderedScan::defer_at_once() {
   const auto front = std::span(result_.candidates).first(cached_front_);
   const auto wanted = front.first(spec_.k.value_or(1));
-  if (!uses_fine_codes_) {
+  // Only the caller's test reads a row that was ranked by its fine code.
+  if (!uses_fine_codes_ || spec_.test) {
     for (const Candidate& candidate : wanted) reranker_.table().prefetch(candidate.id);
+  }
+  if (!uses_fine_codes_) {
     uncounted_rows_ += std::ranges::count_if(
         front, [&](const Candidate& row) { return row.position.key <= wanted.back().cached; });
   }

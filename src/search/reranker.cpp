@@ -53,6 +53,11 @@ TupleTableSlot* Reranker::fetch(RowId id) {
   return pg::call([&] { return fetch_row(id); }) ? rows_.slot() : nullptr;
 }
 
+TupleTableSlot* Reranker::fetch_without_vector(RowId id) {
+  toast_.note_unneeded_value();
+  return fetch(id);
+}
+
 std::optional<Datum> Reranker::vector(RowId id) {
   return pg::call([&] { return fetch_row(id) ? read_vector() : std::nullopt; });
 }
@@ -117,7 +122,7 @@ size_t Reranker::most_prefetched() {
 }
 
 void Reranker::prefetch(RowId id) {
-  if (most_prefetched() > 0) pg::call([&] { rows_.prefetch(id); });
+  if (most_prefetched() > 0) pg::call([&] { rows_.prefetch(id, !misses_.any()); });
 }
 
 // Only the rows say where their TOASTed vectors are, so this waits for the rows' pages.

@@ -28,7 +28,9 @@ class Reranker final : public RowSource {
   // Returns a slot that holds the row's visible version, or null if it has none. The slot is valid
   // until another row is read.
   TupleTableSlot* fetch(RowId id);
-  bool is_visible(RowId id) override { return fetch(id) != nullptr; }
+  // The same, for a row that was ranked without reading its vector from the table.
+  TupleTableSlot* fetch_without_vector(RowId id);
+  bool is_visible(RowId id) override { return fetch_without_vector(id) != nullptr; }
   std::optional<Datum> vector(RowId id) override;
   std::optional<Datum> cacheable_vector(RowId id) override;
   std::optional<Distance> distance(RowId id, std::optional<Datum> query) override;

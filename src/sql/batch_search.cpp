@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -14,6 +15,9 @@ namespace {
 
 // Checking visibility in the table's order pays only for at least this many queries at a time.
 constexpr size_t kLeastDeferredQueries = 64;
+
+// A row is prefetched this many rows before it is checked.
+constexpr size_t kRowsAhead = 8;
 
 // The memory for each neighbour, including what sorting takes.
 constexpr size_t kNeighbourBytes = sizeof(Neighbour) + 12;
@@ -85,17 +89,27 @@ class BatchSearch {
   }
 
   void find_visible(SearchSpec spec, std::span<const int> numbers, const NeighbourVisitor& visit) {
-    spec.test = [this](const RankedRow& row) {
-      return !row.unread || search_.reranker().fetch(row.id) != nullptr;
+    // The TIDs of the visible versions, where HOT updates have made them differ from the index's.
+    std::unordered_map<RowId, ItemPointerData> updated;
+    spec.test = [&](const RankedRow& row) {
+      Reranker& table = search_.reranker();
+      TupleTableSlot* version =
+          row.unread ? table.fetch_without_vector(row.id) : table.fetch(row.id);
+      if (version != nullptr && to_row_id(&version->tts_tid) != row.id)
+        updated[row.id] = version->tts_tid;
+      return version != nullptr;
     };
     find(std::move(spec), numbers, [&](Neighbour row) {
-      if (locate(row)) visit(row);
+      if (const auto entry = updated.extract(to_row_id(&row.tid))) row.tid = entry.mapped();
+      visit(row);
     });
   }
 
+  void prefetch(Neighbour& row) { search_.reranker().prefetch(to_row_id(&row.tid)); }
+
   // Replaces the row's TID with that of its visible version. Returns false if it has none.
   bool locate(Neighbour& row) {
-    const TupleTableSlot* version = search_.reranker().fetch(to_row_id(&row.tid));
+    const TupleTableSlot* version = search_.reranker().fetch_without_vector(to_row_id(&row.tid));
     if (version != nullptr) row.tid = version->tts_tid;
     return version != nullptr;
   }
@@ -115,13 +129,16 @@ class BatchSearch {
     first.while_waiting = [&] {
       // Pages that are not in memory are best read in order.
       if (checked == rows.size() || search_.reranker().prefetch_limit() > 0) return false;
+      if (checked + kRowsAhead < rows.size()) prefetch(rows[checked + kRowsAhead]);
       check(rows[checked++]);
       return true;
     };
     find(std::move(first), numbers, [&](const Neighbour& row) { rows.push_back(row); });
-    for (Neighbour* row : in_table_order(std::span(rows).subspan(checked))) {
+    const std::vector<Neighbour*> rest = in_table_order(std::span(rows).subspan(checked));
+    for (size_t at = 0; at < rest.size(); ++at) {
       pg::poll();
-      check(*row);
+      if (at + kRowsAhead < rest.size()) prefetch(*rest[at + kRowsAhead]);
+      check(*rest[at]);
     }
     std::ranges::sort(again);
     again.erase(std::unique(again.begin(), again.end()), again.end());

@@ -17,6 +17,7 @@ class RecentMisses {
   }
 
   bool any() const { return reads_left_ > 0; }
+  void note_hit() { reads_left_ -= any() ? 1 : 0; }
 
   // Runs a function that reads one row or value, notes whether it missed, and returns its result.
   template <class Read>
@@ -25,8 +26,8 @@ class RecentMisses {
     const auto result = read();
     if (misses() != before) {
       reads_left_ = kReadsRemembered;
-    } else if (reads_left_ > 0) {
-      --reads_left_;
+    } else {
+      note_hit();
     }
     return result;
   }

@@ -1,5 +1,6 @@
 #include "table/row_fetcher.h"
 
+#include "postgres/recent_buffers.h"
 #include "postgres/row_id.h"
 #include "storage/locked_page.h"
 
@@ -9,10 +10,27 @@ extern "C" {
 }
 
 namespace gpuivfpq {
+namespace {
+
+// A backend remembers the buffers of only so many of a table's blocks. In a larger table it seldom
+// comes back to a page, and what it remembers would not stay in the processor's cache.
+constexpr BlockNumber kRememberedBlocks = 1 << 16;
+
+}  // namespace
 
 void RowFetcher::open() {
   fetch_ = table_index_fetch_begin(table_);
   slot_ = table_slot_create(table_, nullptr);
+}
+
+// The heap's fetch keeps its last page pinned, and uses that if it has the right block. Otherwise
+// it would look the block up in the buffer table, and then prune it as this does.
+void RowFetcher::pin_heap_page(BlockNumber block) {
+  Buffer& pinned = reinterpret_cast<IndexFetchHeapData*>(fetch_)->xs_cbuf;
+  if (pinned != InvalidBuffer && BufferGetBlockNumber(pinned) == block) return;
+  table_index_fetch_reset(fetch_);
+  pinned = pg::read_recent_buffer(table_, block);
+  heap_page_prune_opt(table_, pinned);
 }
 
 bool RowFetcher::fetch(RowId id, Snapshot snapshot) {
@@ -25,6 +43,7 @@ bool RowFetcher::fetch(RowId id, Snapshot snapshot) {
                            RelationGetRelationName(index_), block, tid_.ip_posid),
                     errhint("%s", kReindexHint)));
   }
+  if (pg::is_heap(table_) && block < kRememberedBlocks) pin_heap_page(block);
   more_ = false;
   found_ = table_index_fetch_tuple(fetch_, &tid_, snapshot, slot_, &more_, nullptr);
   if (found_) return true;
@@ -60,7 +79,7 @@ void RowFetcher::unpin() {
 
 // The buffer is neither pinned nor locked, so its line pointer may be anything. It serves only as
 // an address to prefetch, which cannot fail.
-void RowFetcher::prefetch(RowId id) {
+void RowFetcher::prefetch(RowId id, bool seems_cached) {
   const ItemPointerData tid = to_tid(id);
   const BlockNumber block = ItemPointerGetBlockNumberNoCheck(&tid);
   if (!pg::is_heap(table_) || !blocks_.surely_has(block) || tid.ip_posid > MaxHeapTuplesPerPage)
@@ -72,7 +91,9 @@ void RowFetcher::prefetch(RowId id) {
     __builtin_prefetch(row + PG_CACHE_LINE_SIZE / 2);
   }
   oldest = {};
-  const Buffer buffer = pages_.prefetch_now(table_, block);
+  Buffer buffer = InvalidBuffer;
+  if (seems_cached && block < kRememberedBlocks) buffer = pg::recent_buffer(table_, block);
+  if (buffer == InvalidBuffer) buffer = pages_.prefetch_now(table_, block);
   if (buffer <= InvalidBuffer) return;  // not in shared buffers
   const auto* page = static_cast<const PageHeaderData*>(BufferGetBlock(buffer));
   oldest = {reinterpret_cast<const char*>(page), page->pd_linp + tid.ip_posid - 1};

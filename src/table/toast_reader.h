@@ -24,6 +24,8 @@ class ToastReader {
 
   // Returns whether this backend has lately had to read the table's values from the file.
   bool missed_lately() const { return misses_->any(); }
+  // A value that need not be read counts as a hit, or else the last miss would never be forgotten.
+  void note_unneeded_value() { misses_->note_hit(); }
   // Returns nothing unless the value lies in the table's TOAST table.
   std::optional<varatt_external> pointer_of(Datum value) const;
   // Looks the values up in the TOAST index, and starts to read their chunks. Until the next call,
