@@ -41,8 +41,13 @@ Buffer read_recent_buffer(Relation relation, BlockNumber block) {
   return recent = ReadBuffer(relation, block);
 }
 
+// The tag is read without its lock, so the buffer may be given to another page at any moment.
 Buffer recent_buffer(Relation relation, BlockNumber block) {
-  return RelationUsesLocalBuffers(relation) ? InvalidBuffer : slot_of(relation, block);
+  const Buffer recent =
+      RelationUsesLocalBuffers(relation) ? InvalidBuffer : slot_of(relation, block);
+  const bool holds =
+      recent != InvalidBuffer && GetBufferDescriptor(recent - 1)->tag.blockNum == block;
+  return holds ? recent : InvalidBuffer;
 }
 
 std::span<const std::byte> probable_page(Relation index, BlockNumber block) {

@@ -122,7 +122,7 @@ size_t Reranker::most_prefetched() {
 }
 
 void Reranker::prefetch(RowId id) {
-  if (most_prefetched() > 0) pg::call([&] { rows_.prefetch(id, !misses_.any()); });
+  if (most_prefetched() > 0) pg::call([&] { rows_.prefetch(id); });
 }
 
 // Only the rows say where their TOASTed vectors are, so this waits for the rows' pages.

@@ -79,7 +79,7 @@ void RowFetcher::unpin() {
 
 // The buffer is neither pinned nor locked, so its line pointer may be anything. It serves only as
 // an address to prefetch, which cannot fail.
-void RowFetcher::prefetch(RowId id, bool seems_cached) {
+void RowFetcher::prefetch(RowId id) {
   const ItemPointerData tid = to_tid(id);
   const BlockNumber block = ItemPointerGetBlockNumberNoCheck(&tid);
   if (!pg::is_heap(table_) || !blocks_.surely_has(block) || tid.ip_posid > MaxHeapTuplesPerPage)
@@ -91,8 +91,7 @@ void RowFetcher::prefetch(RowId id, bool seems_cached) {
     __builtin_prefetch(row + PG_CACHE_LINE_SIZE / 2);
   }
   oldest = {};
-  Buffer buffer = InvalidBuffer;
-  if (seems_cached && block < kRememberedBlocks) buffer = pg::recent_buffer(table_, block);
+  Buffer buffer = block < kRememberedBlocks ? pg::recent_buffer(table_, block) : InvalidBuffer;
   if (buffer == InvalidBuffer) buffer = pages_.prefetch_now(table_, block);
   if (buffer <= InvalidBuffer) return;  // not in shared buffers
   const auto* page = static_cast<const PageHeaderData*>(BufferGetBlock(buffer));

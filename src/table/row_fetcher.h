@@ -28,9 +28,8 @@ class RowFetcher {
   void unpin();
 
   // Starts to bring a row's page from the disk, or else the row into the processor's cache. The
-  // second takes a few further calls. In a table that seems cached, a page is taken to be still
-  // where it was last found.
-  void prefetch(RowId id, bool seems_cached);
+  // second takes a few further calls.
+  void prefetch(RowId id);
   // Starts to bring a row's page from the disk.
   void prefetch_page(RowId id);
   uint64_t pages_prefetched() const { return pages_.started(); }

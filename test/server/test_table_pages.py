@@ -1,27 +1,32 @@
 """What a backend remembers of a table's pages: their buffers, and whether its last reads missed."""
 
 import pytest
-from support import ROWS, build, create_items, create_wide_table, search
+from support import ROWS, build, create_items, create_wide_table, prewarm, search
 
 from scripts.cluster import scalar
 
 SETTINGS = {"shared_buffers": "4MB", "effective_io_concurrency": 16}
 
 
-def test_a_page_counts_as_a_hit_whether_or_not_its_buffer_is_remembered(cluster, connection):
+@pytest.mark.usefixtures("worker_pass")
+def test_a_page_that_has_left_its_remembered_buffer_is_prefetched(connection):
     create_items(connection)
-    counts = (
-        "SELECT pg_stat_get_xact_blocks_fetched('items'::regclass), "
-        "pg_stat_get_xact_blocks_hit('items'::regclass)"
+    connection.execute("ALTER INDEX items_index SET (cache_vectors = on)")
+    connection.execute("ANALYZE items")
+    prewarm(connection)
+    connection.execute("SET gpuivfpq.target_recall = 0.9")
+    for _ in range(3):  # The backend learns that the table is cached.
+        search(connection, 7, 50)
+    # A table that is larger than shared buffers pushes it out.
+    connection.execute("CREATE TABLE other (padding text)")
+    connection.execute("INSERT INTO other SELECT repeat('x', 900) FROM generate_series(1, 40000)")
+    plan = scalar(
+        connection,
+        "EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) "
+        "SELECT id FROM items ORDER BY embedding <-> vector_for(7) LIMIT 50",
     )
-    for _ in range(8):  # The pages are then in constant use.
-        search(connection, 7, 3)
-    with cluster.connect() as fresh, fresh.transaction():
-        search(fresh, 7, 3)
-        fetched, hit = fresh.execute(counts).fetchone()
-        search(fresh, 7, 3)
-        assert fetched == hit >= 3
-        assert fresh.execute(counts).fetchone() == (2 * fetched, 2 * hit)
+    (node,) = plan[0]["Plan"]["Plans"]
+    assert node["Pages Prefetched"] > 10
 
 
 def test_a_search_prunes_the_pages_that_it_reads(connection):
@@ -45,7 +50,7 @@ def test_a_miss_in_toast_is_forgotten_once_searches_no_longer_read_it(cluster, c
         "CREATE INDEX items_index ON items USING gpuivfpq (embedding) "
         f"WITH (lists = 4, auto_train = off, {options})",
     )
-    connection.execute("SELECT gpuivfpq_prewarm('items_index')")
+    prewarm(connection)
     queries = scalar(connection, "SELECT array_agg(embedding) FROM items WHERE id <= 40")
 
     def later_answers(client):
