@@ -11,11 +11,12 @@ namespace {
 constexpr size_t kMaskBits = 64;
 constexpr uint32_t kBuckets = 256;
 // The buckets cover the values from the highest down to an eighth of it. Lower ones share the first
-// bucket, or else one row at distance 0 would crowd all the others into the last.
+// bucket, or else one row at distance 0 would crowd all the others into the last. A key is a
+// float's bits, so each halving of the value lowers it by 1 << 23.
 constexpr Key kWidestRange = 3 << 23;
 
-// Returns a key that at least `count` of the candidates do not exceed, and as a rule few more.
-// Returns nothing if that key would leave most of them.
+// Returns a limit that keeps at least `count` candidates, and usually only a few more. Returns
+// nothing if it would keep more than half of them.
 std::optional<Key> key_covering(std::span<const Candidate> candidates, size_t count) {
   Key lowest = kExcluded;
   Key highest = 0;
@@ -49,8 +50,8 @@ std::span<Candidate> gather(std::span<Candidate> candidates, Key limit) {
 
 }  // namespace
 
-// The processor cannot predict how two keys compare. So a histogram first rules out most of the
-// candidates, in loops that have no such branch.
+// Most of a sort's time goes to mispredicted branches. So a histogram first rules out most of the
+// candidates, in loops that do not branch on a key.
 void partial_sort_by_cached_key(std::span<Candidate> candidates, size_t count) {
   const std::optional<Key> limit = key_covering(candidates, count);
   std::span<Candidate> front = limit ? gather(candidates, *limit) : candidates;

@@ -41,7 +41,7 @@ Buffer read_recent_buffer(Relation relation, BlockNumber block) {
   return recent = ReadBuffer(relation, block);
 }
 
-// The tag is read without its lock, so the buffer may be given to another page at any moment.
+// Only the tag's block number is compared, and without a lock, so the result is just a hint.
 Buffer recent_buffer(Relation relation, BlockNumber block) {
   const Buffer recent =
       RelationUsesLocalBuffers(relation) ? InvalidBuffer : slot_of(relation, block);

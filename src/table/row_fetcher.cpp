@@ -23,8 +23,8 @@ void RowFetcher::open() {
   slot_ = table_slot_create(table_, nullptr);
 }
 
-// The heap's fetch keeps its last page pinned, and uses that if it has the right block. Otherwise
-// it would look the block up in the buffer table, and then prune it as this does.
+// heapam_index_fetch_tuple skips its lookup in the buffer table if xs_cbuf already holds the block.
+// It then skips pruning the page too, so that is done here.
 void RowFetcher::pin_heap_page(BlockNumber block) {
   Buffer& pinned = reinterpret_cast<IndexFetchHeapData*>(fetch_)->xs_cbuf;
   if (pinned != InvalidBuffer && BufferGetBlockNumber(pinned) == block) return;
